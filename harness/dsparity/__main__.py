@@ -1,0 +1,3 @@
+from dsparity.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What asv needs to run the suite: repository, environment, machine, encoding and publisher."""

@@ -1,0 +1,64 @@
+"""Optimizer state and parameters offloaded to the CPU or to NVMe, against DistributedDataParallel."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from dsparity.catalogue.parts import GENTLE_ADAM, LLAMA_1B, LLAMA_100M, MODELS, PRECISIONS, TORCH_ADAM, WIDE_MODELS
+from dsparity.records.scenario import Scenario, Training
+
+QUICK = {
+    "offload/stage2-cpu-optimizer-fp32-mlp",
+    "offload/stage3-cpu-both-bf16-llama",
+    "offload/stage2-cpu-optimizer-bf16-llama100m",
+}
+
+#: What is offloaded: its description, and whether that is the optimizer and the parameters.
+_TARGETS = {
+    "optimizer": ("optimizer", True, False),
+    "parameters": ("parameters", False, True),
+    "both": ("optimizer and parameters", True, True),
+}
+
+
+def scenarios() -> Iterator[Scenario]:
+    for precision, model in (*product(PRECISIONS, ["mlp"]), ("bf16", "llama")):
+        for stage in (1, 2):
+            yield _scenario(stage, "cpu", "optimizer", precision, model)
+        for target in _TARGETS:
+            yield _scenario(3, "cpu", target, precision, model)
+        for target in ("optimizer", "both"):
+            yield _scenario(3, "nvme", target, precision, model)
+
+    for stage, target in ((2, "optimizer"), (3, "both")):
+        base = _scenario(stage, "cpu", target, "bf16", "llama")
+        yield base.but(id=f"{base.id}-1rank", description=f"{base.description}, on 1 rank", ranks=1)
+        yield base.but(id=f"{base.id}-4ranks", description=f"{base.description}, on 4 ranks", ranks=4)
+        yield base.but(
+            id=f"{base.id}-torch-adam",
+            description=f"{base.description}, torch's AdamW passed in",
+            workload=base.workload.but(optimizer=TORCH_ADAM),
+        )
+        for size, spec in (("100m", LLAMA_100M), ("1b", LLAMA_1B)):
+            yield base.but(
+                id=f"{base.id}{size}",
+                description=f"{base.description} of about {size.upper()} parameters",
+                workload=base.workload.but(model=spec, optimizer=GENTLE_ADAM),
+                cuda_only=True,
+                large=True,
+            )
+
+
+def _scenario(stage: int, device: str, target: str, precision: str, model: str) -> Scenario:
+    what, optimizer, parameters = _TARGETS[target]
+    base = Training(
+        model=(WIDE_MODELS if device == "nvme" else MODELS)[model], stage=stage, precision=PRECISIONS[precision]
+    )
+    return Scenario(
+        id=f"offload/stage{stage}-{device}-{target}-{precision}-{model}",
+        description=f"Stage {stage}, {what} on {'NVMe' if device == 'nvme' else 'the CPU'}, {precision}, {model}",
+        workload=base.but(
+            offload_optimizer=device if optimizer else None,
+            offload_parameters=device if parameters else None,
+            optimizer=GENTLE_ADAM if device == "nvme" else base.optimizer,
+        ),
+    )

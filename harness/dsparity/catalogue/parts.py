@@ -1,0 +1,25 @@
+"""The models and precisions that the families combine."""
+
+from dsparity.records.scenario import AdamW, Llama, Mlp, Precision
+
+MODELS: dict[str, Mlp | Llama] = {"mlp": Mlp(), "llama": Llama()}
+
+#: DeepSpeed swaps no shard under 1 MiB to NVMe, so these have tensors of over a million elements.
+WIDE_MODELS: dict[str, Mlp | Llama] = {
+    "mlp": Mlp(width=1280, depth=2, batch=4),
+    "llama": Llama(vocabulary=16640, layers=1, batch=1, length=8),
+}
+
+LLAMA_100M = Llama(vocabulary=16000, hidden=768, intermediate=2048, layers=11, heads=12, kv_heads=12, length=512)
+LLAMA_1B = Llama(
+    vocabulary=32000, hidden=2048, intermediate=5632, layers=22, heads=32, kv_heads=4, batch=1, length=1024
+)
+#: The small models' learning rate would wreck a wide one in a step.
+GENTLE_ADAM = AdamW(lr=1e-4)
+TORCH_ADAM = AdamW(source="torch")
+
+PRECISIONS = {
+    "fp32": Precision(),
+    "bf16": Precision(weights="bf16"),
+    "fp16": Precision(weights="fp16", loss_scale_power=8),
+}

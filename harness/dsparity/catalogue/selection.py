@@ -1,0 +1,42 @@
+"""The whole catalogue, and the choice of scenarios from it."""
+
+import difflib
+import functools
+import importlib
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import get_args
+
+from dsparity.records.errors import UsageError
+from dsparity.records.scenario import Scenario, Suite
+
+#: Each is a module here with `scenarios()`, and with `QUICK`, the ids that it gives the quick suite.
+FAMILIES = ("zero", "offload", "autocast")
+
+#: From the smallest to the largest. Each holds the ones before it.
+SUITES: tuple[Suite, ...] = get_args(Suite)
+
+
+@functools.cache
+def catalogue() -> dict[str, Scenario]:
+    families = [importlib.import_module(f"dsparity.catalogue.{family}") for family in FAMILIES]
+    return {one.id: one.but(quick=one.id in family.QUICK) for family in families for one in family.scenarios()}
+
+
+def select(suite: str | None = None, globs: Sequence[str] = ()) -> list[Scenario]:
+    """The scenarios of the suite that match any glob. Globs alone search the full suite; nothing means `quick`."""
+    suite = suite or ("full" if globs else "quick")
+    if suite not in SUITES:
+        raise UsageError(f"there is no suite {suite!r}: choose {', '.join(SUITES)}")
+    members = [one for one in catalogue().values() if SUITES.index(one.suite) <= SUITES.index(suite)]
+    for glob in globs:
+        if not any(fnmatchcase(one.id, glob) for one in members):
+            raise UsageError(f"no scenario of the {suite} suite matches {glob!r}; {_hint(glob)}")
+    return [one for one in members if not globs or any(fnmatchcase(one.id, glob) for glob in globs)]
+
+
+def _hint(glob: str) -> str:
+    if any(fnmatchcase(name, glob) for name in catalogue()):
+        return "the full suite has some"
+    close = difflib.get_close_matches(glob, [*catalogue(), *(f"{family}/*" for family in FAMILIES)], n=1)
+    return f"did you mean {close[0]!r}?" if close else "`dsparity list --suite full` shows them all"

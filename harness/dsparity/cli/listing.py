@@ -1,0 +1,18 @@
+"""`dsparity list`."""
+
+import json
+
+from dsparity.catalogue.selection import select
+from dsparity.cli import options
+from dsparity.records.files import write_whole
+from dsparity.report import terminal
+
+
+def list_scenarios(suite: options.Suite = None, globs: options.Globs = None, json_file: options.Json = None) -> None:
+    """Show the scenarios that a selection holds."""
+    scenarios = select(suite and suite.value, globs or ())
+    options.require_writable(json_file)
+    if json_file:
+        entries = [{"id": scenario.id, "description": scenario.description} for scenario in scenarios]
+        write_whole(json_file, json.dumps({"schema": 1, "scenarios": entries}, indent=2) + "\n")
+    terminal.show_scenarios(scenarios)

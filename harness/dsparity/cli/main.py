@@ -1,0 +1,42 @@
+"""The command's entry: its subcommands, and what becomes of errors and signals."""
+
+import signal
+import sys
+import traceback
+
+import typer
+
+from dsparity.cli import listing, run
+from dsparity.records.errors import HarnessError, UsageError
+from dsparity.report.terminal import plain
+
+app = typer.Typer(
+    help="Check that DeepSpeed trains the same model as plain PyTorch, and track it across commits.\n\n"
+    "Exit 0: all holds. Exit 1: a finding. Exit 2: wrong use, an error, or nothing measured.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("list")(listing.list_scenarios)
+app.command("run")(run.run)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="dsparity", standalone_mode=False)
+    except (UsageError, HarnessError, OSError) as error:
+        status = _refuse(str(error))
+    except Exception as error:
+        if hasattr(error, "format_message"):  # the parser's complaints; their class differs between Typer's versions
+            status = _refuse(error.format_message())
+        else:
+            traceback.print_exc()
+            status = 2  # Python's own 1 would read as a finding
+    sys.exit(status)
+
+
+def _refuse(message: str) -> int:
+    print(f"dsparity: {' '.join(plain(message).splitlines())}", file=sys.stderr)
+    return 2

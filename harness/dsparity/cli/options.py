@@ -1,0 +1,78 @@
+"""The options that several commands share."""
+
+import math
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dsparity.records.errors import UsageError
+from dsparity.runner.station import Settings
+
+
+class SuiteName(StrEnum):
+    quick = "quick"
+    standard = "standard"
+    full = "full"
+
+
+class DeviceName(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+Suite = Annotated[SuiteName | None, typer.Option("--suite", help="Default: quick, or full when -k is given.")]
+Globs = Annotated[list[str] | None, typer.Option("-k", metavar="GLOB", help="Only ids that match. Repeatable.")]
+Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")]
+Repo = Annotated[
+    str | None,
+    typer.Option(
+        "--repo",
+        metavar="URL|PATH",
+        envvar="DSPARITY_REPO",
+        help="Where git refs are looked up: a fork, a clone, or 'releases'.",
+    ),
+]
+Device = Annotated[
+    DeviceName | None, typer.Option("--device", envvar="DSPARITY_DEVICE", help="Default: cuda where there is a GPU.")
+]
+Ranks = Annotated[
+    int,
+    typer.Option("--ranks", min=1, max=4096, envvar="DSPARITY_RANKS", help="For scenarios that do not fix their own."),
+]
+Seed = Annotated[
+    int, typer.Option("--seed", min=0, max=2**32 - 1, envvar="DSPARITY_SEED", help="Seeds weights and batches.")
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(
+        "--timeout",
+        metavar="SECONDS",
+        envvar="DSPARITY_TIMEOUT",
+        help="For each job. Default: 120, or 1800 if large or compiled.",
+    ),
+]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Holds results/ and html/.")]
+
+DEFAULT_OUT = Path("dsparity-out")
+
+
+def settings(device: DeviceName | None, ranks: int, seed: int, timeout: float | None) -> Settings:
+    if timeout is not None and not (math.isfinite(timeout) and timeout > 0):
+        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}")
+    return Settings.model_validate(
+        {"device": device and device.value, "ranks": ranks, "seed": seed, "timeout": timeout}
+    )
+
+
+def require_writable(file: Path | None) -> None:
+    """Checked before the work, so that a long run is not lost to a bad path."""
+    if file is None:
+        return
+    if file.is_dir():
+        raise UsageError(f"cannot write {file}: it is a directory")
+    nearest = next(path for path in (file.absolute(), *file.absolute().parents) if path.exists())
+    if not os.access(nearest, os.W_OK) or not (nearest.is_dir() or nearest == file.absolute()):
+        raise UsageError(f"cannot write {file}: {nearest} is not a writable directory")

@@ -1,0 +1,65 @@
+"""`dsparity run`."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from dsparity.catalogue.selection import select
+from dsparity.cli import options
+from dsparity.records.files import write_whole
+from dsparity.records.record import Record, RunDocument
+from dsparity.report import progress, terminal
+from dsparity.runner.measure import measure
+from dsparity.runner.station import mount, open_station
+from dsparity.subject import specs
+
+Spec = Annotated[
+    str | None,
+    typer.Option(
+        "--deepspeed",
+        metavar="SPEC",
+        help="A release, a directory, or a git ref of --repo. Default: the installed one.",
+    ),
+]
+
+
+def run(
+    deepspeed: Spec = None,
+    repo: options.Repo = None,
+    suite: options.Suite = None,
+    globs: options.Globs = None,
+    device: options.Device = None,
+    ranks: options.Ranks = 2,
+    seed: options.Seed = 0,
+    timeout: options.Timeout = None,
+    json_file: options.Json = None,
+) -> None:
+    """Judge and measure one version of DeepSpeed."""
+    scenarios = select(suite and suite.value, globs or ())
+    settings = options.settings(device, ranks, seed, timeout)
+    options.require_writable(json_file)
+    tree = specs.resolve(deepspeed, repo, progress.each)
+    records: list[Record] = []
+    try:
+        with progress.Bar(len(scenarios)) as bar:
+            bar.begin("importing torch and DeepSpeed")
+            with open_station(settings) as station, mount(station, tree) as rig:
+                for scenario in scenarios:
+                    bar.begin(scenario.id)
+                    records.append(measure(scenario, rig, bar.note))
+                    bar.advance(f"{scenario.id} {records[-1].status}")
+    finally:  # an interrupted run keeps what it has measured
+        if records and json_file:
+            write_whole(json_file, RunDocument(scenarios=tuple(records)).model_dump_json(indent=2) + "\n")
+        if records:
+            terminal.show_records(records)
+    raise typer.Exit(exit_code(records))
+
+
+def exit_code(records: Sequence[Record], *, findings_count: bool = True) -> int:
+    statuses = {record.status for record in records}
+    if statuses <= {"skip"}:
+        terminal.console(stderr=True).print("dsparity: nothing was measured: every scenario was skipped")
+        return 2
+    return 2 if "error" in statuses else int(findings_count and "fail" in statuses)

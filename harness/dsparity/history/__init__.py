@@ -1,0 +1,1 @@
+"""Records across commits."""

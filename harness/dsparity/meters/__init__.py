@@ -1,0 +1,1 @@
+"""Time, traffic and memory of one rank."""

@@ -1,0 +1,54 @@
+"""The peak of live tensor bytes on CPU, whose allocator keeps no statistics."""
+
+import gc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._C._profiler import _EventType
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.profiler import ProfilerActivity, profile
+
+
+def peak_bytes(steps: Callable[[], None]) -> int:
+    """The storages that outlive `steps`, plus the peak of what it allocates.
+
+    A storage that is alive at the start and freed on the way is left out, so `steps` should run two steps: the
+    first replaces such storages, and the second is then counted whole.
+    """
+    before = _storages()
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        steps()
+    after = _storages()
+    lasting = {address: size for address, (size, ref) in before.items() if address in after and not ref.expired()}
+
+    live: dict[int, int] = {}
+    total = peak = 0
+    events = profiler.profiler.kineto_results.experimental_event_tree()  # type: ignore[union-attr]
+    for _, address, size in sorted(_allocations(events)):
+        lasting.pop(address, None)
+        total -= live.pop(address, 0)
+        if size > 0:
+            live[address] = size
+            total += size
+            peak = max(peak, total)
+    return sum(lasting.values()) + peak
+
+
+def _storages() -> dict[int, tuple[int, StorageWeakRef]]:
+    """The size of every storage that a Python tensor holds, by address."""
+    tensors = [item for item in gc.get_objects() if type(item) in (torch.Tensor, torch.nn.Parameter)]
+    storages = [
+        tensor.untyped_storage()
+        for tensor in tensors
+        if tensor.device.type == "cpu" and tensor.layout == torch.strided and not torch._is_functional_tensor(tensor)
+    ]
+    return {storage.data_ptr(): (storage.nbytes(), StorageWeakRef(storage)) for storage in storages}
+
+
+def _allocations(events: list[Any]) -> Iterator[tuple[int, int, int]]:
+    """The time, address and size of each allocation. A release has a negative size."""
+    for event in events:
+        if event.tag == _EventType.Allocation:
+            yield event.start_time_ns, event.extra_fields.ptr, event.extra_fields.alloc_size
+        yield from _allocations(event.children)

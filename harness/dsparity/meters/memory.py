@@ -1,0 +1,72 @@
+"""Peak memory of one rank over some steps: NVML and the allocator on CUDA, and the host's RSS."""
+
+import contextlib
+import gc
+import resource
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+import torch
+
+from dsparity.meters import live_tensors
+from dsparity.meters.nvml import GpuMemory
+from dsparity.records.measurement import Memory
+
+_POLL_SECONDS = 0.005
+
+
+def measure(steps: Callable[[], None], device: torch.device, idle: dict[str, int], sharers: int) -> Memory:
+    """Call `steps` under the meters. On CPU it is called again for the tensors, as the profiler swells the RSS."""
+    gc.collect()
+    if device.type == "cpu":
+        with _host_peak(lambda: None) as host:
+            steps()
+        return Memory(gpu_note="the run was on CPU", host_bytes=max(host), tensor_bytes=live_tensors.peak_bytes(steps))
+
+    torch.cuda.synchronize(device)
+    torch.cuda.empty_cache()  # what start-up left in the allocator is not the step's
+    torch.cuda.reset_peak_memory_stats(device)
+    gpu = GpuMemory(str(torch.cuda.get_device_properties(device).uuid), idle, sharers)
+    with _host_peak(gpu.poll) as host:
+        steps()
+        torch.cuda.synchronize(device)
+    return Memory(
+        gpu_bytes=gpu.peak,
+        gpu_note=gpu.note,
+        host_bytes=max(host),
+        tensor_bytes=torch.cuda.max_memory_allocated(device),
+        reserved_bytes=torch.cuda.max_memory_reserved(device),
+    )
+
+
+@contextlib.contextmanager
+def _host_peak(also: Callable[[], None]) -> Iterator[list[int]]:
+    """Collect RSS readings from a thread, calling `also` at each, and at last the kernel's own high-water mark."""
+    process, done = psutil.Process(), threading.Event()
+    readings: list[int] = []
+
+    def poll() -> None:
+        readings.append(process.memory_info().rss)
+        also()
+
+    def keep_polling() -> None:
+        while not done.wait(_POLL_SECONDS):
+            poll()
+
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # resets the mark
+        marked = True
+    except OSError:
+        marked = False
+    thread = threading.Thread(target=keep_polling, daemon=True)
+    thread.start()
+    try:
+        yield readings
+    finally:
+        done.set()
+        thread.join()
+    poll()
+    if marked:
+        readings.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)

@@ -1,0 +1,1 @@
+"""The float64 reference, the plain-PyTorch yardstick, and the rule that judges by them."""

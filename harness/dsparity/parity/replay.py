@@ -1,0 +1,87 @@
+"""Plain PyTorch in one process, replaying one step of every replica from given weights."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from dsparity.parity.dtypes import TORCH
+from dsparity.records.scenario import Precision
+
+Batch = dict[str, Tensor]
+#: By data-parallel replica, then by micro-batch.
+Batches = Sequence[Sequence[Batch]]
+
+
+@dataclass(frozen=True)
+class Replayed:
+    losses: list[list[Tensor]]
+    outputs: list[list[Tensor]]
+    gradients: dict[str, Tensor]
+
+    @property
+    def largest_gradient(self) -> float:
+        return torch.stack([gradient.abs().max() for gradient in self.gradients.values()]).max().item()
+
+
+class StayInFloat64(TorchFunctionMode):
+    """`transformers` computes norms and losses in fp32 whatever the model's dtype. This makes those casts float64."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def widen(value: Any) -> Any:
+            return torch.float64 if value is torch.float32 else value
+
+        func = Tensor.double if func is Tensor.float else func
+        return func(*map(widen, args), **{key: widen(value) for key, value in (kwargs or {}).items()})
+
+
+class Replayer:
+    """The reference when `precision` is None, and otherwise the yardstick for that recipe."""
+
+    def __init__(self, model: nn.Module, device: torch.device, precision: Precision | None) -> None:
+        self._device, self._precision = device, precision
+        self._dtype = TORCH[precision.weights] if precision else torch.float64
+        self._wire = TORCH[precision.compute] if precision else torch.float64
+        self._model = model.to(device, self._dtype)
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        with torch.no_grad():
+            for name, parameter in self._model.named_parameters():
+                parameter.copy_(weights[name])
+
+    def replay(self, batches: Batches, loss_scale: float = 1.0) -> Replayed:
+        """Accumulate over each replica's micro-batches, then average over replicas in the dtype of the wire."""
+        losses: list[list[Tensor]] = [[] for _ in batches]
+        outputs: list[list[Tensor]] = [[] for _ in batches]
+        total: dict[str, Tensor] = {}
+        for replica, micro_batches in enumerate(batches):
+            for batch in micro_batches:
+                with self._arithmetic():
+                    loss, output = self._model(**to_device(batch, self._device, self._dtype))
+                (loss * (loss_scale / len(micro_batches))).backward()
+                losses[replica].append(loss.detach())
+                outputs[replica].append(output.detach())
+            for name, parameter in self._model.named_parameters():
+                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                share = gradient.to(self._wire) / len(batches)
+                total[name] = total[name] + share if name in total else share
+                parameter.grad = None
+        wide = torch.promote_types(self._wire, torch.float32)
+        return Replayed(losses, outputs, {name: gradient.to(wide) / loss_scale for name, gradient in total.items()})
+
+    def _arithmetic(self) -> contextlib.AbstractContextManager[Any]:
+        if self._precision is None:
+            return StayInFloat64()
+        return autocast(self._precision, self._device)
+
+
+def autocast(precision: Precision, device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    return torch.autocast(device.type, TORCH[precision.autocast]) if precision.autocast else contextlib.nullcontext()
+
+
+def to_device(batch: Batch, device: torch.device, dtype: torch.dtype) -> Batch:
+    return {key: value.to(device, dtype if value.is_floating_point() else None) for key, value in batch.items()}

@@ -1,0 +1,194 @@
+"""The rule: DeepSpeed may be about as far from the reference as rounding puts plain PyTorch, and no further."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dsparity.parity import diagnosis
+from dsparity.parity.dtypes import FP32_ROUNDOFF
+from dsparity.records.errors import HarnessError
+from dsparity.records.verdict import Fault, FaultKind, Judgement, Margin
+
+#: How many times the yardstick's distance is allowed.
+FACTOR = 3.0
+#: How many roundoffs are allowed on top of that.
+FLOOR = 4.0
+#: A relative bound above this proves nothing.
+VACUOUS = 0.25
+
+_FAULTS_KEPT = 10
+_LARGEST_EXCESS = 1e30
+
+
+@dataclass(frozen=True)
+class Triple:
+    """One tensor three ways: DeepSpeed's (None if it has none), the reference's and the yardstick's."""
+
+    actual: Tensor | None
+    reference: Tensor
+    yardstick: Tensor
+    #: An absolute distance that reading `actual` may itself have added.
+    slack: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Distances:
+    size: float
+    error: float
+    yardstick: float
+    slack: float
+    #: Inner products of the errors with the reference.
+    along: float
+    yardstick_along: float
+
+
+#: Given a tensor's name, its value and the distance allowed, says how it is wrong, if it can tell.
+Explain = Callable[[str, Tensor, float], str | None]
+
+
+class Ledger:
+    """Collects the comparisons of one run, and gives the judgement."""
+
+    def __init__(self) -> None:
+        self._faults: list[Fault] = []
+        self._max_diffs: dict[str, float] = {}
+        self._margins: dict[str, Margin] = {}
+        self._tightest: dict[tuple[str, str], float] = {}
+
+    @property
+    def saw_nan(self) -> bool:
+        return any(fault.kind == "nan" for fault in self._faults)
+
+    def fault(
+        self,
+        message: str,
+        *,
+        kind: FaultKind = "numbers",
+        step: int | None = None,
+        quantity: str | None = None,
+        tensor: str | None = None,
+        excess: float | None = None,
+    ) -> None:
+        subject = " of ".join(part for part in (quantity, tensor) if part)
+        text = f"{f'step {step}: ' if step is not None else ''}{subject}{' ' if subject else ''}{message}"
+        self._faults.append(Fault(kind=kind, message=text, step=step, quantity=quantity, tensor=tensor, excess=excess))
+
+    def compare(
+        self,
+        quantity: str,
+        triples: Mapping[str, Triple],
+        roundoff: float,
+        *,
+        step: int | None = None,
+        check_scale: bool = False,
+        explain: Explain | None = None,
+    ) -> None:
+        """Judge tensors of one kind. `roundoff` is that of the precision they were computed in."""
+        self.compare_lazily(
+            quantity, triples, triples.__getitem__, roundoff, step=step, check_scale=check_scale, explain=explain
+        )
+
+    def compare_lazily(
+        self,
+        quantity: str,
+        names: Iterable[str],
+        triple: Callable[[str], Triple],
+        roundoff: float,
+        *,
+        step: int | None = None,
+        check_scale: bool = False,
+        explain: Explain | None = None,
+    ) -> None:
+        """The same for tensors that are made one at a time, as a large model needs."""
+        before = len(self._faults)
+        measured = {name: found for name in names if (found := self._measure(quantity, name, triple(name), step))}
+        total = math.hypot(*(found.size for found in measured.values()))
+        # One small tensor's yardstick can be exact by luck, so none is held to less than the pooled error.
+        pooled = math.hypot(*(found.yardstick for found in measured.values())) / total if total else 0.0
+        for name, found in measured.items():
+            bound = FACTOR * max(found.yardstick, pooled * found.size) + FLOOR * roundoff * found.size + found.slack
+            if found.size > 0:
+                self._note_margin(quantity, name, step, found, bound)
+            if found.error > bound:
+                how = diagnosis.describe(name, triple(name), bound, explain)
+                excess = min(found.error / bound, _LARGEST_EXCESS) if bound else _LARGEST_EXCESS
+                self.fault(how, step=step, quantity=quantity, tensor=name, excess=excess)
+        if check_scale and total and len(self._faults) == before:
+            self._check_scale(quantity, list(measured.values()), total, roundoff, step)
+
+    def judgement(self) -> Judgement:
+        first, rest = self._faults[:1], self._faults[1:]
+        rest.sort(key=lambda fault: (fault.score, fault.excess or 0.0), reverse=True)
+        faults = (*first, *rest[: _FAULTS_KEPT - 1])
+        return Judgement(faults=faults, unjudged=self._vacuous(), max_diffs=self._max_diffs, margins=self._margins)
+
+    def _measure(self, quantity: str, name: str, triple: Triple, step: int | None) -> _Distances | None:
+        def fault(message: str, kind: FaultKind = "numbers") -> None:
+            self.fault(message, kind=kind, step=step, quantity=quantity, tensor=name, excess=1 / FP32_ROUNDOFF)
+
+        reference = triple.reference.detach().double()
+        if triple.actual is None:
+            fault("is missing")
+            return None
+        if triple.actual.shape != reference.shape:
+            fault(f"has shape {tuple(triple.actual.shape)}, not {tuple(reference.shape)}")
+            return None
+        if not torch.isfinite(triple.actual).all():
+            fault("has NaN" if torch.isnan(triple.actual).any() else "has inf", "nan")
+            return None
+        error = triple.actual.detach().to(reference) - reference
+        yardstick = triple.yardstick.detach().to(reference) - reference
+        if not torch.isfinite(yardstick).all():
+            if self._faults:  # weights that are already wrong can overflow plain PyTorch too
+                return None
+            raise HarnessError(f"plain PyTorch's {quantity} of {name} is not finite, so there is no yardstick")
+        if error.numel():
+            self._max_diffs[quantity] = max(self._max_diffs.get(quantity, 0.0), error.abs().max().item())
+        return _Distances(
+            size=reference.norm().item(),
+            error=error.norm().item(),
+            yardstick=yardstick.norm().item(),
+            slack=triple.slack,
+            along=(error * reference).sum().item(),
+            yardstick_along=(yardstick * reference).sum().item(),
+        )
+
+    def _note_margin(self, quantity: str, name: str, step: int | None, found: _Distances, bound: float) -> None:
+        margin = Margin(
+            step=step,
+            tensor=name,
+            error=found.error / found.size,
+            yardstick=found.yardstick / found.size,
+            bound=bound / found.size,
+        )
+        self._keep_closest(quantity, margin)
+        self._tightest[quantity, name] = min(self._tightest.get((quantity, name), math.inf), margin.bound)
+
+    def _keep_closest(self, quantity: str, margin: Margin) -> None:
+        held = self._margins.get(quantity)
+        if held is None or margin.error * held.bound > held.error * margin.bound:
+            self._margins[quantity] = margin
+
+    def _check_scale(
+        self, quantity: str, found: list[_Distances], total: float, roundoff: float, step: int | None
+    ) -> None:
+        """Rounding errors point every way and cancel along the reference, so a small common factor shows there."""
+        drift = sum(one.along for one in found) / total**2
+        yardstick = abs(sum(one.yardstick_along for one in found)) / total**2
+        bound = FACTOR * yardstick + roundoff + FLOOR**2 * FP32_ROUNDOFF
+        self._keep_closest(
+            f"{quantity} scale",
+            Margin(step=step, tensor="all tensors", error=abs(drift), yardstick=yardstick, bound=bound),
+        )
+        if abs(drift) > bound:
+            message = f"is scaled by {diagnosis.factor(1 + drift)} (allowed: 1 ± {bound:.2g})"
+            self.fault(message, step=step, quantity=quantity, tensor="all tensors pooled", excess=abs(drift) / bound)
+
+    def _vacuous(self) -> str | None:
+        for (quantity, name), bound in self._tightest.items():
+            if bound > VACUOUS:
+                return f"the {quantity} of {name} has a relative bound of {bound:.2g}, which proves nothing"
+        return None

@@ -1,0 +1,86 @@
+"""A run's state after each step, and its passage from rank 0 to the process that judges it."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+import torch
+from torch import Tensor
+
+from dsparity.records.files import write_whole
+
+_POLL_SECONDS = 0.005
+
+
+@dataclass
+class RankView:
+    """What one rank saw in a step."""
+
+    #: One for each micro-batch.
+    losses: list[Tensor]
+    outputs: list[Tensor]
+    #: A checksum of each of its working and master weights.
+    checksums: dict[str, int]
+
+
+@dataclass
+class Snapshot:
+    """Whole tensors on the CPU, by parameter name. The moments are empty until a step has been applied."""
+
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    masters: dict[str, Tensor] = field(default_factory=dict)
+    first: dict[str, Tensor] = field(default_factory=dict)
+    second: dict[str, Tensor] = field(default_factory=dict)
+    ranks: list[RankView] = field(default_factory=list)
+
+
+def applied_gradient(first: Tensor, previous_first: Tensor | None, beta: float) -> Tensor:
+    """The gradient that Adam was really given, recovered from the change in its first moment."""
+    carried = 0.0 if previous_first is None else beta * previous_first.to(first.device, torch.float64)
+    return (first.double() - carried) / (1 - beta)
+
+
+def hand_over(
+    snapshot: Snapshot, folder: Path, step: int, pause: Callable[[str], contextlib.AbstractContextManager[None]]
+) -> None:
+    """Leave a snapshot in the folder once the last has been taken, since a large model's would fill the disk."""
+    with pause(""):
+        while _path(folder, step - 1).exists():
+            if _taker_has_ended(folder):
+                return
+            time.sleep(_POLL_SECONDS)
+    partial = _path(folder, step).with_suffix(".partial")
+    try:
+        torch.save(snapshot, partial)
+    except RuntimeError as error:  # how torch reports a full disk
+        raise OSError(f"cannot write a snapshot: {error}") from error
+    partial.rename(_path(folder, step))
+
+
+def take(folder: Path, steps: int) -> Iterator[Snapshot]:
+    """The snapshots from before the first step to after the last, as they come. Call `taking` first."""
+    for step in range(steps + 1):
+        while not _path(folder, step).exists():
+            time.sleep(_POLL_SECONDS)
+        with torch.serialization.safe_globals([Snapshot, RankView]):
+            snapshot = torch.load(_path(folder, step), mmap=True)
+        _path(folder, step).unlink()
+        yield snapshot
+
+
+def taking(folder: Path) -> None:
+    """Make this process known as the taker, so that rank 0 does not wait for it after it has died."""
+    write_whole(folder / "taker.pid", str(os.getpid()))
+
+
+def _taker_has_ended(folder: Path) -> bool:
+    file = folder / "taker.pid"
+    return file.exists() and not psutil.pid_exists(int(file.read_text()))
+
+
+def _path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step}.snapshot"

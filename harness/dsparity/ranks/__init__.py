@@ -1,0 +1,1 @@
+"""Starts, watches and ends the processes of one job."""

@@ -1,0 +1,64 @@
+"""A rank's membership of its process group."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from dsparity.records.provenance import Placement
+
+# The supervisor's deadline ends a stuck job. The group's own must not fire first, as it would during a native build.
+_PATIENCE = timedelta(hours=3)
+
+
+@dataclass(frozen=True)
+class Group:
+    rank: int
+    size: int
+    device: torch.device
+    #: The harness's own gloo group, so that its messages never pair with a collective of DeepSpeed's.
+    side: Any
+
+    def barrier(self) -> None:
+        dist.barrier(self.side)
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value on rank 0, and an empty list elsewhere."""
+        values: list[Any] = [None] * self.size if self.rank == 0 else []
+        dist.gather_object(value, values or None, dst=0, group=self.side)
+        return values
+
+    def any(self, flag: bool) -> bool:
+        """Whether the flag is set on any rank."""
+        count = torch.tensor(int(flag))
+        dist.all_reduce(count, group=self.side)
+        return bool(count)
+
+    def synchronize(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+
+def local_device(placement: Placement) -> torch.device:
+    if placement.device == "cpu":
+        return torch.device("cpu")
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    torch.cuda.set_device(device)
+    return device
+
+
+def join(placement: Placement) -> Group:
+    """Meet the other ranks through a file in the job's folder."""
+    rank, device = int(os.environ["RANK"]), local_device(placement)
+    if placement.backend == "gloo":
+        # Otherwise gloo's network thread preempts the rank that holds its lock, and spins for a scheduler tick.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    store = dist.FileStore(str(Path("store").absolute()), placement.ranks)
+    dist.init_process_group(placement.backend, store=store, rank=rank, world_size=placement.ranks, timeout=_PATIENCE)
+    return Group(rank, placement.ranks, device, dist.new_group(backend="gloo", timeout=_PATIENCE))

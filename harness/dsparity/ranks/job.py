@@ -1,0 +1,48 @@
+"""A job: processes that start together and end together."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from dsparity.records.base import Data
+
+#: The pause of a process that has become a warm parent. Its job then lasts as long as the caller wants.
+SERVING = "serving"
+
+
+class Process(Data):
+    #: How messages name it, such as `rank 0`.
+    name: str
+    #: `module:function`, called with the payload in the job's folder. It returns JSON.
+    entry: str
+    payload: JsonValue = None
+    env: dict[str, str] = Field(default_factory=dict)
+
+
+class Job(Data):
+    processes: tuple[Process, ...]
+    #: Wall-clock seconds, not counting pauses.
+    timeout: float
+    folder: Path
+
+
+class Failure(Data):
+    """How a job ended early: the first process that raised or died, or the ones still running at the deadline."""
+
+    cause: Literal["exception", "exit", "hang"]
+    processes: tuple[str, ...]
+    message: str
+    #: A traceback, the end of the output, or every stack.
+    detail: str = ""
+    #: The names of the exception's classes and of its causes' classes, and the source files that they passed through.
+    classes: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    exit_code: int | None = None
+    time: float = 0.0
+
+
+class Outcome(Data):
+    #: What each process returned, in the job's order. Empty after a failure.
+    values: tuple[JsonValue, ...] = ()
+    failure: Failure | None = None

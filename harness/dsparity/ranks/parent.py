@@ -1,0 +1,123 @@
+"""The caller's side of a warm parent."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from dsparity.ranks import wire
+from dsparity.ranks.job import SERVING, Failure, Job, Outcome, Process
+from dsparity.records.base import Data
+from dsparity.records.errors import HarnessError
+from dsparity.records.files import cache_dir
+
+#: Told what a job is waiting for, such as a native build, and told "" when it goes on.
+Notify = Callable[[str], None]
+
+
+class WarmParent(Data):
+    """Where a running warm parent is. Any process of this user's may send it jobs."""
+
+    address: Path
+    #: Holds the jobs' folders. It is on the cache's disk, since NVMe swap files and snapshots can be large.
+    scratch: Path
+
+    @contextlib.contextmanager
+    def folder(self) -> Iterator[Path]:
+        path = self.scratch / uuid.uuid4().hex[:12]
+        path.mkdir()
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+
+    def run(self, processes: Sequence[Process], timeout: float, notify: Notify = lambda _: None) -> Outcome:
+        with (
+            self.folder() as folder,
+            self.submit(Job(processes=tuple(processes), timeout=timeout, folder=folder)) as job,
+        ):
+            return self.outcome(job, notify)
+
+    def submit(self, job: Job) -> socket.socket:
+        """Start a job. It is cancelled when the returned connection closes."""
+        try:
+            connection = wire.connect(self.address)
+            wire.send(connection, job.model_dump(mode="json"))
+        except OSError as error:
+            raise self._died() from error
+        return connection
+
+    def outcome(self, connection: socket.socket, notify: Notify) -> Outcome:
+        for event in self._events(connection):
+            if isinstance(event, Outcome):
+                return event
+            notify(event)
+        raise self._died()
+
+    @contextlib.contextmanager
+    def branch(self, entry: str, payload: JsonValue, timeout: float) -> Iterator["WarmParent | Failure"]:
+        """A second warm parent, forked from this one, that has also called `entry`; or how that call failed."""
+        branch = self.but(address=self.address.with_name(uuid.uuid4().hex[:12]))
+        request = {"entry": entry, "payload": payload, "address": str(branch.address)}
+        process = Process(name="the import", entry="dsparity.ranks.server:branch", payload=request)
+        with self.folder() as folder, self.submit(Job(processes=(process,), timeout=timeout, folder=folder)) as job:
+            event = next((event for event in self._events(job) if event == SERVING or isinstance(event, Outcome)), None)
+            if event is None:
+                raise self._died()
+            yield event.failure if isinstance(event, Outcome) and event.failure else branch
+
+    def _events(self, connection: socket.socket) -> Iterator[str | Outcome]:
+        with contextlib.suppress(ConnectionError):
+            for message in wire.receive(connection):
+                yield message["note"] if "note" in message else Outcome.model_validate(message["outcome"])
+
+    def _died(self) -> HarnessError:
+        log = self.address.with_name("parent.log")
+        lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        return HarnessError(f"the process that starts ranks has died: {lines[-1] if lines else 'it left no message'}")
+
+
+@contextlib.contextmanager
+def start(entry: str, env: Mapping[str, str]) -> Iterator[WarmParent]:
+    """Start a warm parent that first calls `entry`. Jobs may be sent at once, and wait until it is warm.
+
+    It ends its jobs and removes its folders when this process ends, however that happens.
+    """
+    with tempfile.TemporaryDirectory(prefix="dsparity-", ignore_cleanup_errors=True) as private:
+        parent = WarmParent(address=Path(private, "parent"), scratch=Path(tempfile.mkdtemp(dir=cache_dir("scratch"))))
+        with wire.listen(parent.address) as listener, Path(private, "parent.log").open("wb") as log:
+            server = subprocess.Popen(
+                [sys.executable, "-m", "dsparity.ranks.server", entry, str(listener.fileno()), private, parent.scratch],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[listener.fileno()],
+                cwd=private,
+                env=env,
+                start_new_session=True,  # Ctrl-C goes to the caller alone, which then ends things in order
+            )
+        owner = os.getpid()
+        try:
+            yield parent
+        finally:
+            if os.getpid() == owner:
+                _stop(server)
+                shutil.rmtree(parent.scratch, ignore_errors=True)
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    assert server.stdin is not None
+    server.stdin.close()
+    try:
+        server.wait(timeout=1)
+    except subprocess.TimeoutExpired:  # still importing
+        server.kill()
+        server.wait()

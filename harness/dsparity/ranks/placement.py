@@ -1,0 +1,52 @@
+"""Chooses where ranks run, and gives each its environment."""
+
+import os
+import re
+import sysconfig
+
+from dsparity.records.errors import UsageError
+from dsparity.records.provenance import Placement
+from dsparity.records.scenario import Device
+
+# What an outer launcher or a debugging session may have set, and would mislead our ranks.
+_INHERITED = re.compile(
+    r"(LOCAL_|GROUP_|ROLE_|CROSS_)?(RANK|WORLD_SIZE|SIZE)|MASTER_(ADDR|PORT)|TORCHELASTIC_.*|NCCL_DEBUG.*|NCCL_HOSTID"
+    r"|DS_ACCELERATOR"
+)
+
+
+def choose(device: Device | None, ranks: int, gpus: int) -> Placement:
+    """NCCL with a GPU for each rank; NCCL with shared GPUs where there are too few; gloo where there is none."""
+    if device == "cuda" and gpus == 0:
+        raise UsageError("--device cuda was asked for, but torch sees no GPU")
+    if device == "cpu" or gpus == 0:
+        return Placement(device="cpu", backend="gloo", ranks=ranks)
+    return Placement(device="cuda", backend="nccl", ranks=ranks, shared_gpu=ranks > gpus)
+
+
+def parent_environment() -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
+    return env | {
+        # ninja is installed beside this Python, whose environment need not be activated.
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), env.get("PATH", os.defpath)]),
+        # A thread pool or a CUDA context in the parent would not survive the fork.
+        "OMP_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        "HF_HUB_OFFLINE": "1",
+    }
+
+
+def rank_environment(placement: Placement, rank: int, gpus: int) -> dict[str, str]:
+    per_node = placement.ranks // placement.nodes
+    local_rank = rank % per_node
+    env = {"RANK": str(rank), "WORLD_SIZE": str(placement.ranks), "LOCAL_SIZE": str(per_node)}
+    if placement.nodes == 1:
+        env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    if placement.device == "cpu":
+        return env | {"LOCAL_RANK": str(local_rank), "CUDA_VISIBLE_DEVICES": ""}
+    if placement.shared_gpu:
+        # NCCL refuses two ranks on one GPU of one host, so each rank claims a host of its own.
+        env["NCCL_HOSTID"] = f"dsparity-rank-{rank}"
+    return env | {"LOCAL_RANK": str(local_rank % gpus)}

@@ -1,0 +1,110 @@
+"""The inside of one forked process."""
+
+import contextlib
+import ctypes
+import faulthandler
+import json
+import os
+import pkgutil
+import resource
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from dsparity.ranks.job import Failure, Process
+from dsparity.records.files import write_whole
+
+#: Makes a process write every thread's stack to its log.
+DUMP_STACKS = signal.SIGUSR1
+
+_PR_SET_PDEATHSIG = 1
+_job_folder: Path | None = None
+
+
+def fork(body: Callable[[], object], on_orphan: signal.Signals) -> int:
+    """Run `body` in a child that gets the signal `on_orphan` when this process dies."""
+    parent = os.getpid()
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(on_orphan))
+        if os.getppid() == parent:
+            body()
+            status = 0
+    except SystemExit:
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _flush()
+        os._exit(status)
+
+
+def run(process: Process, stem: Path) -> None:
+    """Call the entry, leaving its output in `stem`.log and its result in `stem`.value or `stem`.failure."""
+    global _job_folder
+    _job_folder = stem.parent
+    os.setpgid(0, 0)  # so that compilers and other children end with it
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.chdir(stem.parent)
+    os.environ.update(process.env)
+    with stem.with_suffix(".log").open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    faulthandler.enable()
+    faulthandler.register(DUMP_STACKS)
+    try:
+        value = pkgutil.resolve_name(process.entry)(process.payload)
+        write_whole(stem.with_suffix(".value"), json.dumps(value))
+    except BaseException as error:
+        write_whole(stem.with_suffix(".failure"), _describe(process.name, error).model_dump_json())
+        _flush()
+        # Leave at once: unwinding would close this rank's sockets, and its peers would report that instead.
+        os._exit(1)
+
+
+@contextlib.contextmanager
+def pause(reason: str) -> Iterator[None]:
+    """Stop the job's clock for work that is not the job's own, such as building a native op."""
+    if _job_folder is None:
+        yield
+        return
+    marker = _job_folder / f"{os.getpid()}.pause"
+    write_whole(marker, reason)
+    try:
+        yield
+    finally:
+        marker.unlink(missing_ok=True)
+
+
+def _describe(name: str, error: BaseException) -> Failure:
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or link.__context__
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return Failure(
+        cause="exception",
+        processes=(name,),
+        message=_printable(f"{type(error).__name__}: {' '.join(lines[:3])}")[:500],
+        detail=_printable("".join(traceback.format_exception(error)))[-20_000:],
+        classes=tuple(kind.__name__ for link in chain for kind in type(link).__mro__),
+        files=tuple({frame.f_code.co_filename for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)}),
+        time=time.time(),
+    )
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()

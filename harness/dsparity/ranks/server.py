@@ -1,0 +1,84 @@
+"""A warm parent: a process that has done the imports, and forks fresh processes for each job it is sent.
+
+It has no threads and never touches CUDA, so forking it is safe.
+"""
+
+import contextlib
+import gc
+import os
+import pkgutil
+import select
+import shutil
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from dsparity.ranks import process, wire
+from dsparity.ranks.job import SERVING, Job
+from dsparity.ranks.supervisor import Supervisor
+
+
+def serve(listener: socket.socket, lifeline: int) -> None:
+    """Take jobs until the file descriptor `lifeline` becomes readable, as a pipe does when its writer dies."""
+    gc.collect()
+    gc.freeze()  # a collection in a child would otherwise copy every page of the parent's
+    handlers: set[int] = set()
+    try:
+        while lifeline not in select.select([listener, lifeline], [], [])[0]:
+            with listener.accept()[0] as client:
+                handlers.add(process.fork(lambda: _handle(client, listener), signal.SIGTERM))
+            handlers = {pid for pid in handlers if os.waitpid(pid, os.WNOHANG)[0] == 0}
+    finally:
+        for pid in handlers:
+            os.kill(pid, signal.SIGTERM)
+        for pid in handlers:
+            os.waitpid(pid, 0)
+
+
+def branch(payload: dict[str, Any]) -> None:
+    """A job's entry that imports more, and then serves as a warm parent itself for as long as its job lasts."""
+    pkgutil.resolve_name(payload["entry"])(payload["payload"])
+    lifeline, _never_written = os.pipe()
+    listener = wire.listen(Path(payload["address"]))
+    with process.pause(SERVING):
+        serve(listener, lifeline)
+
+
+def _handle(client: socket.socket, listener: socket.socket) -> None:
+    listener.close()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with contextlib.suppress(ConnectionError, StopIteration):
+        with Supervisor(Job.model_validate(next(wire.receive(client)))) as supervisor:
+            outcome = supervisor.watch(client, lambda note: wire.send(client, {"note": note}))
+        wire.send(client, {"outcome": outcome.model_dump(mode="json")})
+
+
+def main(entry: str, listener_fd: str, *folders: str) -> None:
+    """Warm up by calling `entry`, serve until standard input closes, then remove the folders."""
+    try:
+        lifeline = os.dup(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        pkgutil.resolve_name(entry)()
+        serve(socket.socket(fileno=int(listener_fd)), lifeline)
+    except Exception:
+        folders = ()  # the log in them says what went wrong
+        raise
+    finally:
+        for folder in folders:
+            _remove(Path(folder))
+    os._exit(0)  # tearing down torch takes a second
+
+
+def _remove(folder: Path) -> None:
+    for _ in range(20):  # a rank that is being killed may still add a file
+        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():
+            return
+        time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,117 @@
+"""Owns the life of one job: forks its processes, watches them against a deadline, and leaves none behind."""
+
+import contextlib
+import functools
+import json
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from dsparity.ranks import process
+from dsparity.ranks.job import SERVING, Failure, Job, Outcome
+
+_POLL_SECONDS = 0.02
+_IDLE_POLL_SECONDS = 5.0
+_LONGEST_PAUSE_SECONDS = 3600.0
+
+
+class Supervisor:
+    """Use as a context manager: the processes start on entry, and whatever is left of them ends on exit."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._pids: list[int] = []
+        self._running: set[int] = set()
+
+    def __enter__(self) -> "Supervisor":
+        self._job.folder.mkdir(parents=True, exist_ok=True)
+        for index, spec in enumerate(self._job.processes):
+            self._pids.append(process.fork(functools.partial(process.run, spec, self._stem(index)), signal.SIGKILL))
+            self._running.add(index)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pid in self._pids:
+            for kill in (os.killpg, os.kill):
+                with contextlib.suppress(ProcessLookupError):
+                    kill(pid, signal.SIGKILL)
+        for pid in self._pids:
+            os.waitpid(pid, 0)
+
+    def watch(self, client: socket.socket, notify: Callable[[str], None]) -> Outcome:
+        """Wait for the job to end. The client cancels it by closing or shutting down its side."""
+        spent = paused = 0.0
+        told = None
+        while self._running:
+            start = time.monotonic()
+            cancelled = select.select([client], [], [], _IDLE_POLL_SECONDS if told == SERVING else _POLL_SECONDS)[0]
+            if failures := self._collect():
+                return Outcome(failure=min(failures, key=lambda failure: failure.time))
+            if cancelled:
+                return self._stuck("was stopped")
+            if (reason := self._pause_reason()) != told:
+                notify((told := reason) or "")
+            if reason is None:
+                spent += time.monotonic() - start
+            else:
+                paused += time.monotonic() - start
+            if self._running and spent > self._job.timeout:
+                return self._stuck(f"did not finish in {self._job.timeout:g} s")
+            if paused > _LONGEST_PAUSE_SECONDS and reason != SERVING:
+                return self._stuck(f"spent an hour {reason}", classes=("HarnessError",))
+        indices = range(len(self._pids))
+        return Outcome(
+            values=tuple(json.loads(self._stem(index).with_suffix(".value").read_text()) for index in indices)
+        )
+
+    def _stem(self, index: int) -> Path:
+        return self._job.folder / f"process-{index}"
+
+    def _collect(self) -> list[Failure]:
+        failures = []
+        for index in sorted(self._running):
+            # WNOWAIT keeps the pid ours until exit, so that the final kill cannot reach a stranger.
+            ended = os.waitid(os.P_PID, self._pids[index], os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if ended is None:
+                continue
+            self._running.remove(index)
+            code = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+            if (report := self._stem(index).with_suffix(".failure")).exists():
+                failures.append(Failure.model_validate_json(report.read_text()))
+            elif code != 0 or not self._stem(index).with_suffix(".value").exists():
+                message = (
+                    f"killed by signal {-code} ({signal.strsignal(-code)})"
+                    if code < 0
+                    else f"exited with status {code}"
+                )
+                name = self._job.processes[index].name
+                failures.append(
+                    Failure(cause="exit", processes=(name,), message=message, detail=self._tail(index), exit_code=code)
+                )
+        return failures
+
+    def _pause_reason(self) -> str | None:
+        for marker in self._job.folder.glob("*.pause"):
+            with contextlib.suppress(FileNotFoundError):
+                return marker.read_text()
+        return None
+
+    def _stuck(self, message: str, classes: tuple[str, ...] = ()) -> Outcome:
+        stuck = {self._job.processes[index].name: index for index in sorted(self._running)}
+        for index in stuck.values():
+            os.kill(self._pids[index], process.DUMP_STACKS)
+        time.sleep(0.3)
+        detail = "\n".join(f"--- {name} ---\n{self._tail(index)}" for name, index in stuck.items())
+        return Outcome(
+            failure=Failure(
+                cause="hang", processes=tuple(stuck), message=message, detail=detail, classes=classes, time=time.time()
+            )
+        )
+
+    def _tail(self, index: int) -> str:
+        log = self._stem(index).with_suffix(".log")
+        return log.read_bytes()[-12_000:].decode(errors="replace") if log.exists() else ""

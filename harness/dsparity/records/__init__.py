@@ -1,0 +1,1 @@
+"""The vocabulary: scenario, measurement, verdict, and their stored form."""

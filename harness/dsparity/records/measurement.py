@@ -1,0 +1,65 @@
+"""What the meters read. A figure that was not measured is None, never 0."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dsparity.records.base import Data
+
+Operation = Literal[
+    "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "gather", "scatter",
+    "send", "recv", "barrier",
+]  # fmt: skip
+
+
+class Flow(Data):
+    """One rank's collectives of one operation and dtype in one step."""
+
+    operation: Operation
+    dtype: str
+    calls: int
+    elements: int
+    payload_bytes: int
+    wire_bytes: int
+
+
+class Memory(Data):
+    """One rank's peaks."""
+
+    gpu_bytes: int | None = None
+    #: Which of NVML's figures `gpu_bytes` is, or why there is none.
+    gpu_note: str
+    host_bytes: int
+    tensor_bytes: int | None = None
+    reserved_bytes: int | None = None
+
+
+class Metrics(Data):
+    """All of a scenario's numbers. docs/meters.md defines each."""
+
+    max_diff: float | None = None
+    max_diffs: dict[str, float] = Field(default_factory=dict)
+    counterpart_max_diff: float | None = None
+    counterpart_max_diffs: dict[str, float] = Field(default_factory=dict)
+
+    step_seconds: float | None = None
+    #: One tuple of step times for each launch.
+    step_samples: tuple[tuple[float, ...], ...] = ()
+    plain_step_seconds: float | None = None
+    step_ratio: float | None = None
+    compile_seconds: float | None = None
+    recompiles: int | None = None
+
+    traffic_bytes: int | None = None
+    traffic_calls: int | None = None
+    traffic: tuple[Flow, ...] = ()
+    traffic_source: Literal["nccl-log", "dispatcher"] | None = None
+
+    gpu_bytes: int | None = None
+    gpu_note: str | None = None
+    host_bytes: int | None = None
+    tensor_bytes: int | None = None
+    reserved_bytes: int | None = None
+
+    #: Figures that only some families have, such as a pass's time.
+    extra: dict[str, float] = Field(default_factory=dict)

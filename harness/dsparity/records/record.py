@@ -1,0 +1,50 @@
+"""One scenario's whole result, and the documents that hold results."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from dsparity.records.base import Data
+from dsparity.records.measurement import Metrics
+from dsparity.records.provenance import Provenance
+from dsparity.records.verdict import Fault, Margin, Status, score_of
+
+
+class Record(Data):
+    format: Literal[1] = Field(default=1, alias="schema")
+    id: str
+    description: str
+    status: Status
+    reason: str
+    metrics: Metrics = Metrics()
+    faults: tuple[Fault, ...] = ()
+    margins: dict[str, Margin] = Field(default_factory=dict)
+    #: What showed that the feature really ran.
+    proofs: tuple[str, ...] = ()
+    #: Things to tell the user whatever the status, such as a known defect that no longer shows.
+    notes: tuple[str, ...] = ()
+    #: A traceback, or every rank's stack.
+    detail: str | None = None
+    #: False when the machine, not DeepSpeed, decided the status, so that another try may differ.
+    settled: bool = True
+    #: The commands that repeat it, by where they run.
+    reproduce: dict[str, str]
+    #: Kept as plain JSON, so that a stored record outlives changes to the scenario types.
+    workload: dict[str, JsonValue]
+    config: dict[str, JsonValue] | None = None
+    fingerprint: str
+    provenance: Provenance
+    started: datetime
+    seconds: float
+
+    @property
+    def score(self) -> int | None:
+        return score_of(self.status, self.faults)
+
+
+class RunDocument(Data):
+    """What `dsparity run --json` writes."""
+
+    format: Literal[1] = Field(default=1, alias="schema")
+    scenarios: tuple[Record, ...]

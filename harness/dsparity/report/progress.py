@@ -1,0 +1,64 @@
+"""Progress on standard error: a bar on a terminal, and one line an item elsewhere."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
+
+from dsparity.report.terminal import console, plain
+
+
+class Bar:
+    def __init__(self, total: int) -> None:
+        self._total, self._done, self._current = total, 0, ""
+        self._live = sys.stderr.isatty()
+        self._progress = Progress(
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
+            console=console(stderr=True),
+            transient=True,
+            expand=True,
+            refresh_per_second=2,  # it shares the cores with timed steps
+            disable=not self._live,
+        )
+        self._task = self._progress.add_task("", total=total)
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._progress.stop()
+
+    def begin(self, item: str) -> None:
+        self._current = plain(item)
+        self._progress.update(self._task, description=self._current)
+
+    def note(self, text: str) -> None:
+        """What the current item is waiting for; "" when it goes on."""
+        self._progress.update(self._task, description=f"{self._current}: {text}" if text else self._current)
+        if text and not self._live:
+            print(f"{self._current}: {text}", file=sys.stderr, flush=True)
+
+    def advance(self, line: str | None = None) -> None:
+        self._done += 1
+        self._progress.advance(self._task)
+        if line and not self._live:
+            print(f"[{self._done}/{self._total}] {plain(line)}", file=sys.stderr, flush=True)
+
+
+def each(items: Sequence[str], description: str) -> Iterator[str]:
+    """Wrap a loop over items that are too quick to deserve a line each."""
+    if items and not sys.stderr.isatty():
+        print(f"{description} ({len(items)})", file=sys.stderr, flush=True)
+    with Bar(len(items)) as bar:
+        for item in items:
+            bar.begin(f"{description}: {item}")
+            yield item
+            bar.advance()

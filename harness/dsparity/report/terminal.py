@@ -1,0 +1,115 @@
+"""Records as a table and a list of findings. Piped output has no colour, boxes or cut lines."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import get_args
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dsparity.records.provenance import Provenance
+from dsparity.records.record import Record
+from dsparity.records.scenario import Scenario
+from dsparity.records.verdict import Status
+from dsparity.report import units
+
+_STYLES: dict[Status, str] = {
+    "pass": "green",
+    "fail": "bold red",
+    "known": "yellow",
+    "skip": "dim",
+    "unjudged": "cyan",
+    "error": "bold magenta",
+}
+
+#: Heading, cell, and rank: where the terminal is too narrow, the highest ranks are left out first.
+_COLUMNS: tuple[tuple[str, Callable[[Record], str], int], ...] = (
+    ("max diff", lambda record: units.difference(record.metrics.max_diff), 0),
+    ("step", lambda record: units.duration(record.metrics.step_seconds), 1),
+    ("/plain", lambda record: units.ratio(record.metrics.step_ratio), 4),
+    ("traffic", lambda record: units.size(record.metrics.traffic_bytes), 2),
+    ("calls", lambda record: units.count(record.metrics.traffic_calls), 5),
+    ("GPU", lambda record: units.size(record.metrics.gpu_bytes), 3),
+    ("tensors", lambda record: units.size(record.metrics.tensor_bytes), 3),
+    ("host", lambda record: units.size(record.metrics.host_bytes), 6),
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Never reads markup, since ids, paths and errors are the user's text."""
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=1000 if piped else None)
+
+
+def plain(text: str) -> str:
+    """Without the control characters that would let an error message drive the terminal."""
+    return _CONTROL.sub("?", text)
+
+
+def show_scenarios(scenarios: Sequence[Scenario]) -> None:
+    out, width = console(), max(len(scenario.id) for scenario in scenarios)
+    for scenario in scenarios:
+        line = f"{scenario.id:<{width}}  {scenario.description}{' (GPU only)' if scenario.cuda_only else ''}"
+        out.print(line, no_wrap=True, overflow="ellipsis")
+
+
+def show_records(records: Sequence[Record]) -> None:
+    out = console()
+    out.print(Text(plain(_heading(records[0].provenance)), "bold"))
+    out.print(_table(records, out.width))
+    _show_reasons(out, records)
+    tally = Counter(record.status for record in records)
+    out.print("\n" + ", ".join(f"{tally[status]} {status}" for status in get_args(Status) if tally[status]))
+
+
+def _heading(provenance: Provenance) -> str:
+    revision, placement = provenance.deepspeed, provenance.placement
+    commit = f" at {revision.commit[:8]}" if revision.commit and revision.spec != revision.version else ""
+    shared = ", ranks sharing a GPU (step times are not typical)" if placement.shared_gpu else ""
+    where = f"{placement.device} with {placement.backend}{shared}"
+    return f"DeepSpeed {revision.version}{commit}, torch {provenance.stack.torch}, {where}, seed {provenance.seed}"
+
+
+def _table(records: Sequence[Record], width: int) -> Table:
+    columns = [(rank, heading, [cell(record) for record in records]) for heading, cell, rank in _COLUMNS]
+    columns = [column for column in columns if set(column[2]) != {units.ABSENT}]
+    if any(heading == "GPU" for _, heading, _ in columns):
+        columns = [(rank + 4 * (heading == "tensors"), heading, cells) for rank, heading, cells in columns]
+    fixed = (
+        min(max(len(record.id) for record in records), 40)
+        + 1
+        + max(len("status"), *(len(record.status) for record in records))
+    )
+    while columns and fixed + sum(1 + max(map(len, [heading, *cells])) for _, heading, cells in columns) > width:
+        columns.remove(max(columns, key=lambda column: column[0]))
+
+    table = Table(box=None, padding=(0, 0, 0, 1), pad_edge=False)
+    table.add_column("scenario", overflow="fold")
+    table.add_column("status", no_wrap=True)
+    for _, heading, _ in columns:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row, record in enumerate(records):
+        table.add_row(record.id, Text(record.status, _STYLES[record.status]), *(cells[row] for _, _, cells in columns))
+    return table
+
+
+def _show_reasons(out: Console, records: Sequence[Record]) -> None:
+    """One entry for each reason, so that one cause behind many scenarios reads as one."""
+    groups: dict[tuple[Status, str, tuple[str, ...]], list[Record]] = {}
+    for record in records:
+        if record.status != "pass" or record.notes:
+            groups.setdefault((record.status, record.reason, record.notes), []).append(record)
+    order: tuple[Status, ...] = ("skip", "pass", "known", "unjudged", "fail", "error")  # the worst stay on screen
+    for (status, reason, notes), group in sorted(groups.items(), key=lambda item: order.index(item[0][0])):
+        more = f" and {len(group) - 1} more" if len(group) > 1 else ""
+        out.print(Text.assemble("\n", (status, _STYLES[status]), f" {group[0].id}{more}"))
+        lines = [reason] if status != "pass" else []
+        lines += [f"note: {note}" for note in notes]
+        if status in ("fail", "error"):
+            lines.append(f"repeat: {group[0].reproduce['native']}")
+        for line in lines:
+            out.print(f"  {plain(line)}", soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Turns a scenario into jobs, and their results into one record."""

@@ -1,0 +1,50 @@
+"""What the runner asks of a job's processes, and what they answer."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from dsparity.records.base import Data
+from dsparity.records.measurement import Flow, Memory
+from dsparity.records.provenance import Placement
+from dsparity.records.scenario import Workload
+from dsparity.records.verdict import Claim, Judgement
+from dsparity.subject.tree import Tree
+
+#: `judge` is the run that the verdict comes from; `trace` records a counterpart's trajectory.
+Phase = Literal["judge", "trace", "time", "meter"]
+
+#: The name of the process that holds the reference.
+REFERENCE = "the reference"
+
+
+class Launch(Data):
+    workload: Workload
+    phases: tuple[Phase, ...]
+    placement: Placement
+    tree: Tree
+    seed: int
+    threads: int
+    #: The scenario's folder on rank 0's host, for the counterpart's trajectory and the snapshots.
+    folder: Path
+    #: NVML's use of each GPU before the job, by UUID.
+    idle: dict[str, int] = Field(default_factory=dict)
+
+    @property
+    def trajectory(self) -> Path:
+        return self.folder / "counterpart.trajectory"
+
+
+class Reading(Data):
+    """One process's answer. It has the fields of the phases that it ran."""
+
+    judgement: Judgement | None = None
+    claims: tuple[Claim, ...] = ()
+    counterpart_diffs: dict[str, float] = Field(default_factory=dict)
+    step_seconds: tuple[float, ...] = ()
+    compile_seconds: float | None = None
+    recompiles: int | None = None
+    figures: dict[str, float] = Field(default_factory=dict)
+    traffic: tuple[Flow, ...] | None = None
+    memory: Memory | None = None

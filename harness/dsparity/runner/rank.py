@@ -1,0 +1,135 @@
+"""The entry of a rank: builds the workload, and runs the phases of its launch."""
+
+import contextlib
+import importlib
+import math
+import os
+import pkgutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dsparity.meters import dispatcher, memory, nccl_log, timing, traffic
+from dsparity.parity import snapshot
+from dsparity.parity.counterpart import Trajectory
+from dsparity.parity.rule import Ledger
+from dsparity.ranks import group as groups
+from dsparity.ranks.group import Group
+from dsparity.ranks.process import pause
+from dsparity.records.scenario import Probe
+from dsparity.runner import arithmetic
+from dsparity.runner.launch import Launch, Phase, Reading
+from dsparity.subject import loading
+from dsparity.workloads.ddp import DdpTrainer
+from dsparity.workloads.observation import observe
+from dsparity.workloads.trainer import Trainer
+from dsparity.workloads.work import Context, ProbeWork, Work
+
+TIMED_STEPS = 5
+
+
+def main(payload: dict[str, Any]) -> dict[str, Any]:
+    launch = Launch.model_validate(payload)
+    arithmetic.configure(launch)
+    rank = _Rank(launch)
+    phases: dict[Phase, Callable[[], Reading]] = {
+        "judge": rank.judge,
+        "trace": rank.trace,
+        "time": rank.time,
+        "meter": rank.meter,
+    }
+    answer: dict[str, Any] = {}
+    for phase in launch.phases:
+        answer |= phases[phase]().model_dump(mode="json", exclude_unset=True)
+    rank.group.barrier()  # a rank that left early would break its peers' last collective
+    return answer
+
+
+def _build(launch: Launch, context: Context) -> Work:
+    workload = launch.workload
+    if not isinstance(workload, Probe) and workload.engine == "ddp":
+        return DdpTrainer(workload, context)
+    # These modules import DeepSpeed, so they can be imported only now that it has been loaded from its tree.
+    loading.load(launch.tree, launch.placement.device, pause)
+    if isinstance(workload, Probe):
+        return pkgutil.resolve_name(f"dsparity.workloads.{workload.name}")(context, **workload.arguments)
+    return importlib.import_module("dsparity.workloads.engine").EngineTrainer(workload, context)
+
+
+class _Rank:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._nccl_log = Path(f"nccl-{os.environ['RANK']}.log").absolute()
+        if "meter" in launch.phases and launch.placement.backend == "nccl":
+            os.environ.update(nccl_log.environment(self._nccl_log))
+        self.group: Group = groups.join(launch.placement)
+        self._work = _build(launch, Context(self.group, launch.seed, launch.tree))
+        self._warm = False
+
+    def judge(self) -> Reading:
+        if isinstance(self._work, ProbeWork):
+            ledger = Ledger()
+            claims = self._work.check(ledger)
+            return Reading(judgement=ledger.judgement(), claims=tuple(claims))
+        from dsparity.workloads.engine import EngineTrainer
+        from dsparity.workloads.proofs import Witness
+
+        assert isinstance(self._work, EngineTrainer)
+        witness, trajectory = Witness(self._work), Trajectory(self._work.training.optimizer.betas[0])
+        for step, state in enumerate(observe(self._work, witness.saw_step)):
+            if self.group.rank == 0:
+                snapshot.hand_over(state, self._launch.folder, step, pause)
+                if step:
+                    trajectory.add(state)
+        compared = self.group.rank == 0 and self._launch.trajectory.exists()
+        return Reading(
+            claims=tuple(witness.claims()),
+            counterpart_diffs=trajectory.max_diffs(self._launch.trajectory) if compared else {},
+        )
+
+    def trace(self) -> Reading:
+        assert isinstance(self._work, Trainer)
+        trajectory = Trajectory(self._work.training.optimizer.betas[0])
+        for step, state in enumerate(observe(self._work, lambda _: None)):
+            if step and self.group.rank == 0:
+                trajectory.add(state)
+        if self.group.rank == 0:
+            trajectory.save(self._launch.trajectory)
+        return Reading()
+
+    def time(self) -> Reading:
+        self._warm_up()
+        seconds = [
+            timing.time_step(self._work.next_step(), self.group.barrier, self.group.synchronize)
+            for _ in range(TIMED_STEPS)
+        ]
+        return Reading(step_seconds=tuple(seconds), figures=self._work.figures())
+
+    def meter(self) -> Reading:
+        self._warm_up()
+        placement = self._launch.placement
+        sharers = (
+            math.ceil(placement.ranks / placement.nodes / torch.cuda.device_count()) if placement.shared_gpu else 1
+        )
+        peaks = memory.measure(lambda: self._steps(2), self.group.device, self._launch.idle, sharers)
+        step = self._work.next_step()
+        with self._counting() as collectives:
+            step()
+            self.group.synchronize()
+        return Reading(memory=peaks, traffic=traffic.flows(collectives))
+
+    def _counting(self) -> contextlib.AbstractContextManager[list[traffic.Collective]]:
+        if self._launch.placement.backend == "nccl":
+            return nccl_log.counting(self._nccl_log, self.group.rank)
+        return dispatcher.counting()
+
+    def _warm_up(self) -> None:
+        if not self._warm:
+            self._steps(self._work.warm_up)
+            self._warm = True
+
+    def _steps(self, count: int) -> None:
+        for _ in range(count):
+            self._work.next_step()()

@@ -1,0 +1,84 @@
+"""The machine, ready to run scenarios: a warm parent with torch, and what is known of the hardware."""
+
+import contextlib
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from dsparity.meters import host
+from dsparity.ranks import parent, placement
+from dsparity.ranks.job import Failure, Process
+from dsparity.ranks.parent import WarmParent
+from dsparity.records.base import Data
+from dsparity.records.errors import HarnessError
+from dsparity.records.provenance import Hardware, Placement, Stack
+from dsparity.records.scenario import Device
+from dsparity.subject.tree import Tree
+
+_IMPORT_SECONDS = 300.0
+_SOFTWARE = Process(name="the probe of torch", entry="dsparity.meters.host:software")
+
+
+class Settings(Data):
+    """The choices that a user makes for a whole run."""
+
+    #: None takes a GPU where there is one.
+    device: Device | None = None
+    ranks: int = Field(default=2, ge=1)
+    seed: int = 0
+    #: Seconds for each job. None leaves it to the scenario.
+    timeout: float | None = Field(default=None, gt=0)
+
+
+class Station(Data):
+    parent: WarmParent
+    settings: Settings
+    hardware: Hardware
+    stack: Stack
+    #: The GPUs that torch can use, which may be fewer than the machine has.
+    gpus: tuple[str, ...]
+
+    def place(self, ranks: int | None = None) -> Placement:
+        return placement.choose(self.settings.device, ranks or self.settings.ranks, len(self.gpus))
+
+
+class Rig(Data):
+    """A station with one DeepSpeed mounted on it."""
+
+    station: Station
+    tree: Tree
+    #: The parent that DeepSpeed's ranks fork from, or how the import failed.
+    parent: WarmParent | Failure
+
+
+@contextlib.contextmanager
+def open_station(settings: Settings) -> Iterator[Station]:
+    env = placement.parent_environment() | ({"CUDA_VISIBLE_DEVICES": ""} if settings.device == "cpu" else {})
+    with parent.start("dsparity.runner.warm_up:import_torch", env) as warm:
+        outcome = warm.run([_SOFTWARE], _IMPORT_SECONDS)
+        if outcome.failure:
+            raise HarnessError(f"cannot use torch: {outcome.failure.message}")
+        found = outcome.values[0]
+        assert isinstance(found, dict)
+        station = Station.model_validate({"parent": warm, "settings": settings, "hardware": host.hardware(), **found})
+        station.place()  # refuses a device that is not there
+        yield station
+
+
+@contextlib.contextmanager
+def mount(station: Station, tree: Tree) -> Iterator[Rig]:
+    """Import the tree once, in a parent of its own. An import that fails is a result, and is kept in the rig."""
+    device = station.place().device
+    payload = {"tree": tree.model_dump(mode="json"), "device": device}
+    timeout = max(station.settings.timeout, 60.0) if station.settings.timeout else _IMPORT_SECONDS
+    with station.parent.branch("dsparity.runner.warm_up:import_deepspeed", payload, timeout) as branch:
+        if device == "cuda" and isinstance(branch, WarmParent) and not _forks_with_cuda(branch):
+            # Some versions start CUDA on import, which a fork does not survive. Their ranks import for themselves.
+            yield Rig(station=station, tree=tree, parent=station.parent)
+        else:
+            yield Rig(station=station, tree=tree, parent=branch)
+
+
+def _forks_with_cuda(branch: WarmParent) -> bool:
+    outcome = branch.run([_SOFTWARE], _IMPORT_SECONDS)
+    return outcome.failure is None and isinstance(outcome.values[0], dict) and bool(outcome.values[0]["gpus"])

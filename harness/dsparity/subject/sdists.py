@@ -1,0 +1,82 @@
+"""DeepSpeed's source archives, from the package index that pip is set to use or from a folder."""
+
+import ast
+import functools
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pypi_simple
+import requests
+from packaging.version import Version
+
+from dsparity.records.errors import UsageError
+
+#: The oldest release that trains under a supported torch.
+OLDEST = Version("0.14.4")
+
+#: Wraps a long loop, to show how far it has come.
+Progress = Callable[[Sequence[str], str], Iterable[str]]
+
+_FILENAME = re.compile(r"deepspeed-(\d+\.\d+\.\d+)\.tar\.gz")
+
+
+def silently(items: Sequence[str], _description: str) -> Iterable[str]:
+    return items
+
+
+def in_folder(folder: Path) -> dict[str, Path]:
+    """The archives in a folder, by version."""
+    return {version: path for path in folder.iterdir() if (version := _version_of(path.name))}
+
+
+def fetch(folder: Path, progress: Progress = silently) -> dict[str, Path]:
+    """Download the releases that the folder lacks, each checked by its hash, and return all that it then holds."""
+    settings = _pip_settings()
+    endpoint = settings.get("index-url", pypi_simple.PYPI_SIMPLE_ENDPOINT)
+    verify = settings.get("cert", True)
+    try:
+        with pypi_simple.PyPISimple(endpoint) as index:
+            index.s.verify = verify
+            packages = index.get_project_page("deepspeed", timeout=30).packages
+            offered = {version: package for package in packages if (version := _version_of(package.filename))}
+            for version in progress(sorted(offered.keys() - in_folder(folder).keys()), "Downloading releases"):
+                partial = folder / f".{offered[version].filename}.partial"
+                index.download_package(offered[version], partial, verify=True, timeout=60)
+                partial.replace(folder / offered[version].filename)
+    except (requests.RequestException, pypi_simple.NoSuchProjectError) as error:
+        host = urlsplit(endpoint).hostname or endpoint  # never the whole URL, which may hold a password
+        raise UsageError(
+            f"cannot get DeepSpeed's releases from the package index at {host} ({type(error).__name__}); "
+            "without a network, set DSPARITY_RELEASES to a folder of them"
+        ) from error
+    except (pypi_simple.DigestMismatchError, pypi_simple.NoDigestsError) as error:
+        raise UsageError(f"the download of DeepSpeed {version} cannot be checked against the index's hash") from error
+    return in_folder(folder)
+
+
+def _version_of(filename: str) -> str | None:
+    match = _FILENAME.fullmatch(filename)
+    return match[1] if match and Version(match[1]) >= OLDEST else None
+
+
+@functools.cache
+def _pip_config() -> dict[str, str]:
+    listing = subprocess.run(
+        [sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False
+    )
+    pairs = (line.partition("=") for line in listing.stdout.splitlines())
+    return {key: ast.literal_eval(value) for key, _, value in pairs if key.endswith((".index-url", ".cert"))}
+
+
+def _pip_settings() -> dict[str, str]:
+    settings = {}
+    for option in ("index-url", "cert"):
+        value = os.environ.get("PIP_" + option.upper().replace("-", "_"))
+        if value := value or _pip_config().get(f"install.{option}") or _pip_config().get(f"global.{option}"):
+            settings[option] = value
+    return settings

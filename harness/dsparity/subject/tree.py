@@ -1,0 +1,100 @@
+"""DeepSpeed's sources on disk, ready to import."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import io
+import shutil
+import tarfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from dsparity.records.base import Data
+from dsparity.records.errors import UsageError
+from dsparity.records.files import cache_dir
+from dsparity.records.provenance import Revision
+from dsparity.subject.git import GitError, Repository
+
+#: All that is taken from a commit.
+PARTS = ("deepspeed", "accelerator", "csrc", "op_builder", "version.txt")
+
+
+class Tree(Data):
+    #: The folder that holds the `deepspeed` package.
+    root: Path
+    revision: Revision
+
+    @property
+    def package(self) -> Path:
+        return self.root / "deepspeed"
+
+    def mentions(self, path: str, text: str = "") -> bool:
+        """Whether the package has this file, with this text in it."""
+        file = self.package / path
+        return file.is_file() and text in file.read_text(errors="replace")
+
+
+def installed() -> Tree:
+    spec = importlib.util.find_spec("deepspeed")
+    if spec is None or spec.origin is None:
+        raise UsageError("DeepSpeed is not installed: install it, or name one with --deepspeed")
+    root = Path(spec.origin).parent.parent
+    if (root / "version.txt").is_file() and (root / "op_builder").is_dir():  # an editable install
+        return of_directory(root)
+    return Tree(root=root, revision=Revision(version=importlib.metadata.version("deepspeed"), digest=_digest(root)))
+
+
+def of_directory(directory: Path) -> Tree:
+    """A checkout with its uncommitted edits, or an unpacked sdist, used where it lies."""
+    root = directory.resolve()
+    for needed in ("deepspeed/__init__.py", "version.txt"):
+        if not (root / needed).is_file():
+            raise UsageError(f"{directory} is not a DeepSpeed source tree: it has no {needed}")
+    commit = Repository(root, str(root)).find("HEAD") if (root / ".git").exists() else None
+    return Tree(
+        root=root, revision=Revision(version=_version(root), commit=commit, digest=_digest(root), spec=str(root))
+    )
+
+
+def of_commit(repository: Repository, commit: str, spec: str, repo: str | None) -> Tree:
+    """A commit, unpacked into the cache. `spec` and `repo` are the flags that name it."""
+    root = cache_dir("trees") / commit
+    with FileLock(f"{root}.lock"):
+        if not root.is_dir():
+            _export(repository, commit, root)
+    return Tree(
+        root=root, revision=Revision(version=_version(root), commit=commit, digest=_digest(root), spec=spec, repo=repo)
+    )
+
+
+def require_deepspeed(repository: Repository, commit: str) -> None:
+    try:
+        repository.run("cat-file", "-e", f"{commit}:deepspeed")
+    except GitError as error:
+        raise UsageError(f"{repository.name} is not DeepSpeed: commit {commit[:8]} has no deepspeed folder") from error
+
+
+def _export(repository: Repository, commit: str, root: Path) -> None:
+    present = repository.lines("ls-tree", "--name-only", commit, "--", *PARTS)
+    partial = root.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    if present:
+        with tarfile.open(fileobj=io.BytesIO(repository.run("archive", commit, "--", *present))) as tar:
+            # Python before 3.11.4 has no filter; git itself never writes a path outside the tree.
+            tar.extraction_filter = getattr(tarfile, "tar_filter", None)
+            tar.extractall(partial)
+    partial.rename(root)
+
+
+def _version(root: Path) -> str:
+    file = root / "version.txt"
+    return file.read_text(errors="replace").strip() if file.is_file() else "unknown"
+
+
+def _digest(root: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(path for path in (root / "deepspeed").rglob("*.py") if path.is_file()):
+        digest.update(bytes(path.relative_to(root)) + b"\0" + path.read_bytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,26 @@
+"""Seeded batches: different for every step, replica and micro-batch, and the same in every process."""
+
+import torch
+
+from dsparity.parity.replay import Batch
+from dsparity.records.scenario import Llama, Mlp, Training
+from dsparity.workloads.models import exact_in_16_bits, generator
+
+#: The label that cross-entropy ignores.
+IGNORED = -100
+
+
+def micro_batches(training: Training, seed: int, step: int, replica: int) -> list[Batch]:
+    return [batch(training.model, generator(seed, step, replica, micro)) for micro in range(training.accumulation)]
+
+
+def batch(spec: Mlp | Llama, random: torch.Generator) -> Batch:
+    if isinstance(spec, Mlp):
+        return {
+            "features": exact_in_16_bits(torch.randn(spec.batch, spec.inputs, generator=random)),
+            "labels": torch.randint(spec.classes, (spec.batch,), generator=random),
+        }
+    tokens = torch.randint(spec.vocabulary, (spec.batch, spec.length), generator=random)
+    labels = tokens.clone()
+    labels[:, : int(spec.masked * spec.length)] = IGNORED
+    return {"input_ids": tokens, "labels": labels}

@@ -1,0 +1,78 @@
+"""The DeepSpeed config of a training. Imports no torch."""
+
+from typing import Any
+
+from dsparity.records.scenario import Llama, Mlp, Offload, Precision, Training
+
+_TORCH_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
+
+#: Under the job's folder.
+SWAP_FOLDER = "swap"
+
+
+def parameter_count(spec: Mlp | Llama) -> int:
+    if isinstance(spec, Mlp):
+        return (spec.inputs + 1) * spec.width + (spec.width + 1) * ((spec.depth - 1) * spec.width + spec.classes)
+    attention = 2 * spec.hidden * (spec.hidden + spec.hidden // spec.heads * spec.kv_heads)
+    layer = attention + 3 * spec.hidden * spec.intermediate + 2 * spec.hidden
+    return spec.layers * layer + (2 * spec.vocabulary + 1) * spec.hidden
+
+
+def deepspeed_config(training: Training) -> dict[str, Any]:
+    config: dict[str, Any] = {
+        "train_micro_batch_size_per_gpu": training.model.batch,
+        "gradient_accumulation_steps": training.accumulation,
+        "gradient_clipping": 0.0,  # the default differs between versions
+        "steps_per_print": 10**9,
+        "zero_optimization": _zero(training),
+        **_precision(training.precision),
+    }
+    if training.optimizer.source == "deepspeed":
+        config["optimizer"] = {
+            "type": "AdamW",
+            "params": training.optimizer.model_dump(mode="json", exclude={"source"}),
+        }
+    elif training.offload_optimizer:
+        config["zero_force_ds_cpu_optimizer"] = False
+    return config
+
+
+def _zero(training: Training) -> dict[str, Any]:
+    # The defaults suit billions of parameters: they would take gigabytes here, and never partition a small model.
+    count = parameter_count(training.model)
+    bucket = count // 4 // 64 * 64
+    zero: dict[str, Any] = {"stage": training.stage, "reduce_bucket_size": bucket, "allgather_bucket_size": count}
+    if training.stage == 3:
+        zero |= {
+            "stage3_prefetch_bucket_size": bucket,
+            "stage3_param_persistence_threshold": 0,
+            "stage3_max_live_parameters": 2 * bucket,
+            "stage3_max_reuse_distance": 0,
+        }
+    if training.offload_optimizer:
+        zero["offload_optimizer"] = _offload(training.offload_optimizer)
+    if training.offload_parameters:
+        zero["offload_param"] = _offload(training.offload_parameters)
+    if training.offload_parameters == "nvme":
+        zero["offload_param"] |= {"buffer_size": 2 * count // 1024 * 1024, "buffer_count": 8, "max_in_cpu": 0}
+    return zero
+
+
+def _offload(device: Offload) -> dict[str, Any]:
+    return {"device": device, "pin_memory": True} | ({"nvme_path": SWAP_FOLDER} if device == "nvme" else {})
+
+
+def _precision(precision: Precision) -> dict[str, Any]:
+    config: dict[str, Any] = {}
+    if precision.weights != "fp32":
+        section: dict[str, Any] = {"enabled": True}
+        if precision.weights == "fp16":
+            section |= {"loss_scale": 0, "initial_scale_power": precision.loss_scale_power}
+        if precision.masters != "fp32":
+            section[f"{precision.masters}_master_weights_and_grads"] = True
+        if precision.moments != "fp32":
+            section[f"{precision.moments}_optimizer_states"] = True
+        config[precision.weights] = section
+    if precision.autocast:
+        config["torch_autocast"] = {"enabled": True, "dtype": _TORCH_NAMES[precision.autocast]}
+    return config

@@ -1,0 +1,153 @@
+"""Proof that the path ran. DeepSpeed can fall back with only a log line, and a fallback trains correctly."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from dsparity.parity.dtypes import TORCH
+from dsparity.records.verdict import Claim
+from dsparity.subject import engine_state, internals
+from dsparity.workloads.config import SWAP_FOLDER, parameter_count
+from dsparity.workloads.engine import EngineTrainer
+from dsparity.workloads.trainer import Result
+
+#: A shard may exceed an even share by this much, for padding.
+_PADDING = 1.1
+
+
+class Witness:
+    """Watches one rank's engine through a run, and then says what it saw."""
+
+    def __init__(self, trainer: EngineTrainer) -> None:
+        self._trainer, self._training = trainer, trainer.training
+        self._parameters = list(trainer.model.parameters())
+        self._count = parameter_count(self._training.model)
+        self._ranks = trainer.context.group.size
+        self._had_gradient: set[int] = set()
+        self._released = False
+        self._output_dtypes: set[torch.dtype] = set()
+        self._resident = 0
+        if self._watches_gradients:
+            for parameter in self._parameters:
+                parameter.register_hook(self._look_at_gradients)
+
+    @property
+    def _watches_gradients(self) -> bool:
+        return self._training.stage == 2 and self._ranks > 1 and self._training.compiler != "deepcompile"
+
+    def saw_step(self, results: list[Result]) -> None:
+        self._had_gradient.clear()
+        self._output_dtypes |= {output.dtype for _, output in results}
+        self._resident = max(self._resident, sum(parameter.numel() for parameter in self._parameters))
+
+    def claims(self) -> list[Claim]:
+        return [*self._precision(), *self._optimizer(), *self._partitions(), *self._offload()]
+
+    def _look_at_gradients(self, _gradient: Tensor) -> None:
+        holding = {index for index, parameter in enumerate(self._parameters) if parameter.grad is not None}
+        self._released |= bool(self._had_gradient - holding)
+        self._had_gradient = holding
+
+    def _precision(self) -> Iterator[Claim]:
+        precision = self._training.precision
+        dtypes = {parameter.dtype for parameter in self._parameters}
+        yield Claim.of(f"weights are {precision.weights}", dtypes == {TORCH[precision.weights]}, dtypes)
+        yield Claim.of(
+            f"logits are {precision.compute}", self._output_dtypes == {TORCH[precision.compute]}, self._output_dtypes
+        )
+        if precision.autocast:
+            has, get = internals.find("has_comm_dtype"), internals.find("get_comm_dtype")
+            weights = [module.weight for module in self._trainer.model.modules() if isinstance(module, nn.Linear)]
+            marks = {get(weight) if has(weight) else None for weight in weights}
+            yield Claim.of(
+                f"every Linear weight is marked to travel as {precision.autocast}",
+                marks == {TORCH[precision.autocast]},
+                marks,
+            )
+        if precision.masters != "fp32":
+            dtypes = {master.dtype for master in self._stepped()}
+            yield Claim.of(f"master weights are {precision.masters}", dtypes == {TORCH[precision.masters]}, dtypes)
+        if precision.moments != "fp32":
+            dtypes = {moment.dtype for moment in self._first_moments()}
+            yield Claim.of(f"Adam's moments are {precision.moments}", dtypes == {TORCH[precision.moments]}, dtypes)
+
+    def _optimizer(self) -> Iterator[Claim]:
+        found = type(engine_state.basic_optimizer(self._trainer.engine))
+        if self._training.optimizer.source == "torch":
+            yield Claim.of("the optimizer passed in is the one used", found is torch.optim.AdamW, found.__name__)
+        elif self._training.offload_optimizer:
+            yield Claim.of("the optimizer is DeepSpeedCPUAdam", found.__name__ == "DeepSpeedCPUAdam", found.__name__)
+        else:
+            yield Claim.of(
+                "the optimizer is DeepSpeed's own", found.__module__.startswith("deepspeed."), found.__name__
+            )
+
+    def _partitions(self) -> Iterator[Claim]:
+        stage, share = self._training.stage, self._count / self._ranks * _PADDING
+        found = self._trainer.engine.zero_optimization_stage()
+        yield Claim.of(f"the engine is at stage {stage}", found == stage, f"stage {int(found)}")
+        if stage >= 1 and self._state_is_in_memory:
+            held = sum(moment.numel() for moment in self._first_moments())
+            yield Claim.of(
+                f"a rank holds 1/{self._ranks} of the optimizer state", 0 < held <= share, self._of_all(held)
+            )
+        if self._watches_gradients:
+            # The rank that owns the last layers keeps theirs, and may have nothing to release before backward ends.
+            released = self._trainer.context.group.any(self._released)
+            yield Claim.of("other ranks' gradients are released during backward", released, "all of them kept")
+        if stage == 3 and found == 3:
+            held = sum(internals.read(parameter, "parameter.shard_size") for parameter in self._parameters)
+            yield Claim.of(f"a rank holds 1/{self._ranks} of the parameters", held <= share, self._of_all(held))
+            if self._training.compiler != "deepcompile":  # whose passes keep parameters gathered where memory allows
+                yield Claim.of(
+                    "no parameter stays gathered between steps", self._resident == 0, self._of_all(self._resident)
+                )
+        if self._training.zero_init:
+            yield Claim.of(
+                "zero.Init partitioned the model as it was built", self._trainer.born_partitioned, "whole parameters"
+            )
+
+    def _offload(self) -> Iterator[Claim]:
+        training, wrapper = self._training, self._trainer.engine.optimizer
+        # On a CPU run all state is on the host anyway, so the engine's own switch is checked too.
+        if training.offload_optimizer:
+            devices = {tensor.device.type for tensor in self._first_moments()}
+            offloads = bool(internals.read(wrapper, "wrapper.offloads_optimizer"))
+            yield Claim.of(
+                "optimizer state is offloaded", offloads and devices <= {"cpu"}, f"offload={offloads}, on {devices}"
+            )
+        if training.offload_parameters:
+            devices = {internals.read(parameter, "parameter.shard").device.type for parameter in self._parameters}
+            offloads = bool(internals.read(wrapper, "wrapper.offloads_parameters"))
+            yield Claim.of(
+                "parameters are offloaded", offloads and devices <= {"cpu"}, f"offload={offloads}, on {devices}"
+            )
+        share = self._count // self._ranks
+        if training.offload_optimizer == "nvme":
+            stored = self._swapped_bytes(optimizer=True)
+            yield Claim.of("master weights and both moments are on disk", stored >= 3 * 4 * share, f"{stored:,} bytes")
+        if training.offload_parameters == "nvme":
+            # DeepSpeed keeps shards under 1 MiB in memory.
+            stored, itemsize = self._swapped_bytes(optimizer=False), TORCH[training.precision.weights].itemsize
+            yield Claim.of("most of the parameters are on disk", stored >= itemsize * share / 2, f"{stored:,} bytes")
+
+    @property
+    def _state_is_in_memory(self) -> bool:
+        return self._training.offload_optimizer != "nvme" and self._training.deepcompile_offload != "offload_opt_states"
+
+    def _swapped_bytes(self, optimizer: bool) -> int:
+        files = Path(SWAP_FOLDER).glob(f"**/rank{self._trainer.context.group.rank}/*.swp")
+        return sum(file.stat().st_size for file in files if ("optimizer" in file.parts) == optimizer)
+
+    def _stepped(self) -> list[Tensor]:
+        """The tensors that the optimizer has stepped: this rank's master weights."""
+        return list(engine_state.basic_optimizer(self._trainer.engine).state)
+
+    def _first_moments(self) -> list[Tensor]:
+        states = engine_state.basic_optimizer(self._trainer.engine).state.values()
+        return [state["exp_avg"] for state in states if "exp_avg" in state]
+
+    def _of_all(self, elements: int) -> str:
+        return f"{elements:,} of {self._count:,} elements"
