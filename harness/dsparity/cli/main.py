@@ -6,9 +6,9 @@ import traceback
 
 import typer
 
-from dsparity.cli import listing, run
+from dsparity.cli import dashboard, listing, run, track
 from dsparity.records.errors import HarnessError, UsageError
-from dsparity.report.terminal import plain
+from dsparity.report.terminal import tell
 
 app = typer.Typer(
     help="Check that DeepSpeed trains the same model as plain PyTorch, and track it across commits.\n\n"
@@ -20,6 +20,9 @@ app = typer.Typer(
 )
 app.command("list")(listing.list_scenarios)
 app.command("run")(run.run)
+app.command("track")(track.track)
+app.command("publish")(dashboard.publish)
+app.command("serve")(dashboard.serve)
 
 
 def main() -> None:
@@ -38,5 +41,5 @@ def main() -> None:
 
 
 def _refuse(message: str) -> int:
-    print(f"dsparity: {' '.join(plain(message).splitlines())}", file=sys.stderr)
+    tell(message)
     return 2

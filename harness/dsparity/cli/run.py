@@ -60,6 +60,6 @@ def run(
 def exit_code(records: Sequence[Record], *, findings_count: bool = True) -> int:
     statuses = {record.status for record in records}
     if statuses <= {"skip"}:
-        terminal.console(stderr=True).print("dsparity: nothing was measured: every scenario was skipped")
+        terminal.tell("nothing was measured: every scenario was skipped")
         return 2
     return 2 if "error" in statuses else int(findings_count and "fail" in statuses)

@@ -24,7 +24,7 @@ def peak_bytes(steps: Callable[[], None]) -> int:
 
     live: dict[int, int] = {}
     total = peak = 0
-    events = profiler.profiler.kineto_results.experimental_event_tree()  # type: ignore[union-attr]
+    events = profiler.profiler.kineto_results.experimental_event_tree()
     for _, address, size in sorted(_allocations(events)):
         lasting.pop(address, None)
         total -= live.pop(address, 0)

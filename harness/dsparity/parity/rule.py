@@ -1,6 +1,7 @@
 """The rule: DeepSpeed may be about as far from the reference as rounding puts plain PyTorch, and no further."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -122,7 +123,12 @@ class Ledger:
     def judgement(self) -> Judgement:
         first, rest = self._faults[:1], self._faults[1:]
         rest.sort(key=lambda fault: (fault.score, fault.excess or 0.0), reverse=True)
-        faults = (*first, *rest[: _FAULTS_KEPT - 1])
+        # One fault of every pattern is kept, however many there are, so that a known defect hides no other.
+        patterns = {_pattern(fault): fault for fault in reversed(rest)}
+        kept = [
+            fault for place, fault in enumerate(rest, 1) if place < _FAULTS_KEPT or patterns[_pattern(fault)] is fault
+        ]
+        faults = (*first, *kept)
         return Judgement(faults=faults, unjudged=self._vacuous(), max_diffs=self._max_diffs, margins=self._margins)
 
     def _measure(self, quantity: str, name: str, triple: Triple, step: int | None) -> _Distances | None:
@@ -192,3 +198,8 @@ class Ledger:
             if bound > VACUOUS:
                 return f"the {quantity} of {name} has a relative bound of {bound:.2g}, which proves nothing"
         return None
+
+
+def _pattern(fault: Fault) -> str:
+    """What a fault says, less its step, its tensor's name and its error."""
+    return re.sub(r"^step \d+: | \(.*\)$|(?<=\d\.\d\d)\d+", "", fault.message.replace(fault.tensor or "", ""))

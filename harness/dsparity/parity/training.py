@@ -41,6 +41,7 @@ class TrainingJudge:
         self._yardstick = Replayer(build_model(), device, self._precision)
         self._ledger = Ledger()
         self._applied = 0
+        self._steps_ahead = 0
 
     def judge(self, snapshots: Iterator[Snapshot]) -> Judgement:
         """`snapshots` gives the state before the first step, and then after each."""
@@ -111,6 +112,8 @@ class TrainingJudge:
         for name, seeded in self._seeded.items():
             if not torch.equal(start.weights[name].to(seeded.dtype), seeded):
                 self._ledger.fault("is not what the model was given", step=0, quantity="weight", tensor=name)
+            elif not torch.equal(start.masters[name].double(), seeded.double()):
+                self._ledger.fault("has moved before the first step", step=0, quantity="master weight", tensor=name)
         self._check_weights(0, start)
 
     def _check_forward(self, step: int, after: Snapshot, reference: Replayed, yardstick: Replayed) -> None:
@@ -164,25 +167,36 @@ class TrainingJudge:
         spec, names = self._training.optimizer, list(after.first)
 
         @functools.lru_cache(maxsize=1)
-        def stepped(name: str) -> tuple[Triple, Triple]:
+        def stepped(name: str, count: int) -> tuple[Triple, Triple]:
             weight = before.masters[name].to(self._device, torch.float64)
             first, second = (
                 moments[name].to(weight) if name in moments else torch.zeros_like(weight)
                 for moments in (before.first, before.second)
             )
-            state = (spec, self._applied, weight, self._gradient(name, before, after), first, second)
+            state = (spec, count, weight, self._gradient(name, before, after), first, second)
             exact, exact_second = optimizer.step(*state, torch.float64)
             rounded, rounded_second = optimizer.step(*state, torch.float32)
             rounded = rounded.to(self._held_in(after.masters[name], TORCH[self._precision.masters]))
             update = Triple(after.masters[name].to(weight) - weight, exact - weight, rounded.double() - weight)
             return update, Triple(after.second[name], exact_second, rounded_second)
 
-        if names:
-            # Native optimizers hold the betas in fp32, and 1 - beta magnifies that rounding.
-            moments = self._held_in(after.second[names[0]], TORCH[self._precision.moments])
-            floor = roundoff(moments) + FP32_ROUNDOFF / (1 - max(spec.betas))
-            self._ledger.compare_lazily("update", names, lambda name: stepped(name)[0], floor, step=step)
-            self._ledger.compare_lazily("second moment", names, lambda name: stepped(name)[1], 2 * floor, step=step)
+        def miss(count: int) -> float:
+            update = stepped(names[0], count)[0]
+            assert update.actual is not None
+            return (update.actual - update.reference).norm().item()
+
+        if not names:
+            return
+        if self._applied == 1 and miss(2) < miss(1) / 100:
+            # Said once, and then allowed for, so that it does not drown whatever else is wrong with the updates.
+            self._ledger.fault("Adam's step count is 1 ahead, which shrinks its early updates", step=step)
+            self._steps_ahead = 1
+        count = self._applied + self._steps_ahead
+        # Native optimizers hold the betas in fp32, and 1 - beta magnifies that rounding.
+        moments = self._held_in(after.second[names[0]], TORCH[self._precision.moments])
+        floor = roundoff(moments) + FP32_ROUNDOFF / (1 - max(spec.betas))
+        self._ledger.compare_lazily("update", names, lambda name: stepped(name, count)[0], floor, step=step)
+        self._ledger.compare_lazily("second moment", names, lambda name: stepped(name, count)[1], 2 * floor, step=step)
 
     def _check_weights(self, step: int, snapshot: Snapshot) -> None:
         for name, weight in snapshot.weights.items():

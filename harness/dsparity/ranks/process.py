@@ -20,8 +20,13 @@ from dsparity.records.files import write_whole
 #: Makes a process write every thread's stack to its log.
 DUMP_STACKS = signal.SIGUSR1
 
+_LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _job_folder: Path | None = None
+
+
+def die_with_parent(how: signal.Signals) -> None:
+    _LIBC.prctl(_PR_SET_PDEATHSIG, int(how))
 
 
 def fork(body: Callable[[], object], on_orphan: signal.Signals) -> int:
@@ -31,7 +36,7 @@ def fork(body: Callable[[], object], on_orphan: signal.Signals) -> int:
         return pid
     status = 1
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(on_orphan))
+        die_with_parent(on_orphan)
         if os.getppid() == parent:
             body()
             status = 0

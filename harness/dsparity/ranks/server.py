@@ -27,7 +27,7 @@ def serve(listener: socket.socket, lifeline: int) -> None:
     gc.freeze()  # a collection in a child would otherwise copy every page of the parent's
     handlers: set[int] = set()
     try:
-        while lifeline not in select.select([listener, lifeline], [], [])[0]:
+        while lifeline not in select.select([listener.fileno(), lifeline], [], [])[0]:
             with listener.accept()[0] as client:
                 handlers.add(process.fork(lambda: _handle(client, listener), signal.SIGTERM))
             handlers = {pid for pid in handlers if os.waitpid(pid, os.WNOHANG)[0] == 0}

@@ -10,7 +10,7 @@ class HarnessError(Exception):
 
 
 class Unsupported(Exception):
-    """This version of DeepSpeed lacks the feature."""
+    """This version of DeepSpeed, or this kind of run, lacks the feature."""
 
 
 class Unequipped(Exception):

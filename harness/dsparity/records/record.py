@@ -1,7 +1,7 @@
 """One scenario's whole result, and the documents that hold results."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import Field, JsonValue
 
@@ -10,9 +10,12 @@ from dsparity.records.measurement import Metrics
 from dsparity.records.provenance import Provenance
 from dsparity.records.verdict import Fault, Margin, Status, score_of
 
+#: The version of the stored form. A change to it needs a migration from every earlier one.
+FORMAT: Final = 1
+
 
 class Record(Data):
-    format: Literal[1] = Field(default=1, alias="schema")
+    format: Literal[1] = Field(default=FORMAT, alias="schema")
     id: str
     description: str
     status: Status
@@ -46,5 +49,5 @@ class Record(Data):
 class RunDocument(Data):
     """What `dsparity run --json` writes."""
 
-    format: Literal[1] = Field(default=1, alias="schema")
+    format: Literal[1] = Field(default=FORMAT, alias="schema")
     scenarios: tuple[Record, ...]

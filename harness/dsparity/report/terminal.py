@@ -50,6 +50,11 @@ def plain(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
+def tell(message: str) -> None:
+    """One line on standard error."""
+    print(f"dsparity: {' '.join(plain(message).splitlines())}", file=sys.stderr, flush=True)
+
+
 def show_scenarios(scenarios: Sequence[Scenario]) -> None:
     out, width = console(), max(len(scenario.id) for scenario in scenarios)
     for scenario in scenarios:
@@ -62,8 +67,28 @@ def show_records(records: Sequence[Record]) -> None:
     out.print(Text(plain(_heading(records[0].provenance)), "bold"))
     out.print(_table(records, out.width))
     _show_reasons(out, records)
-    tally = Counter(record.status for record in records)
-    out.print("\n" + ", ".join(f"{tally[status]} {status}" for status in get_args(Status) if tally[status]))
+    out.print(f"\n{_tally(records)}")
+
+
+def show_history(commits: Sequence[tuple[str, Sequence[Record]]]) -> None:
+    """A line for each commit, oldest first, with the scenarios whose status changed; then the newest in full."""
+    out = console()
+    before: dict[str, Status] = {}
+    for label, records in commits:
+        out.print(Text.assemble((plain(label), "bold"), f": {_tally(records)}"))
+        for record in records:
+            was = before.get(record.id)
+            if was != record.status and (was or record.status in ("fail", "error")):
+                why = "" if record.status == "pass" else f": {record.reason}"
+                out.print(plain(f"  {record.id} {f'{was} -> ' if was else ''}{record.status}{why}"), soft_wrap=True)
+            before[record.id] = record.status
+    out.print()
+    show_records(commits[-1][1])
+
+
+def _tally(records: Sequence[Record]) -> str:
+    counts = Counter(record.status for record in records)
+    return ", ".join(f"{counts[status]} {status}" for status in get_args(Status) if counts[status])
 
 
 def _heading(provenance: Provenance) -> str:

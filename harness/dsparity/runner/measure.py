@@ -79,7 +79,7 @@ def measure(scenario: Scenario, rig: Rig, notify: Notify = lambda _: None) -> Re
 def _require(scenario: Scenario, rig: Rig) -> None:
     placement, workload = rig.station.place(scenario.ranks), scenario.workload
     if scenario.cuda_only and placement.device != "cuda":
-        raise Unequipped("needs a CUDA GPU")
+        raise Unsupported("needs a CUDA GPU")
     if isinstance(rig.parent, Failure):
         raise blame(rig.parent, rig.tree)
     if isinstance(workload, Training):

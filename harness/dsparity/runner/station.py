@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from dsparity.meters import host
 from dsparity.ranks import parent, placement
@@ -25,7 +25,7 @@ class Settings(Data):
     #: None takes a GPU where there is one.
     device: Device | None = None
     ranks: int = Field(default=2, ge=1)
-    seed: int = 0
+    seed: int = Field(default=0, ge=0, lt=2**32)
     #: Seconds for each job. None leaves it to the scenario.
     timeout: float | None = Field(default=None, gt=0)
 
@@ -69,7 +69,7 @@ def open_station(settings: Settings) -> Iterator[Station]:
 def mount(station: Station, tree: Tree) -> Iterator[Rig]:
     """Import the tree once, in a parent of its own. An import that fails is a result, and is kept in the rig."""
     device = station.place().device
-    payload = {"tree": tree.model_dump(mode="json"), "device": device}
+    payload: JsonValue = {"tree": tree.model_dump(mode="json"), "device": device}
     timeout = max(station.settings.timeout, 60.0) if station.settings.timeout else _IMPORT_SECONDS
     with station.parent.branch("dsparity.runner.warm_up:import_deepspeed", payload, timeout) as branch:
         if device == "cuda" and isinstance(branch, WarmParent) and not _forks_with_cuda(branch):

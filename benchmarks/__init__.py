@@ -1,0 +1,1 @@
+"""The asv suite: one class a family, over `dsparity.asv_plugin.suite`."""

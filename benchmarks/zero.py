@@ -1,0 +1,5 @@
+from dsparity.asv_plugin import suite
+
+
+class Zero(suite.Trainings):
+    params = suite.scenario_ids("zero")

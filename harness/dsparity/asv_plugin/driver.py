@@ -1,0 +1,142 @@
+"""Runs asv on the packaged suite, for `track` and `publish`."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from asv import util
+from asv.results import Results, get_filename, iter_results
+
+from dsparity.asv_plugin.orders import TrackOrder
+from dsparity.history.series import Series
+from dsparity.history.store import Shelf
+from dsparity.ranks.process import die_with_parent
+from dsparity.records.errors import HarnessError, UsageError
+from dsparity.subject.git import Repository
+
+_POLL_SECONDS = 0.5
+
+
+def run(order: TrackOrder, commits: Sequence[str], out: Path, tick: Callable[[], None]) -> None:
+    """`asv run` over the commits, calling `tick` while it works."""
+    with _workplace(out, {}) as folder:
+        (folder / "commits").write_text("\n".join(commits))
+        arguments = ["run", "HASHFILE:commits", "--record-samples", "--no-interleave-rounds"]
+        # 2 means that a benchmark raised, which the records explain.
+        _asv(arguments, folder, order.send(order.station), tick, accepted=(0, 2))
+
+
+def is_stored(results: Path, series: Series, commit: str, scenario_ids: Sequence[str]) -> bool:
+    """Whether asv's result file for the commit is there, and as new as its records."""
+    file, shelf = results / get_filename(series.machine, commit, series.name), Shelf.of(results, series, commit)
+    if not (file.exists() and (results / "benchmarks.json").exists()):
+        return False
+    try:
+        stored = Results.load(str(file))
+    except util.UserError:
+        file.replace(file.with_suffix(".damaged"))  # asv would refuse it; the records can make it again
+        return False
+    listed = {
+        (key.rpartition(".")[2], name)
+        for key in stored.get_all_result_keys()
+        for name in stored.get_result_params(key)[0]
+    }
+    records = [shelf.path(name) for name in scenario_ids]
+    return all(("track_score", repr(name)) in listed for name in scenario_ids) and all(
+        record.exists() and record.stat().st_mtime <= file.stat().st_mtime for record in records
+    )
+
+
+def require_replaceable(html: Path) -> None:
+    """asv deletes this folder before it publishes."""
+    if html.exists() and not (html.is_dir() and ((html / "asv.js").exists() or not any(html.iterdir()))):
+        raise UsageError(f"{html} is not a dashboard, and publishing would delete it: choose another --out")
+
+
+def publish(repository: Repository, out: Path) -> int:
+    """Write the dashboard. Returns how many stored commits were left out, being another repository's."""
+    require_replaceable(out / "html")
+    stored = {result.commit_hash for result in iter_results(str(out / "results"))}
+    commits = [commit for commit in repository.lines("rev-list", "--all", "--date-order") if commit in stored]
+    if not commits:
+        raise UsageError(f"{out / 'results'} holds no results for {repository.name}: run `dsparity track` first")
+    with _workplace(out, {"branches": _branches(repository, commits)}) as folder:
+        only = ["--", " ".join(["--no-walk", *commits])] if len(commits) < len(stored) else []
+        _asv(["publish", "--no-pull", *only], folder, {"DSPARITY_REPO": repository.name}, lambda: None)
+    return len(stored) - len(commits)
+
+
+def _branches(repository: Repository, commits: Sequence[str]) -> list[str]:
+    """Enough branches to hold the commits, given newest first. asv draws nothing that is on none of them."""
+    branches: list[str] = []
+    left = set(commits)
+    for commit in commits:
+        if commit in left:
+            containing = repository.lines(
+                "for-each-ref", "--format=%(refname:short)", "--contains", commit, "refs/heads"
+            )
+            for name in (repository.branch(), *containing, commit):
+                if commit in (line := set(repository.lines("rev-list", "--first-parent", name, "--"))):
+                    branches.append(name)
+                    left -= line
+                    break
+    return branches
+
+
+@contextlib.contextmanager
+def _workplace(out: Path, changes: dict[str, object]) -> Iterator[Path]:
+    """A folder with the suite's asv.conf.json, pointed at `out`."""
+    package = Path(__file__).parents[1]
+    suite = package / "suite" if (package / "suite").is_dir() else package.parents[1]  # a wheel, or a checkout
+    config = json.loads((suite / "asv.conf.json").read_text()) | changes
+    config |= {"benchmark_dir": str(suite / "benchmarks")}
+    config |= {f"{name}_dir": str(out.absolute() / name) for name in ("results", "html")}
+    with tempfile.TemporaryDirectory(prefix="dsparity-") as folder:
+        Path(folder, "asv.conf.json").write_text(json.dumps(config))
+        yield Path(folder)
+
+
+def _asv(
+    arguments: list[str], folder: Path, env: dict[str, str], tick: Callable[[], None], accepted: tuple[int, ...] = (0,)
+) -> None:
+    log = folder / "asv.log"
+    # asv starts in another folder, where a relative path would name something else.
+    paths = {
+        name: str(Path(value).absolute())
+        for name in ("DSPARITY_CACHE", "DSPARITY_RELEASES")
+        if (value := os.environ.get(name))
+    }
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "asv", *arguments],
+            cwd=folder,
+            env=os.environ | paths | env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            preexec_fn=_interrupt_with_parent,
+        )
+    try:
+        while process.poll() is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_POLL_SECONDS)
+            tick()
+    finally:
+        if process.poll() is None:
+            process.send_signal(signal.SIGINT)  # the one signal that asv cleans up after
+            process.wait()
+    if process.returncode not in accepted:
+        lines = log.read_text(errors="replace").strip().splitlines()
+        raise HarnessError(f"asv {arguments[0]} failed: {' '.join(line.strip() for line in lines[-3:])}")
+
+
+def _interrupt_with_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it in background jobs, and asv would inherit that
+    die_with_parent(signal.SIGINT)

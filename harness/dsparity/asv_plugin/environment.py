@@ -1,0 +1,85 @@
+"""The environment that asv runs benchmarks in: this Python, with a commit's sources mounted on a warm parent.
+
+Nothing is built or installed, so no commit reinstalls torch, and torch is imported once for a whole range.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from asv import util
+from asv.environment import Environment
+
+from dsparity.asv_plugin.orders import CommitOrder, TrackOrder, settings_from_environment, suite_from_environment
+from dsparity.asv_plugin.refusals import as_asv_errors
+from dsparity.asv_plugin.repository import ChosenRepository
+from dsparity.catalogue.selection import select
+from dsparity.history import store
+from dsparity.history.series import series_of
+from dsparity.runner.station import Station, mount, open_station
+from dsparity.subject import specs
+
+#: Holds what lasts as long as the asv command does.
+UNTIL_EXIT = contextlib.ExitStack()
+atexit.register(UNTIL_EXIT.close)
+
+
+@functools.cache
+def _station() -> Station:
+    order = TrackOrder.received()
+    return order.station if order else UNTIL_EXIT.enter_context(open_station(settings_from_environment()))
+
+
+class MountedEnvironment(Environment):
+    tool_name = "dsparity"
+
+    def __init__(self, conf: Any, _python: str, _requirements: dict[str, str], tagged_env_vars: dict[Any, str]) -> None:
+        order = TrackOrder.received()
+        with as_asv_errors():
+            self._selected = frozenset(
+                order.selected if order else (one.id for one in select(suite_from_environment()))
+            )
+            self._series = series_of(_station())
+        if tagged_env_vars:
+            raise util.UserError("dsparity's environment takes no matrix: set variables in the shell")
+        self._resume = order is not None
+        self._results = Path(conf.results_dir).absolute()
+        self._listed = self._selected | store.stored_ids(self._results)
+        self._mounted = UNTIL_EXIT.enter_context(contextlib.ExitStack())
+        self._commit: str | None = None
+        self._order: dict[str, str] = {}
+        self._requirements = dict(self._series.facts)
+        super().__init__(conf, self._series.python, self._requirements, tagged_env_vars)
+
+    @property
+    def name(self) -> str:
+        return self._series.name
+
+    @property
+    def installed_commit_hash(self) -> str | None:
+        return self._commit
+
+    def create(self) -> None:
+        """There is nothing to create."""
+
+    def install_project(self, conf: Any, repo: ChosenRepository, commit_hash: str) -> None:
+        if commit_hash == self._commit:
+            return
+        self._mounted.close()
+        with as_asv_errors():
+            rig = self._mounted.enter_context(mount(_station(), specs.tree_at(repo.source, commit_hash)))
+        shelf = store.Shelf.of(self._results, self._series, commit_hash)
+        order = CommitOrder(rig=rig, shelf=shelf, selected=self._selected, listed=self._listed, resume=self._resume)
+        self._commit, self._order = commit_hash, order.send(_station())
+        self._set_commit_hash(commit_hash)
+
+    def run(self, args: list[str], **options: Any) -> Any:
+        env = {**options.pop("env", os.environ), **self._global_env_vars, **self._order}
+        return util.check_output([sys.executable, *args], env=env, **options)
+
+    def __reduce__(self) -> NoReturn:
+        raise util.UserError("dsparity builds nothing, so --parallel has no use: leave it out")

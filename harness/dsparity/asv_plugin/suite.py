@@ -1,0 +1,117 @@
+"""The base classes of the benchmarks: each measure is one field of a scenario's record."""
+
+import abc
+import contextlib
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dsparity.asv_plugin.orders import CommitOrder, activity_file, settings_from_environment, suite_from_environment
+from dsparity.catalogue.selection import catalogue, select
+from dsparity.history.store import Shelf
+from dsparity.records.errors import HarnessError
+from dsparity.records.record import Record
+from dsparity.runner.measure import measure
+from dsparity.runner.station import mount, open_station
+from dsparity.subject import specs
+
+Benchmark = Callable[[Any, str, str], Any]
+
+
+def scenario_ids(family: str) -> list[list[str]]:
+    """A family's one parameter axis. An empty one keeps the family out of asv's list."""
+    order = CommitOrder.received()
+    listed = order.listed if order else {scenario.id for scenario in select(suite_from_environment())}
+    return [[name for name, scenario in catalogue().items() if scenario.family == family and name in listed]]
+
+
+def track(name: str, unit: str, read: Callable[[Record], Any]) -> Benchmark:
+    """A benchmark whose value is `read(record)`. None becomes NaN, which asv shows as not measured."""
+
+    def benchmark(_self: Any, _cache: str, scenario_id: str) -> Any:
+        record = _record(scenario_id, name)
+        value = read(record) if record else None
+        # One infinite value makes `asv publish` allocate without end.
+        return value if isinstance(value, dict) or (value is not None and math.isfinite(value)) else math.nan
+
+    benchmark.__name__ = f"track_{name}"
+    benchmark.unit = unit  # type: ignore[attr-defined]
+    return benchmark
+
+
+def _step_samples(record: Record) -> dict[str, Any] | None:
+    """In this form asv keeps the median with its spread."""
+    samples = [seconds for launch in record.metrics.step_samples for seconds in launch]
+    return {"samples": samples, "number": 1} if samples else None
+
+
+class Family(abc.ABC):
+    """The measures that every scenario has. A subclass sets `params = scenario_ids(family)`."""
+
+    params: list[list[str]]
+    param_names = ("scenario",)
+    # Left to itself asv hashes the source, and drops the history when a comment changes.
+    version = "1"
+    # Jobs keep their own deadlines.
+    timeout = 24 * 3600.0
+
+    def __init_subclass__(cls) -> None:
+        # asv passes over abstract classes, which is right for the bases and for a family with nothing listed.
+        listed = any(getattr(cls, "params", ()))
+        cls._unlisted = None if listed else abc.abstractmethod(lambda _: None)  # type: ignore[attr-defined]
+
+    def setup_cache(self) -> str:
+        """Gives each commit a fresh working directory. The work cannot go here, since this ignores `--bench`."""
+        return ""
+
+    track_score = track("score", "score", lambda record: record.score)
+    track_max_diff = track("max_diff", "difference", lambda record: record.metrics.max_diff)
+    track_step_seconds = track("step_seconds", "seconds", _step_samples)
+    track_traffic_bytes = track("traffic_bytes", "bytes", lambda record: record.metrics.traffic_bytes)
+    track_traffic_calls = track("traffic_calls", "calls", lambda record: record.metrics.traffic_calls)
+    track_gpu_bytes = track("gpu_bytes", "bytes", lambda record: record.metrics.gpu_bytes)
+    track_host_bytes = track("host_bytes", "bytes", lambda record: record.metrics.host_bytes)
+    track_tensor_bytes = track("tensor_bytes", "bytes", lambda record: record.metrics.tensor_bytes)
+
+
+class Trainings(Family):
+    track_step_ratio = track("step_ratio", "times plain PyTorch", lambda record: record.metrics.step_ratio)
+
+
+def _record(scenario_id: str, measure_name: str) -> Record | None:
+    """The first benchmark to ask measures the scenario, and the others read that record."""
+    order = CommitOrder.received()
+    if order and scenario_id not in order.selected:
+        return order.shelf.get(scenario_id)  # so that asv stores again what it had
+    fresh = Shelf(folder=Path.cwd())
+    served = fresh.path(scenario_id).with_suffix(".served")
+    measures = served.read_text().split() if served.exists() else []
+    record = fresh.get(scenario_id)
+    if record is None or measure_name in measures:  # a further round must not reuse samples
+        record, measures = _obtain(scenario_id, order), []
+        fresh.put(record)
+    served.write_text(" ".join([*measures, measure_name]))
+    if record.status == "error":
+        raise HarnessError(f"{scenario_id}: {record.reason}")
+    return record
+
+
+def _obtain(scenario_id: str, order: CommitOrder | None) -> Record:
+    scenario = catalogue()[scenario_id]
+    if order is None:  # `asv run --python=same`
+        with open_station(settings_from_environment()) as station, mount(station, specs.resolve(None, None)) as rig:
+            return measure(scenario, rig)
+    if order.resume and (record := order.shelf.settled(scenario)):
+        return record
+
+    def notify(note: str) -> None:
+        with contextlib.suppress(OSError):
+            activity_file(order.rig.station).write_text(f"{scenario_id}: {note}" if note else scenario_id)
+
+    notify("")
+    record = measure(scenario, order.rig, notify)
+    order.shelf.put(record)
+    if record.status in ("fail", "unjudged"):
+        print(f"{record.status}: {record.reason}\nrepeat: {record.reproduce['native']}")  # asv shows this under -e
+    return record

@@ -1,0 +1,150 @@
+"""Stock asv and `dsparity track`, on a git repository of DeepSpeed with planted commits."""
+
+import json
+import math
+import shutil
+import sys
+
+import pytest
+from asv.results import Results
+
+import planting
+from commands import CHECKOUT, dsparity, git, run
+from dsparity.history import store
+from dsparity.history.series import series_of
+from dsparity.records.measurement import Metrics
+from dsparity.records.record import Record
+
+SCENARIO = "zero/stage3-fp32-mlp-torch-adam"
+SCORE = f"track_score.*{SCENARIO}"
+ONE_PERCENT = """
+_backward = DeepSpeedEngine.backward
+DeepSpeedEngine.backward = lambda self, loss: _backward(self, loss * 1.01)
+"""
+
+
+@pytest.fixture(scope="module")
+def fork(tmp_path_factory):
+    """Its tags, in order: base, sound1, sound2, planted, later1, later2, and then on a branch broken and mended."""
+    root = planting.copy_of_deepspeed(tmp_path_factory.mktemp("fork") / "DeepSpeed")
+    (root / ".gitignore").write_text("__pycache__\n")
+    git(root, "init", "--initial-branch=trunk")
+
+    def commit(name, path="__init__.py", code="# a harmless change"):
+        planting.append(root, path, code)
+        git(root, "add", "--all")
+        git(root, "commit", "--message", name)
+        git(root, "tag", name)
+
+    for name in ("base", "sound1", "sound2"):
+        commit(name)
+    git(root, "checkout", "-b", "side")
+    commit("broken", code="def (:")
+    planting.replace(root, "__init__.py", "def (:", "")
+    commit("mended")
+    git(root, "checkout", "trunk")
+    commit("planted", "runtime/engine.py", ONE_PERCENT)
+    for name in ("later1", "later2"):
+        commit(name)
+    return root
+
+
+@pytest.fixture
+def asv(fork, tmp_path):
+    """Runs stock asv in a copy of the checkout's suite, with no terminal and no machine file."""
+    shutil.copy(CHECKOUT / "asv.conf.json", tmp_path)
+    shutil.copytree(CHECKOUT / "benchmarks", tmp_path / "benchmarks")
+    return lambda *arguments, **env: run(
+        [sys.executable, "-m", "asv", *arguments], cwd=tmp_path, DSPARITY_REPO=fork, **env
+    )
+
+
+def stored(results, fork, ref, measure):
+    """asv's own value and statistics for the scenario."""
+    (file,) = results.glob(f"*/{git(fork, 'rev-parse', ref)[:8]}-*.json")
+    result, key, params = Results.load(str(file)), f"zero.Zero.track_{measure}", [[repr(SCENARIO)]]
+    return result.get_result_value(key, params)[0], result.get_result_stats(key, params)[0]
+
+
+def test_find_names_the_commit_that_planted_the_fault(asv, fork):
+    done = asv("find", "base..later2", SCORE)
+    assert f"Greatest regression found: {git(fork, 'rev-parse', 'planted')[:8]}" in done.stdout, (
+        done.stdout + done.stderr
+    )
+
+
+def test_continuous_is_a_gate(asv):
+    done = asv("continuous", "--bench", SCORE, "sound2", "planted")
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert "PERFORMANCE DECREASED" in done.stdout
+
+
+def test_run_honours_bench_and_publish_draws_it(asv, fork, tmp_path):
+    done = asv("run", "sound2..planted", "--bench", SCENARIO)
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = tmp_path / ".asv" / "results"
+    assert store.stored_ids(results) == {SCENARIO}
+    assert stored(results, fork, "planted", "score")[0] == 5  # 1% is some 5,000 times what fp32 is allowed
+    assert math.isnan(stored(results, fork, "planted", "gpu_bytes")[0])
+    seconds, statistics = stored(results, fork, "planted", "step_seconds")
+    assert statistics["repeat"] == 15
+    assert statistics["q_25"] <= seconds <= statistics["q_75"]
+    assert not (tmp_path / ".asv" / "env").exists()
+
+    assert asv("publish").returncode == 0
+    assert '<script src="https://' not in (tmp_path / ".asv" / "html" / "index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [({"DSPARITY_SUITE": "huge"}, "no suite 'huge'"), ({"DSPARITY_RANKS": "0"}, "DSPARITY_RANKS is '0'")],
+)
+def test_a_bad_setting_is_named(asv, env, words):
+    done = asv("run", **env)
+    assert done.returncode != 0
+    assert words in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_track_goes_past_a_broken_commit_and_then_measures_only_what_is_missing(fork, tmp_path):
+    results, other = tmp_path / "out dir" / "results", "zero/stage0-fp32-mlp-torch-adam"
+
+    def track(span, name):
+        done = dsparity("track", span, "--repo", fork, "-k", name, "--out", "out dir", cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    first = track("sound2..mended", SCENARIO)
+    assert f"{SCENARIO} pass -> fail: crash: the import raised SyntaxError" in first.stdout
+    assert [stored(results, fork, ref, "score")[0] for ref in ("sound2", "broken", "mended")] == [1, 10_000, 1]
+    records = {path: path.read_bytes() for path in results.rglob("*.record")}
+    commits = {Record.model_validate_json(text).provenance.deepspeed.commit for text in records.values()}
+    assert commits == set(git(fork, "rev-parse", "sound2", "broken", "mended").split())
+    assert json.loads((results.parent / "html" / "index.json").read_text())["params"]["branch"] == ["side"]
+
+    assert "0 of 3 results to measure" in track("sound2..mended", SCENARIO).stderr
+    assert "1 of 1 results to measure" in track("mended", other).stderr
+    assert {path: path.read_bytes() for path in records} == records
+    assert stored(results, fork, "mended", "score")[0] == 1  # a narrower run keeps what the others stored
+
+
+def test_an_infinite_figure_is_never_stored():
+    """One would make `asv publish` allocate without end."""
+    with pytest.raises(ValueError, match="finite"):
+        Metrics(max_diff=math.inf)
+
+
+def test_hardware_and_stacks_never_share_a_series(station):
+    on_gpu = station.but(gpus=("NVIDIA H100",), settings=station.settings.but(device="cuda"))
+    variants = [
+        station,
+        station.but(hardware=station.hardware.but(cpu="Another")),
+        station.but(stack=station.stack.but(torch="9.9")),
+        station.but(settings=station.settings.but(ranks=4)),
+        station.but(settings=station.settings.but(seed=1)),
+        on_gpu,
+        on_gpu.but(gpus=("NVIDIA H100",) * 2),
+        on_gpu.but(stack=station.stack.but(nccl="9.9")),
+        on_gpu.but(hardware=station.hardware.but(driver="999")),
+    ]
+    assert len({(series.machine, series.name) for series in map(series_of, variants)}) == len(variants)

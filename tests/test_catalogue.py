@@ -1,0 +1,79 @@
+import hashlib
+import importlib
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from dsparity.catalogue.selection import FAMILIES, catalogue, select
+from dsparity.records.scenario import Mlp, Training
+from dsparity.workloads import batches, models
+from dsparity.workloads.config import deepspeed_config, parameter_count
+
+MEANINGS = Path(__file__).parent / "data" / "meanings.json"
+TRAININGS = [scenario.workload for scenario in catalogue().values() if isinstance(scenario.workload, Training)]
+
+
+def meanings():
+    """Hashes of each definition and config. `python tests/test_catalogue.py` adds new ids to the file."""
+    return {
+        name: f"{scenario.fingerprint} {config_hash(scenario.workload)}".strip()
+        for name, scenario in catalogue().items()
+    }
+
+
+def config_hash(workload):
+    if not isinstance(workload, Training):
+        return ""
+    return hashlib.sha256(json.dumps(deepspeed_config(workload), sort_keys=True).encode()).hexdigest()[:8]
+
+
+def test_no_id_changes_its_meaning():
+    """Stored series would mix two workloads. Give the changed one a new id."""
+    stored = json.loads(MEANINGS.read_text())
+    assert {name: stored.get(name) for name in catalogue()} == meanings()
+
+
+@pytest.mark.parametrize(("name", "loss"), [("zero/stage0-fp32-mlp", 2.81411), ("zero/stage0-fp32-llama", 5.69628)])
+def test_no_model_changes_its_weights_or_batches(name, loss):
+    training = catalogue()[name].workload
+    found, _ = models.seeded(training.model, 0)(**batches.micro_batches(training, 0, 1, 0)[0])
+    assert found.item() == pytest.approx(loss, rel=1e-4)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_has_unique_ids_a_quick_case_and_a_benchmark(family):
+    module = importlib.import_module(f"dsparity.catalogue.{family}")
+    ids = [scenario.id for scenario in module.scenarios()]
+    assert len(ids) == len(set(ids))
+    assert {name.partition("/")[0] for name in ids} == {family}
+    assert set(ids) >= module.QUICK
+    assert any(not scenario.cuda_only for scenario in select("quick", [f"{family}/*"]))
+    assert f'scenario_ids("{family}")' in (Path(__file__).parents[1] / "benchmarks" / f"{family}.py").read_text()
+
+
+def test_the_suites_nest_and_a_glob_alone_searches_them_all():
+    quick, standard, full = ({scenario.id for scenario in select(suite)} for suite in ("quick", "standard", "full"))
+    assert quick < standard < full == catalogue().keys()
+    assert not any("nvme" in name or catalogue()[name].workload.compiles for name in standard - quick)
+    assert {scenario.id for scenario in select(None, ["*nvme*"])} <= full - standard
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2])
+def test_nvme_below_stage_3_is_refused(stage):
+    with pytest.raises(ValueError, match=f"NVMe offload needs ZeRO stage 3, not stage {stage}"):
+        Training(model=Mlp(), stage=stage, offload_optimizer="nvme")
+
+
+def test_parameter_counts():
+    for spec in {training.model for training in TRAININGS}:
+        with torch.device("meta"):
+            assert parameter_count(spec) == sum(
+                parameter.numel() for parameter in models.architecture(spec).parameters()
+            )
+
+
+if __name__ == "__main__":
+    earlier = json.loads(MEANINGS.read_text()) if MEANINGS.exists() else {}
+    MEANINGS.write_text(json.dumps(meanings() | earlier, indent=0, sort_keys=True) + "\n")

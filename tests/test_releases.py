@@ -1,0 +1,98 @@
+import functools
+import hashlib
+import shutil
+import socket
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from commands import dsparity, git
+from dsparity.records.errors import UsageError
+from dsparity.records.files import cache_dir
+from dsparity.subject import native_ops, releases, specs
+
+
+@pytest.fixture(scope="module")
+def archives():
+    releases.updated()
+    return cache_dir("sdists")
+
+
+@pytest.fixture
+def index(archives, tmp_path, monkeypatch):
+    """An empty cache, and a package index of our own that offers the releases it is told to."""
+    page = tmp_path / "index" / "deepspeed"
+    page.mkdir(parents=True)
+
+    def offer(*versions, digest=None):
+        links = []
+        for version in versions:
+            file = shutil.copyfile(archives / f"deepspeed-{version}.tar.gz", page / f"deepspeed-{version}.tar.gz")
+            checksum = digest or hashlib.sha256(file.read_bytes()).hexdigest()
+            links.append(f'<a href="{file.name}#sha256={checksum}">{file.name}</a>')
+        (page / "index.html").write_text("".join(links))
+
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=page.parent)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setenv("DSPARITY_CACHE", str(tmp_path / "cache"))
+        yield offer
+        server.shutdown()
+
+
+def test_the_history_has_the_shape_of_a_checkout(archives):
+    history, commits = specs.resolve_range("0.19.9..0.20.3", None)
+    assert [history.label(commit) for commit in commits] == ["0.19.9", "0.20.2", "0.20.3"]
+    assert git(history.path, "log", "-1", "--format=%cs", "0.19.9") == "2026-10-29"
+    tree = specs.resolve("v0.19.9", None)
+    assert {path.name for path in tree.root.iterdir()} == {
+        "deepspeed",
+        "accelerator",
+        "csrc",
+        "op_builder",
+        "version.txt",
+    }
+    assert (tree.package / "ops" / "csrc").resolve() == tree.root / "csrc"
+    assert not (tree.package / "git_version_info_installed.py").exists()
+
+
+def test_a_new_release_is_appended_and_hashes_are_the_same_on_every_machine(index):
+    index("0.14.4")
+    first = specs.resolve("0.14.4", None).revision.commit
+    index("0.14.4", "0.14.5")
+    assert specs.resolve_range("0.14.4..0.14.5", None)[1] == [first, "8c95a9578245f9d1efb76bfff3881be5282e0bc3"]
+
+
+def test_a_download_that_fails_its_hash_is_not_kept(index):
+    index("0.14.4", digest="0" * 64)
+    with pytest.raises(UsageError, match="hash"):
+        specs.resolve("0.14.4", None)
+    assert not list(cache_dir("sdists").iterdir())
+
+
+def test_no_network_gets_one_line_but_cached_releases_still_resolve(archives, tmp_path, monkeypatch):
+    with socket.socket() as closed:  # bound and not listening, so connections are refused
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://user:secret@127.0.0.1:{closed.getsockname()[1]}/")
+        assert specs.resolve("0.19.5", None).revision.version == "0.19.5"
+        done = dsparity("run", "--deepspeed", "0.19.5", DSPARITY_CACHE=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "cannot get DeepSpeed's releases" in done.stderr
+    assert "secret" not in done.stderr
+
+
+def test_a_native_op_is_keyed_by_its_sources_and_not_by_its_commit(tmp_path):
+    def key(root, flags=("-O3",)):
+        options = {"extra_include_paths": [str(root / "csrc" / "includes")], "extra_cflags": list(flags)}
+        return native_ops.build_key(root, [str(root / "csrc" / "adam" / "cpu_adam_impl.cpp")], options)
+
+    shutil.copytree(specs.resolve("0.20.2", None).root / "csrc", tmp_path / "csrc")
+    released = key(specs.resolve("0.20.3", None).root)
+    assert key(tmp_path) == released != key(tmp_path, ["-O0"])
+    (tmp_path / "csrc" / "includes" / "quantization.h").write_text("// not included by Adam")
+    assert key(tmp_path) == released
+    (tmp_path / "csrc" / "includes" / "simd.h").write_text("// included through cpu_adam.h")
+    assert key(tmp_path) != released

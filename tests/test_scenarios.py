@@ -1,0 +1,86 @@
+"""Real scenarios on real releases."""
+
+import os
+
+import pytest
+
+from dsparity.catalogue.selection import catalogue
+from dsparity.records.record import Record
+from dsparity.runner.measure import measure
+from dsparity.runner.station import mount
+from dsparity.subject import specs
+
+
+@pytest.mark.parametrize(
+    ("name", "proof"),
+    [
+        ("zero/stage1-fp16-mlp", "a rank holds 1/2 of the optimizer state"),
+        ("zero/stage3-bf16-llama-init", "zero.Init partitioned the model as it was built"),
+        ("zero/stage2-fp32-mlp-1rank", "the engine is at stage 2"),
+        ("offload/stage2-cpu-optimizer-fp16-mlp", "the optimizer is DeepSpeedCPUAdam"),
+        ("offload/stage3-nvme-both-fp32-mlp", "master weights and both moments are on disk"),
+        ("autocast/stage2-fp16-mlp", "gradients are reduced as fp16"),
+        ("autocast/stage3-bf16-masters-mlp", "Adam's moments are bf16"),
+    ],
+)
+def test_a_sound_scenario_passes_with_all_four_measures(rig, name, proof):
+    record = measure(catalogue()[name], rig)
+    metrics = record.metrics
+    assert (record.status, record.score) == ("pass", 1), record.reason
+    assert proof in record.proofs
+    assert metrics.max_diffs.keys() == {"loss", "output", "gradient", "weights"}
+    assert metrics.max_diff == max(metrics.max_diffs.values()) > 0
+    assert metrics.counterpart_max_diffs.keys() == {"loss", "gradient", "weights"}
+    assert [len(launch) for launch in metrics.step_samples] == [5, 5, 5]
+    assert metrics.step_ratio == metrics.step_seconds / metrics.plain_step_seconds
+    assert (metrics.traffic_bytes > 0) == (record.provenance.placement.ranks > 1)
+    assert metrics.host_bytes > metrics.tensor_bytes > 0
+    assert (metrics.gpu_bytes, metrics.gpu_note) == (None, "the run was on CPU")
+    assert Record.model_validate_json(record.model_dump_json()) == record
+
+
+def test_a_seed_gives_the_same_figures_and_another_seed_others(rig):
+    scenario, station = catalogue()["zero/stage0-fp32-mlp-torch-adam"], rig.station
+    reseeded = rig.but(station=station.but(settings=station.settings.but(seed=1)))
+    first, again, other = (measure(scenario, one).metrics for one in (rig, rig, reseeded))
+    assert first.max_diffs == again.max_diffs != other.max_diffs
+    assert first.counterpart_max_diff < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("name", "defect"),
+    [
+        ("autocast/stage2-fp16-masters-mlp", "fp16-masters-cannot-unscale"),
+        ("zero/stage0-bf16-mlp-torch-adam", "stage0-steps-at-construction"),
+        ("zero/stage0-fp16-mlp", "stage0-fp16-loss-not-scaled"),
+    ],
+)
+def test_a_listed_defect_is_known_and_scores_as_a_failure(rig, name, defect):
+    record = measure(catalogue()[name], rig)
+    assert record.status == "known"
+    assert defect in record.reason
+    assert record.score > 1
+
+
+def test_an_old_release_trains_and_skips_what_it_lacks(station):
+    with mount(station, specs.resolve("0.15.2", None)) as rig:
+        trained, lacking = (
+            measure(catalogue()[name], rig) for name in ("zero/stage3-fp32-mlp-torch-adam", "autocast/stage2-bf16-mlp")
+        )
+    assert (trained.status, trained.provenance.deepspeed.version) == ("pass", "0.15.2")
+    assert (lacking.status, lacking.reason) == ("skip", "this DeepSpeed has no `torch_autocast` setting")
+    assert lacking.metrics.max_diff is None
+
+
+def test_a_missing_compiler_skips_and_says_what_to_install(rig, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    record = measure(catalogue()["offload/stage2-cpu-optimizer-fp32-mlp"], rig)
+    assert (record.status, record.settled) == ("skip", False)
+    assert "apt install g++" in record.reason
+
+
+def test_a_missing_libaio_skips_and_says_what_to_install(rig, monkeypatch):
+    monkeypatch.setenv("CFLAGS", f"{os.environ.get('CFLAGS', '')} -nostdinc")
+    record = measure(catalogue()["offload/stage3-nvme-both-fp32-mlp"], rig)
+    assert (record.status, record.settled) == ("skip", False)
+    assert "apt install libaio-dev" in record.reason
