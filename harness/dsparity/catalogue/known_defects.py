@@ -39,6 +39,37 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.18.3",
         fails_with=r"^crash: .*Attempting to unscale FP16 gradients",
     ),
+    *(
+        KnownDefect(
+            name="fusion-cuts-gradients",
+            scenarios=f"multimodal/{adapter}-*backward*",
+            since="0.19.0",
+            fails_with=r"^gradient of (inputs\.visual|projection\.\S+), cut at the all-gather, is missing: ",
+        )
+        for adapter in ("llava", "internvl", "qwen2vl")
+    ),
+    *(
+        KnownDefect(
+            name="vit-wrapper-cuts-gradients",
+            scenarios=f"multimodal/{case}-*backward*",
+            since="0.19.0",
+            # The probe gives this label only when the cut accounts for every gradient.
+            fails_with=r"^gradient of \S+, cut at the all-gather, ",
+        )
+        for case in ("vit", "autowrap")
+    ),
+    KnownDefect(
+        name="vit-wrapper-refuses-positional-mask",
+        scenarios="multimodal/autowrap-positional-mask",
+        since="0.19.0",
+        fails_with=r"^crash: .*UlyssesSPViTAttention\.forward\(\) takes 2 positional arguments but 3 were given",
+    ),
+    KnownDefect(
+        name="scheduler-recurses-too-deep",
+        scenarios="schedule/chain-1000",
+        since="0.16.6",
+        fails_with=r"^crash: .*RecursionError: maximum recursion depth exceeded",
+    ),
 )
 
 

@@ -5,6 +5,8 @@ that is the harness's fault, and is reported as an `error`, never as a `skip` or
 """
 
 import importlib
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from dsparity.records.errors import HarnessError
@@ -19,6 +21,26 @@ _LOCATIONS: dict[str, tuple[str, ...]] = {
         "deepspeed.runtime.torch_autocast:get_comm_dtype",
         "deepspeed.runtime.torch_autocast:get_autocast_dtype",
     ),
+    "latest_passes": ("deepspeed.compile.backend:next_passes",),
+    "pass_times": ("deepspeed.compile.backend:opt_pass_times",),
+    "dc_handle": ("deepspeed.compile.util:dc_handle",),
+    "fast_free_schedule": ("deepspeed.compile.list_schedule:fast_free_schedule",),
+    "backfill_profile": ("deepspeed.compile.profilers.graph_profile:_backfill_missing_profile_metadata",),
+    "is_profile_incomplete": ("deepspeed.compile.profilers.graph_profile:is_profile_incomplete",),
+    "ProfilingResult": ("deepspeed.compile.profilers:ProfilingResult",),
+    "record_profile": ("deepspeed.compile.backend:set_time_and_tensor_size",),
+    "agree_on_profile": ("deepspeed.compile.backend:_sync_memory_profile_complete",),
+    "ParameterManager": ("deepspeed.compile.graph_param:DSGraphParamManager",),
+    "schedule_prefetch": ("deepspeed.compile.passes.prefetch:schedule_prefetch",),
+    "create_predictor": ("deepspeed.compile.passes.prefetch:create_predictor",),
+    "selective_gather": ("deepspeed.compile.passes.selective_gather:selective_gather",),
+    "register_custom_ops": ("deepspeed.compile.inductor:register_custom_ops",),
+    "check_autosp_compatibility": ("deepspeed.compile.custom_ops.sp_compat:_check_autosp_compatibility",),
+    "prepare_autosp_inputs": ("deepspeed.compile.passes.sp_compile:prepare_autosp_inputs",),
+    "apply_autosp": ("deepspeed.compile.passes.sp_compile:apply_autosp",),
+    "find_input_ids": ("deepspeed.compile.util:get_input_id_node",),
+    "find_labels": ("deepspeed.compile.util:get_label_id_node",),
+    "find_position_ids": ("deepspeed.compile.util:get_position_id_node",),
 }
 
 #: The same for attributes of DeepSpeed's objects, as dotted paths.
@@ -32,9 +54,49 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "wrapper.offloads_parameters": ("offload_param",),
 }
 
+#: The same for operators in `torch.ops`, as `namespace.name`.
+_OPERATORS: dict[str, tuple[str, ...]] = {
+    "gather": ("dc.allgather_param",),
+    "wait": ("dc.wait_allgather",),
+    "release": ("dc.release_param",),
+    "all_to_all": ("autosp.all_to_all",),
+}
+
+#: The same for files, by their path in the package.
+_FILES: dict[str, tuple[str, ...]] = {"dc_schemas": ("ops/csrc/compile/init.cpp",)}
+
 
 def find(name: str) -> Any:
     """A module-level function or class, or a module."""
+    module, attribute = _locate(name)
+    return getattr(module, attribute) if attribute else module
+
+
+def replace(name: str, value: Any) -> None:
+    """Give a module-level name another value, for the rest of this process."""
+    setattr(*_locate(name), value)
+
+
+def operator(name: str) -> Any:
+    """The default overload of an operator that has been defined."""
+    import torch
+
+    for path in _OPERATORS[name]:
+        namespace, _, packet = path.partition(".")
+        if hasattr(getattr(torch.ops, namespace), packet):
+            return getattr(getattr(torch.ops, namespace), packet).default
+    raise _moved(name, _OPERATORS[name])
+
+
+def source(package: Path, name: str) -> str:
+    """The text of a file in DeepSpeed's package."""
+    for path in _FILES[name]:
+        if (package / path).is_file():
+            return (package / path).read_text()
+    raise _moved(name, _FILES[name])
+
+
+def _locate(name: str) -> tuple[ModuleType, str]:
     for location in _LOCATIONS[name]:
         module_name, _, attribute = location.partition(":")
         try:
@@ -44,7 +106,7 @@ def find(name: str) -> Any:
                 raise
             continue
         if not attribute or hasattr(module, attribute):
-            return getattr(module, attribute) if attribute else module
+            return module, attribute
     raise _moved(name, _LOCATIONS[name])
 
 

@@ -1,0 +1,30 @@
+"""AutoSP's passes on a Llama's graph: DeepSpeed's own, and a copy's that take the wrong shard."""
+
+import planting
+from dsparity.catalogue import autosp_graph
+from dsparity.runner.measure import measure
+from dsparity.runner.station import mount
+from dsparity.subject import tree
+
+SCENARIO = next(one for one in autosp_graph.scenarios() if one.id == "autosp/graph-llama")
+
+
+def test_the_passes_shard_the_graph(rig):
+    record = measure(SCENARIO, rig)
+    assert record.status == "pass", record.reason
+    assert {
+        "the tag of labels leads to that input",
+        "the length of input_ids is a symbol that the graph takes as an input",
+        "the graph reads only this rank's share of position_ids",
+        "each attention has all-to-alls on its query, key, value and output",
+    } <= set(record.proofs)
+    assert record.metrics.extra["passes_seconds"] > 0 and record.metrics.max_diff < 1e-4
+
+
+def test_every_rank_taking_the_first_shard_fails(station, tmp_path):
+    root = planting.copy_of_deepspeed(tmp_path / "deepspeed")
+    planting.replace(root, "compile/util.py", "args=(sp_rank, chunk_size_node)", "args=(0, chunk_size_node)")
+    with mount(station, tree.of_directory(root)) as rig:
+        record = measure(SCENARIO, rig)
+    assert record.status == "fail" and "this rank's share of input_ids" in record.reason, record.reason
+    assert any(fault.message.startswith("output of rank 1's logits") for fault in record.faults)
