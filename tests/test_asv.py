@@ -148,3 +148,21 @@ def test_hardware_and_stacks_never_share_a_series(station):
         on_gpu.but(hardware=station.hardware.but(driver="999")),
     ]
     assert len({(series.machine, series.name) for series in map(series_of, variants)}) == len(variants)
+
+
+def test_shards_split_a_range_and_merge_into_one_dashboard(fork, tmp_path):
+    other = "zero/stage0-fp32-mlp-torch-adam"
+    for out, span, name, *shard in (
+        ("a", "sound2..planted", SCENARIO, "--shard", "1/2"),
+        ("b", "sound2..planted", SCENARIO, "--shard", "2/2"),
+        ("c", "planted", other),
+    ):
+        done = dsparity("track", span, "--repo", fork, "-k", name, "--out", out, *shard, cwd=tmp_path)
+        assert (done.returncode, "1 of 1 results" in done.stderr) == (0, True), done.stderr
+
+    done = dsparity("publish", "--out", "all", "--merge", "c", "--merge", "a", "--merge", "b", cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    (graph,) = (tmp_path / "all" / "html" / "graphs").glob("arch-*/**/zero.Zero.track_score.json")
+    assert [scores for _, scores in json.loads(graph.read_text())] == [[None, 1], [5, 5]]
+    assert len(list((tmp_path / "all" / "results").rglob("*.record"))) == 3

@@ -26,7 +26,7 @@ def meanings():
 def config_hash(workload):
     if not isinstance(workload, Training):
         return ""
-    return hashlib.sha256(json.dumps(deepspeed_config(workload), sort_keys=True).encode()).hexdigest()[:8]
+    return hashlib.sha256(json.dumps(deepspeed_config(workload, 4), sort_keys=True).encode()).hexdigest()[:8]
 
 
 def test_no_id_changes_its_meaning():

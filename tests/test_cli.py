@@ -53,6 +53,8 @@ def test_list_json(tmp_path):
         (["run", "--deepspeed", "HEAD", "--repo", "file:///absent.git"], "cannot reach file:///absent.git"),
         (["track", "0.20.3..0.19.9"], "does not come before"),
         (["track", "0.20.3.."], "not a range"),
+        (["track", "0.20.3", "--shard", "0/2"], "I from 1 to N"),
+        (["publish", "--merge", "other"], "no results to merge"),
         (["track", "0.20.2..0.20.3", "--out", "."], "publishing would delete it"),
         (["publish"], "holds no results"),
         (["serve"], "holds no dashboard"),

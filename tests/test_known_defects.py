@@ -17,14 +17,18 @@ def passed(rig):
 
 
 def failed(record, *messages):
-    return record.but(status="fail", reason=messages[0], faults=tuple(Fault(kind="numbers", message=text) for text in messages))
+    return record.but(
+        status="fail", reason=messages[0], faults=tuple(Fault(kind="numbers", message=text) for text in messages)
+    )
 
 
 def test_the_listed_failure_is_known(passed):
     assert known_defects.apply(failed(passed, "w is scaled by 0.5"), (DEFECT,)).status == "known"
 
 
-@pytest.mark.parametrize("change", [{"since": "0.20.4"}, {"fixed_in": "0.20.3"}, {"devices": ("cuda",)}, {"scenarios": "offload/*"}])
+@pytest.mark.parametrize(
+    "change", [{"since": "0.20.4"}, {"fixed_in": "0.20.3"}, {"devices": ("cuda",)}, {"scenarios": "offload/*"}]
+)
 def test_it_is_a_failure_outside_what_the_entry_covers(passed, change):
     assert known_defects.apply(failed(passed, "w is scaled by 0.5"), (DEFECT.but(**change),)).status == "fail"
 

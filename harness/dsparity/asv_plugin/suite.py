@@ -79,6 +79,16 @@ class Trainings(Family):
     track_step_ratio = track("step_ratio", "times plain PyTorch", lambda record: record.metrics.step_ratio)
 
 
+class CompiledTrainings(Trainings):
+    track_compile_seconds = track("compile_seconds", "seconds", lambda record: record.metrics.compile_seconds)
+    track_recompiles = track("recompiles", "graphs", lambda record: record.metrics.recompiles)
+
+
+def extra(name: str, unit: str) -> Benchmark:
+    """A benchmark of one of the figures that only some families have."""
+    return track(name, unit, lambda record: record.metrics.extra.get(name))
+
+
 def _record(scenario_id: str, measure_name: str) -> Record | None:
     """The first benchmark to ask measures the scenario, and the others read that record."""
     order = CommitOrder.received()

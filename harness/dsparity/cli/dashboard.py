@@ -16,11 +16,19 @@ from dsparity.subject import releases, specs
 from dsparity.subject.git import Repository
 
 Port = Annotated[int, typer.Option("--port", min=0, max=65535, help="0 takes any free port.")]
+Merge = Annotated[
+    list[Path] | None,
+    typer.Option("--merge", metavar="DIR", help="First copy in the results of another --out. Repeatable."),
+]
 Host = Annotated[str, typer.Option("--host", help="The address to listen on.")]
 
 
-def publish(out: options.Out = options.DEFAULT_OUT, repo: options.Repo = None) -> None:
+def publish(out: options.Out = options.DEFAULT_OUT, repo: options.Repo = None, merge: Merge = None) -> None:
     """Write the dashboard from stored results."""
+    from dsparity.asv_plugin import merging
+
+    for other in merge or ():
+        merging.merge(other / "results", out / "results")
     if repo is None:
         record = store.newest_record(out / "results")
         if record is None:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from dsparity.ranks.cluster import under_torchrun
 from dsparity.records.errors import UsageError
 from dsparity.runner.station import Settings
 
@@ -39,8 +40,14 @@ Device = Annotated[
     DeviceName | None, typer.Option("--device", envvar="DSPARITY_DEVICE", help="Default: cuda where there is a GPU.")
 ]
 Ranks = Annotated[
-    int,
-    typer.Option("--ranks", min=1, max=4096, envvar="DSPARITY_RANKS", help="For scenarios that do not fix their own."),
+    int | None,
+    typer.Option(
+        "--ranks",
+        min=1,
+        max=4096,
+        envvar="DSPARITY_RANKS",
+        help="For scenarios that do not fix their own. Default: 2, or torchrun's.",
+    ),
 ]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**32 - 1, envvar="DSPARITY_SEED", help="Seeds weights and batches.")
@@ -59,12 +66,16 @@ Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Holds results/ 
 DEFAULT_OUT = Path("dsparity-out")
 
 
-def settings(device: DeviceName | None, ranks: int, seed: int, timeout: float | None) -> Settings:
+def settings(device: DeviceName | None, ranks: int | None, seed: int, timeout: float | None) -> Settings:
     if timeout is not None and not (math.isfinite(timeout) and timeout > 0):
         raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}")
-    return Settings.model_validate(
-        {"device": device and device.value, "ranks": ranks, "seed": seed, "timeout": timeout}
-    )
+    if under_torchrun():
+        world = int(os.environ["WORLD_SIZE"])
+        if ranks not in (None, world):
+            raise UsageError(f"--ranks is {ranks}, but torchrun started {world}: leave it out")
+        ranks = world
+    given = {"device": device and device.value, "ranks": ranks, "seed": seed, "timeout": timeout}
+    return Settings.model_validate({name: value for name, value in given.items() if value is not None})
 
 
 def require_writable(file: Path | None) -> None:

@@ -7,9 +7,11 @@ import typer
 
 from dsparity.catalogue.selection import select
 from dsparity.cli import options
+from dsparity.ranks.cluster import Cluster, under_torchrun
 from dsparity.records.files import write_whole
 from dsparity.records.record import Record, RunDocument
 from dsparity.report import progress, terminal
+from dsparity.runner import followers
 from dsparity.runner.measure import measure
 from dsparity.runner.station import mount, open_station
 from dsparity.subject import specs
@@ -30,7 +32,7 @@ def run(
     suite: options.Suite = None,
     globs: options.Globs = None,
     device: options.Device = None,
-    ranks: options.Ranks = 2,
+    ranks: options.Ranks = None,
     seed: options.Seed = 0,
     timeout: options.Timeout = None,
     json_file: options.Json = None,
@@ -38,6 +40,12 @@ def run(
     """Judge and measure one version of DeepSpeed."""
     scenarios = select(suite and suite.value, globs or ())
     settings = options.settings(device, ranks, seed, timeout)
+    cluster = Cluster() if under_torchrun() else None
+    if cluster and cluster.rank > 0:
+        with open_station(settings) as station, mount(station, specs.resolve(deepspeed, repo)) as rig:
+            followers.agree(cluster, rig)
+            followers.follow(cluster, rig)
+        return
     options.require_writable(json_file)
     tree = specs.resolve(deepspeed, repo, progress.each)
     records: list[Record] = []
@@ -45,15 +53,19 @@ def run(
         with progress.Bar(len(scenarios)) as bar:
             bar.begin("importing torch and DeepSpeed")
             with open_station(settings) as station, mount(station, tree) as rig:
+                if cluster:
+                    followers.agree(cluster, rig)
                 for scenario in scenarios:
                     bar.begin(scenario.id)
-                    records.append(measure(scenario, rig, bar.note))
+                    records.append(measure(scenario, rig, bar.note, cluster))
                     bar.advance(f"{scenario.id} {records[-1].status}")
     finally:  # an interrupted run keeps what it has measured
         if records and json_file:
             write_whole(json_file, RunDocument(scenarios=tuple(records)).model_dump_json(indent=2) + "\n")
         if records:
             terminal.show_records(records)
+        if cluster:
+            cluster.dismiss()
     raise typer.Exit(exit_code(records))
 
 

@@ -1,5 +1,6 @@
 """`dsparity track`."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -7,12 +8,17 @@ import typer
 from dsparity.catalogue.selection import select
 from dsparity.cli import dashboard, options
 from dsparity.cli.run import exit_code
+from dsparity.ranks.cluster import under_torchrun
+from dsparity.records.errors import UsageError
 from dsparity.report import progress, terminal
 from dsparity.runner.station import open_station
 from dsparity.subject import specs
 
 Range = Annotated[
     str, typer.Argument(metavar="FIRST..LAST", help="Releases, or git refs of --repo. Both ends are included.")
+]
+Shard = Annotated[
+    str | None, typer.Option("--shard", metavar="I/N", help="Take every N-th commit, starting with the I-th (from 1).")
 ]
 
 
@@ -22,20 +28,28 @@ def track(
     suite: options.Suite = None,
     globs: options.Globs = None,
     device: options.Device = None,
-    ranks: options.Ranks = 2,
+    ranks: options.Ranks = None,
     seed: options.Seed = 0,
     timeout: options.Timeout = None,
     out: options.Out = options.DEFAULT_OUT,
+    shard: Shard = None,
 ) -> None:
     """Run the asv suite over a range, measuring only what is missing, and write the dashboard."""
     from dsparity.asv_plugin import driver  # asv is slow to import, and the other commands do without it
     from dsparity.asv_plugin.tracking import Tracking
 
+    if under_torchrun():
+        raise UsageError("track runs on one node: use `dsparity run` under torchrun, or split the range with --shard")
+    part = _slice(shard)
     scenarios = select(suite and suite.value, globs or ())
     settings = options.settings(device, ranks, seed, timeout)
     options.require_writable(out / "results" / "benchmarks.json")
     driver.require_replaceable(out / "html")
     repository, commits = specs.resolve_range(span, repo, progress.each)
+    if not commits[part]:
+        terminal.tell(f"shard {shard} has no commit, since the range has only {len(commits)}")
+        return
+    commits = commits[part]
     with open_station(settings) as station:
         tracking = Tracking(station, repository, commits, scenarios, out)
         terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
@@ -45,3 +59,10 @@ def track(
     terminal.show_history(history)
     dashboard.write(repository, out)
     raise typer.Exit(exit_code([record for _, records in history for record in records], findings_count=False))
+
+
+def _slice(shard: str | None) -> slice:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", "1/1" if shard is None else shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard is {shard!r}: write I/N with I from 1 to N, such as 2/4")
+    return slice(int(match[1]) - 1, None, int(match[2]))

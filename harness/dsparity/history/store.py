@@ -36,6 +36,9 @@ class Shelf(Data):
         """None where there is none, or where the file is damaged and must be measured again."""
         return _read(self.path(scenario_id))
 
+    def records(self) -> list[Record]:
+        return list(filter(None, map(_read, sorted(self.folder.glob("*.record")))))
+
     def settled(self, scenario: Scenario) -> Record | None:
         """The record, if measuring again would be a waste."""
         record = self.get(scenario.id)

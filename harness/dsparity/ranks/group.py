@@ -1,6 +1,7 @@
 """A rank's membership of its process group."""
 
 import contextlib
+import json
 import os
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from dsparity.ranks.cluster import STORE_VARIABLE
 from dsparity.records.provenance import Placement
 
 # The supervisor's deadline ends a stuck job. The group's own must not fire first, as it would during a native build.
@@ -53,12 +55,19 @@ def local_device(placement: Placement) -> torch.device:
 
 
 def join(placement: Placement) -> Group:
-    """Meet the other ranks through a file in the job's folder."""
     rank, device = int(os.environ["RANK"]), local_device(placement)
     if placement.backend == "gloo":
         # Otherwise gloo's network thread preempts the rank that holds its lock, and spins for a scheduler tick.
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    store = dist.FileStore(str(Path("store").absolute()), placement.ranks)
+    store = _store(placement)
     dist.init_process_group(placement.backend, store=store, rank=rank, world_size=placement.ranks, timeout=_PATIENCE)
     return Group(rank, placement.ranks, device, dist.new_group(backend="gloo", timeout=_PATIENCE))
+
+
+def _store(placement: Placement) -> dist.Store:
+    """Where the ranks meet: torchrun's store, or on one host a file in the job's folder, which opens no port."""
+    if STORE_VARIABLE not in os.environ:
+        return dist.FileStore(str(Path("store").absolute()), placement.ranks)
+    host, port, prefix = json.loads(os.environ[STORE_VARIABLE])
+    return dist.PrefixStore(prefix, dist.TCPStore(host, port, timeout=_PATIENCE))

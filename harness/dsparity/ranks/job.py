@@ -1,5 +1,6 @@
 """A job: processes that start together and end together."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -40,6 +41,11 @@ class Failure(Data):
     files: tuple[str, ...] = ()
     exit_code: int | None = None
     time: float = 0.0
+
+    @property
+    def is_echo(self) -> bool:
+        """Whether it only says that another process has gone."""
+        return bool(re.search(r"Connection (closed|reset) by peer|Broken pipe|remote process exited", self.message))
 
 
 class Outcome(Data):

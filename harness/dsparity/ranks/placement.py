@@ -44,8 +44,10 @@ def rank_environment(placement: Placement, rank: int, gpus: int) -> dict[str, st
     per_node = placement.ranks // placement.nodes
     local_rank = rank % per_node
     env = {"RANK": str(rank), "WORLD_SIZE": str(placement.ranks), "LOCAL_SIZE": str(per_node)}
+    # DeepSpeed insists on these two, though the process group is made without them.
+    env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
     if placement.nodes == 1:
-        env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        env |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     if placement.device == "cpu":
         return env | {"LOCAL_RANK": str(local_rank), "CUDA_VISIBLE_DEVICES": ""}
     if placement.shared_gpu:

@@ -74,6 +74,8 @@ class SequenceParallel(Data):
     method: Literal["ulysses", "ulysses-hf", "autosp"]
     size: int = 2
     sequence_first: bool = False
+    #: Combine the ranks' losses by a differentiable all-gather, as the Hugging Face Trainer does.
+    gathered_loss: bool = False
 
 
 class Training(Data):
@@ -81,7 +83,7 @@ class Training(Data):
 
     kind: Literal["training"] = "training"
     model: Annotated[Mlp | Llama, Field(discriminator="kind")]
-    #: `ddp` is plain PyTorch, and reads only the model, precision, optimizer and loop.
+    #: `ddp` is plain PyTorch, where the ranks of a sequence-parallel group each take the whole of its batch.
     engine: Literal["deepspeed", "ddp"] = "deepspeed"
     stage: int = Field(default=0, ge=0, le=3)
     precision: Precision = Precision()
@@ -115,6 +117,11 @@ class Training(Data):
         return self.compiler is not None
 
     @property
+    def runs_zero_passes(self) -> bool:
+        """Whether DeepCompile takes over ZeRO's communication. AutoSP is a DeepCompile pass that does not."""
+        return self.compiler == "deepcompile" and self.sequence is None
+
+    @property
     def swaps(self) -> bool:
         return "nvme" in (self.offload_optimizer, self.offload_parameters)
 
@@ -130,6 +137,7 @@ class Training(Data):
             optimizer=self.optimizer.but(source="torch"),
             steps=self.steps,
             accumulation=self.accumulation,
+            sequence=self.sequence,
         )
 
 

@@ -95,7 +95,8 @@ def _heading(provenance: Provenance) -> str:
     revision, placement = provenance.deepspeed, provenance.placement
     commit = f" at {revision.commit[:8]}" if revision.commit and revision.spec != revision.version else ""
     shared = ", ranks sharing a GPU (step times are not typical)" if placement.shared_gpu else ""
-    where = f"{placement.device} with {placement.backend}{shared}"
+    nodes = f" on {placement.nodes} nodes" if placement.nodes > 1 else ""
+    where = f"{placement.device} with {placement.backend}{nodes}{shared}"
     return f"DeepSpeed {revision.version}{commit}, torch {provenance.stack.torch}, {where}, seed {provenance.seed}"
 
 

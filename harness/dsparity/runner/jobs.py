@@ -4,27 +4,59 @@ from pathlib import Path
 
 from dsparity.meters import nvml
 from dsparity.ranks import placement as placements
+from dsparity.ranks.cluster import Cluster
 from dsparity.ranks.job import Failure, Job, Process
 from dsparity.ranks.parent import Notify
+from dsparity.records.errors import Unequipped, Unsupported
+from dsparity.records.provenance import Placement
 from dsparity.records.scenario import Scenario, Training, Workload
-from dsparity.runner.blame import blame
+from dsparity.runner.blame import Stopped, blame
 from dsparity.runner.launch import REFERENCE, Launch, Phase, Reading
 from dsparity.runner.station import Rig
+from dsparity.subject import features
 
 _SECONDS = 120.0
 _SECONDS_IF_SLOW = 1800.0
 _MOST_THREADS = 16
 
+#: The role of a job that never imports DeepSpeed.
+PLAIN = "plain"
+
+
+def idle_gpus(phases: tuple[Phase, ...], placement: Placement) -> dict[str, int]:
+    """Read just before a job starts, on the node that will run it."""
+    return nvml.used_by_device() if "meter" in phases and placement.device == "cuda" else {}
+
 
 class Jobs:
     """The jobs of one scenario. A job that fails raises `Stopped`."""
 
-    def __init__(self, scenario: Scenario, rig: Rig, folder: Path, notify: Notify) -> None:
+    def __init__(self, scenario: Scenario, rig: Rig, folder: Path, notify: Notify, cluster: Cluster | None) -> None:
         self._scenario, self._rig, self._folder, self._notify = scenario, rig, folder, notify
         self._station = rig.station
-        self.placement = rig.station.place(scenario.ranks)
+        self._cluster = cluster
+        alone = rig.station.place(scenario.ranks)
+        spread = cluster.spread(alone, len(rig.station.gpus)) if cluster else alone
+        self._fits, self.placement = spread is not None, spread or alone
         slow = scenario.large or scenario.workload.compiles
         self._timeout = rig.station.settings.timeout or (_SECONDS_IF_SLOW if slow else _SECONDS)
+
+    def require(self, workload: Workload) -> None:
+        """Stop at once where the machine or the version lacks what the workload needs."""
+        if self._scenario.cuda_only and self.placement.device != "cuda":
+            raise Stopped("skip", "needs a CUDA GPU")
+        if not self._fits:
+            raise Stopped("skip", f"needs {self.placement.ranks} ranks, which torchrun's nodes cannot share evenly")
+        if isinstance(self._rig.parent, Failure):
+            raise blame(self._rig.parent, self._rig.tree)
+        if not isinstance(workload, Training):
+            return
+        if self.placement.ranks % workload.sequence_ranks:
+            raise Stopped("skip", f"needs a number of ranks that {workload.sequence_ranks} divides")
+        try:
+            features.require_for(workload, self._rig.tree, self.placement.device)
+        except (Unsupported, Unequipped) as lack:
+            raise Stopped("skip", str(lack), settled=isinstance(lack, Unsupported)) from lack
 
     def run(self, workload: Workload, *phases: Phase) -> list[Reading]:
         """Each rank's reading."""
@@ -34,7 +66,10 @@ class Jobs:
             raise blame(parent, self._rig.tree)
         launch = self._launch(workload, phases)
         ranks = [self._process(f"rank {rank}", "rank", launch, rank) for rank in range(self.placement.ranks)]
-        outcome = parent.run(ranks, self._timeout, self._notify)
+        if self._cluster:
+            outcome = self._cluster.run(parent, PLAIN if plain else "deepspeed", ranks, self._timeout, self._notify)
+        else:
+            outcome = parent.run(ranks, self._timeout, self._notify)
         if outcome.failure:
             raise blame(outcome.failure, None if plain else self._rig.tree)
         return [Reading.model_validate(value) for value in outcome.values]
@@ -67,7 +102,7 @@ class Jobs:
             seed=self._station.settings.seed,
             threads=min(max(share, 1), _MOST_THREADS) if self._scenario.large else 1,
             folder=self._folder,
-            idle=nvml.used_by_device() if "meter" in phases and self.placement.device == "cuda" else {},
+            idle=idle_gpus(phases, self.placement),
         )
 
     def _process(self, name: str, module: str, launch: Launch, rank: int) -> Process:

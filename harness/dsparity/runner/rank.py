@@ -27,6 +27,7 @@ from dsparity.workloads.observation import observe
 from dsparity.workloads.trainer import Trainer
 from dsparity.workloads.work import Context, ProbeWork, Work
 
+#: In one launch. A compiled workload has one launch of three times as many.
 TIMED_STEPS = 5
 
 
@@ -42,7 +43,7 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     }
     answer: dict[str, Any] = {}
     for phase in launch.phases:
-        answer |= phases[phase]().model_dump(mode="json", exclude_unset=True)
+        answer |= phases[phase]().model_dump(mode="json", exclude_defaults=True)
     rank.group.barrier()  # a rank that left early would break its peers' last collective
     return answer
 
@@ -55,7 +56,7 @@ def _build(launch: Launch, context: Context) -> Work:
     loading.load(launch.tree, launch.placement.device, pause)
     if isinstance(workload, Probe):
         return pkgutil.resolve_name(f"dsparity.workloads.{workload.name}")(context, **workload.arguments)
-    return importlib.import_module("dsparity.workloads.engine").EngineTrainer(workload, context)
+    return importlib.import_module("dsparity.workloads.trainers").build(workload, context)
 
 
 class _Rank:
@@ -100,15 +101,18 @@ class _Rank:
         return Reading()
 
     def time(self) -> Reading:
-        self._warm_up()
-        seconds = [
-            timing.time_step(self._work.next_step(), self.group.barrier, self.group.synchronize)
-            for _ in range(TIMED_STEPS)
-        ]
-        return Reading(step_seconds=tuple(seconds), figures=self._work.figures())
+        compiles = self._launch.workload.compiles
+        found = timing.measure(
+            self._work.next_step, self.group, self._work.warm_up, TIMED_STEPS * (3 if compiles else 1)
+        )
+        self._warm = True
+        reading = Reading(step_seconds=found.steps, figures=self._work.figures())
+        compiled = compiles and isinstance(self._work, Trainer)
+        return reading.but(compile_seconds=found.warm_up_excess, recompiles=found.recompiles) if compiled else reading
 
     def meter(self) -> Reading:
-        self._warm_up()
+        if not self._warm:
+            self._steps(self._work.warm_up)
         placement = self._launch.placement
         sharers = (
             math.ceil(placement.ranks / placement.nodes / torch.cuda.device_count()) if placement.shared_gpu else 1
@@ -124,11 +128,6 @@ class _Rank:
         if self._launch.placement.backend == "nccl":
             return nccl_log.counting(self._nccl_log, self.group.rank)
         return dispatcher.counting()
-
-    def _warm_up(self) -> None:
-        if not self._warm:
-            self._steps(self._work.warm_up)
-            self._warm = True
 
     def _steps(self, count: int) -> None:
         for _ in range(count):

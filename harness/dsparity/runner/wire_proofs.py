@@ -24,6 +24,11 @@ def claims(training: Training, traffic: Sequence[Flow], ranks: int) -> Iterator[
         yield Claim.of(
             "the weights are gathered from their shards", elements("all_gather", "broadcast") >= count / ranks, seen
         )
+    if training.sequence and training.model.kind == "llama":
+        # Each layer exchanges its query, key, value and output, and then their gradients.
+        wanted = 8 * training.model.layers * training.accumulation
+        calls = sum(flow.calls for flow in traffic if flow.operation == "all_to_all")
+        yield Claim.of("each attention has its all-to-alls", calls >= wanted, f"{calls} of {wanted}")
     if dtype := training.precision.autocast:
         # Linear layers hold most of each model. Embeddings and norms travel in their own dtype.
         yield Claim.of(f"gradients are reduced as {dtype}", elements(*_REDUCTIONS, dtype=dtype) >= count / 2, seen)

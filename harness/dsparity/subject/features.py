@@ -1,7 +1,10 @@
 """What a version of DeepSpeed has, told by its public marks and never by its number."""
 
+import inspect
+from collections.abc import Callable
+
 from dsparity.records.errors import Unsupported
-from dsparity.records.scenario import Device, Training
+from dsparity.records.scenario import Device, SequenceParallel, Training, Workload
 from dsparity.subject import toolchain
 from dsparity.subject.tree import Tree
 
@@ -28,16 +31,40 @@ def require_for(training: Training, tree: Tree, device: Device) -> None:
         require_key(tree, f"{precision.masters}_master_weights_and_grads")
     if precision.moments != "fp32":
         require_key(tree, f"{precision.moments}_optimizer_states")
+    if training.compiler == "deepcompile":
+        require_key(tree, "deepcompile")
+    if training.deepcompile_offload:
+        require_key(tree, training.deepcompile_offload)
+    if training.sequence:
+        _require_sequence_parallelism(training.sequence, tree)
 
     if training.optimizer.source == "deepspeed" or training.offload_optimizer or training.compiles:
         toolchain.require_compiler()
     if training.swaps:
         toolchain.require_libaio()
-    if device == "cuda" and (training.optimizer.source == "deepspeed" or training.compiler == "deepcompile"):
+    if device == "cuda" and (training.optimizer.source == "deepspeed" or training.runs_zero_passes):
         toolchain.require_nvcc()
 
 
-def accommodations(device: Device) -> tuple[str, ...]:
+def _require_sequence_parallelism(sequence: SequenceParallel, tree: Tree) -> None:
+    if sequence.method == "autosp":
+        require_key(tree, "autosp")
+    elif sequence.method == "ulysses-hf":
+        require_name(tree, "runtime/sequence_parallel/ulysses_sp.py", "UlyssesSPAttentionHF")
+    else:
+        require_name(tree, "__init__.py", "sequence_parallel_size")
+        require_name(tree, "sequence/layer.py", "batch_dim_idx")
+
+
+def length_argument(register_with_transformers: Callable[..., object], length: int) -> dict[str, int]:
+    """Versions that lack `seq_length` require `max_length`."""
+    return {} if "seq_length" in inspect.signature(register_with_transformers).parameters else {"max_length": length}
+
+
+def accommodations(workload: Workload, device: Device) -> tuple[str, ...]:
     if device == "cuda":
         return ()
-    return ("the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported")
+    made = ["the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported"]
+    if isinstance(workload, Training) and workload.sequence and workload.sequence.method == "autosp":
+        made.append("the CUDA-only `dc` op, which AutoSP does not use, is not built")
+    return tuple(made)

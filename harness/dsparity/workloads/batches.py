@@ -14,6 +14,11 @@ def micro_batches(training: Training, seed: int, step: int, replica: int) -> lis
     return [batch(training.model, generator(seed, step, replica, micro)) for micro in range(training.accumulation)]
 
 
+def positions(batch: Batch) -> torch.Tensor:
+    rows, length = batch["input_ids"].shape
+    return torch.arange(length, device=batch["input_ids"].device).repeat(rows, 1)
+
+
 def batch(spec: Mlp | Llama, random: torch.Generator) -> Batch:
     if isinstance(spec, Mlp):
         return {

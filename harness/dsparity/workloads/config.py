@@ -18,7 +18,7 @@ def parameter_count(spec: Mlp | Llama) -> int:
     return spec.layers * layer + (2 * spec.vocabulary + 1) * spec.hidden
 
 
-def deepspeed_config(training: Training) -> dict[str, Any]:
+def deepspeed_config(training: Training, ranks: int) -> dict[str, Any]:
     config: dict[str, Any] = {
         "train_micro_batch_size_per_gpu": training.model.batch,
         "gradient_accumulation_steps": training.accumulation,
@@ -34,6 +34,17 @@ def deepspeed_config(training: Training) -> dict[str, Any]:
         }
     elif training.offload_optimizer:
         config["zero_force_ds_cpu_optimizer"] = False
+    method = training.sequence.method if training.sequence else None
+    if training.compiler == "deepcompile":
+        config["compile"] = {"deepcompile": True}
+        if training.deepcompile_offload:
+            config["compile"][training.deepcompile_offload] = True
+        if method == "autosp":
+            config["compile"]["passes"] = ["autosp"]
+    if method:
+        config["sequence_parallel_size"] = training.sequence_ranks
+    if method == "ulysses":  # with both sizes, DeepSpeed makes the groups itself
+        config["data_parallel_size"] = ranks // training.sequence_ranks
     return config
 
 

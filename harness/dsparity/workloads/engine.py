@@ -28,15 +28,19 @@ class EngineTrainer(Trainer):
             model=self.model,
             model_parameters=parameters,
             optimizer=client,
-            config=deepspeed_config(training),
+            config=deepspeed_config(training, context.group.size),
             **self.engine_options(),
         )[0]
+        if training.compiles:
+            self.engine.compile(backend="inductor", compile_kwargs=self.compile_options())
+        if training.runs_zero_passes:
+            self.warm_up = training.steps - 1  # past the step at which it recompiles
 
     def build_model(self) -> nn.Module:
         spec, seed = self.training.model, self.context.seed
         if not self.training.zero_init:
             return models.seeded(spec, seed)
-        with deepspeed.zero.Init(config_dict_or_path=deepspeed_config(self.training)):
+        with deepspeed.zero.Init(config_dict_or_path=deepspeed_config(self.training, self.context.group.size)):
             model = models.architecture(spec)
         self.born_partitioned = all(parameter.numel() == 0 for parameter in model.parameters())
         for name, parameter in model.named_parameters():
@@ -47,6 +51,10 @@ class EngineTrainer(Trainer):
 
     def engine_options(self) -> dict[str, Any]:
         """More arguments for `deepspeed.initialize`."""
+        return {}
+
+    def compile_options(self) -> dict[str, Any]:
+        """Arguments for `torch.compile`."""
         return {}
 
     def forward(self, batch: Batch) -> tuple[Tensor, Result]:

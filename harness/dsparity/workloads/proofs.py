@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from dsparity.meters import compilation
 from dsparity.parity.dtypes import TORCH
 from dsparity.records.verdict import Claim
 from dsparity.subject import engine_state, internals
@@ -35,7 +36,7 @@ class Witness:
 
     @property
     def _watches_gradients(self) -> bool:
-        return self._training.stage == 2 and self._ranks > 1 and self._training.compiler != "deepcompile"
+        return self._training.stage == 2 and self._ranks > 1 and not self._training.runs_zero_passes
 
     def saw_step(self, results: list[Result]) -> None:
         self._had_gradient.clear()
@@ -43,7 +44,7 @@ class Witness:
         self._resident = max(self._resident, sum(parameter.numel() for parameter in self._parameters))
 
     def claims(self) -> list[Claim]:
-        return [*self._precision(), *self._optimizer(), *self._partitions(), *self._offload()]
+        return [*self._precision(), *self._optimizer(), *self._partitions(), *self._offload(), *self._compilation()]
 
     def _look_at_gradients(self, _gradient: Tensor) -> None:
         holding = {index for index, parameter in enumerate(self._parameters) if parameter.grad is not None}
@@ -100,7 +101,7 @@ class Witness:
         if stage == 3 and found == 3:
             held = sum(internals.read(parameter, "parameter.shard_size") for parameter in self._parameters)
             yield Claim.of(f"a rank holds 1/{self._ranks} of the parameters", held <= share, self._of_all(held))
-            if self._training.compiler != "deepcompile":  # whose passes keep parameters gathered where memory allows
+            if not self._training.runs_zero_passes:  # whose passes keep parameters gathered where memory allows
                 yield Claim.of(
                     "no parameter stays gathered between steps", self._resident == 0, self._of_all(self._resident)
                 )
@@ -132,6 +133,18 @@ class Witness:
             # DeepSpeed keeps shards under 1 MiB in memory.
             stored, itemsize = self._swapped_bytes(optimizer=False), TORCH[training.precision.weights].itemsize
             yield Claim.of("most of the parameters are on disk", stored >= itemsize * share / 2, f"{stored:,} bytes")
+
+    def _compilation(self) -> Iterator[Claim]:
+        training = self._training
+        if training.compiles:
+            compiled = compilation.graphs() > 0 and compilation.generated_code()
+            yield Claim.of("the model was compiled by Inductor", compiled, f"{compilation.graphs()} graphs")
+        if training.runs_zero_passes:
+            ran = (
+                [one.__name__ for one in internals.find("latest_passes") or ()] if internals.find("pass_times") else []
+            )
+            word = "offload" if training.deepcompile_offload else "prefetch" if training.stage == 3 else "reduce"
+            yield Claim.of(f"DeepCompile's {word} pass ran", any(word in name for name in ran), ran or "no pass")
 
     @property
     def _state_is_in_memory(self) -> bool:

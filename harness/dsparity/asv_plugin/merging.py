@@ -1,0 +1,79 @@
+"""Merges one results folder into another, as the shards of a range need."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from dsparity.history.store import Shelf
+from dsparity.records.errors import UsageError
+from dsparity.records.files import write_whole
+
+#: The columns of asv's result files that hold one value for a whole benchmark, and not one for each parameter.
+_WHOLE = ("params", "version", "started_at", "duration", "profile")
+
+
+def merge(source: Path, target: Path) -> None:
+    """The source is left as it is. Where both hold a scenario at a commit, the later measurement stays."""
+    if not (source / "benchmarks.json").is_file():
+        raise UsageError(f"{source} holds no results to merge")
+    if source.resolve() == target.resolve():
+        return
+    _merge_benchmarks(source / "benchmarks.json", target / "benchmarks.json")
+    for file in sorted(source.glob("*/*.json")):
+        copy = target / file.relative_to(source)
+        if file.name == "machine.json":
+            write_whole(copy, file.read_bytes())
+            continue
+        theirs = _load(file)
+        shelf = f"{theirs['commit_hash'][:8]}-{theirs['env_name']}.records"
+        taken = _merge_records(Shelf(folder=file.with_name(shelf)), Shelf(folder=copy.with_name(shelf)))
+        write_whole(copy, json.dumps(_merge_results(theirs, _load(copy), taken) if copy.exists() else theirs))
+
+
+def _merge_benchmarks(source: Path, target: Path) -> None:
+    merged = _load(target) if target.exists() else {}
+    for name, benchmark in _load(source).items():
+        if isinstance(benchmark, dict) and name in merged:
+            benchmark["params"] = [list(dict.fromkeys(merged[name]["params"][0] + benchmark["params"][0]))]
+        merged[name] = benchmark
+    write_whole(target, json.dumps(merged, indent=4))
+
+
+def _merge_records(source: Shelf, target: Shelf) -> set[str]:
+    """Returns the ids taken, as asv writes a parameter."""
+    taken = set()
+    for record in source.records():
+        held = target.get(record.id)
+        if held is None or (record.settled, record.started) > (held.settled, held.started):
+            target.put(record)
+            taken.add(repr(record.id))
+    return taken
+
+
+def _merge_results(theirs: dict[str, Any], ours: dict[str, Any], taken: set[str]) -> dict[str, Any]:
+    columns = ours["result_columns"]
+    for name, row in theirs["results"].items():
+        own, other = (
+            dict(zip(columns, ours["results"].get(name, row), strict=False)),
+            dict(zip(theirs["result_columns"], row, strict=False)),
+        )
+        params = list(dict.fromkeys(own["params"][0] + other["params"][0]))
+        merged = own | {"params": [params]}
+        for column in set(columns) - set(_WHOLE):
+            cells = _cells(own, column) | {key: cell for key, cell in _cells(other, column).items() if key in taken}
+            merged[column] = [cells.get(key, math.nan if column == "result" else None) for key in params]
+        ours["results"][name] = [merged.get(column) for column in columns]
+    return ours
+
+
+def _cells(row: dict[str, Any], column: str) -> dict[str, Any]:
+    params = row["params"][0]
+    return dict(zip(params, row.get(column) or [None] * len(params), strict=True))
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged ({error}): `dsparity track` on its folder makes it again") from error
