@@ -2,6 +2,8 @@
 
 import planting
 from dsparity.catalogue import autosp_graph
+from dsparity.records.scenario import Llama
+from dsparity.runner.jobs import Jobs
 from dsparity.runner.measure import measure
 from dsparity.runner.station import mount
 from dsparity.subject import tree
@@ -10,7 +12,9 @@ SCENARIO = next(one for one in autosp_graph.scenarios() if one.id == "autosp/gra
 
 
 def test_the_passes_shard_the_graph(rig):
-    record = measure(SCENARIO, rig)
+    # Measuring runs the passes some twenty times, so this Llama has one layer.
+    workload = SCENARIO.workload.but(arguments={"model": Llama(layers=1).model_dump()})
+    record = measure(SCENARIO.but(workload=workload), rig)
     assert record.status == "pass", record.reason
     assert {
         "the tag of labels leads to that input",
@@ -24,7 +28,11 @@ def test_the_passes_shard_the_graph(rig):
 def test_every_rank_taking_the_first_shard_fails(station, tmp_path):
     root = planting.copy_of_deepspeed(tmp_path / "deepspeed")
     planting.replace(root, "compile/util.py", "args=(sp_rank, chunk_size_node)", "args=(0, chunk_size_node)")
-    with mount(station, tree.of_directory(root)) as rig:
-        record = measure(SCENARIO, rig)
-    assert record.status == "fail" and "this rank's share of input_ids" in record.reason, record.reason
-    assert any(fault.message.startswith("output of rank 1's logits") for fault in record.faults)
+    with mount(station, tree.of_directory(root)) as rig, station.parent.folder() as folder:
+        first, second = Jobs(SCENARIO, rig, folder, lambda _: None, None).judge()
+    assert all(claim.holds for claim in first.claims)
+    assert [claim.statement for claim in second.claims if not claim.holds] == [
+        "the graph reads only this rank's share of input_ids",
+        "the graph reads only this rank's share of position_ids",
+    ]
+    assert second.judgement.faults[0].message.startswith("output of rank 1's logits is wrong")
