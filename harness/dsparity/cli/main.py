@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from dsparity.cli import dashboard, listing, run, track
+from dsparity.cli import dashboard, doctor, fetch, listing, run, track
 from dsparity.records.errors import HarnessError, UsageError
 from dsparity.report.terminal import tell
 
@@ -23,6 +23,8 @@ app.command("run")(run.run)
 app.command("track")(track.track)
 app.command("publish")(dashboard.publish)
 app.command("serve")(dashboard.serve)
+app.command("doctor")(doctor.doctor)
+app.command("fetch")(fetch.fetch)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""What will run on this machine, what will be skipped, and how to mend each."""
