@@ -8,7 +8,7 @@ from dsparity.catalogue.selection import catalogue
 from dsparity.records.verdict import Fault
 from dsparity.runner.measure import measure
 
-DEFECT = KnownDefect(name="halved", scenarios="zero/*", devices=("cpu",), since="0.20.0", fails_with="scaled by 0.5")
+DEFECT = KnownDefect(name="halved", scenarios=("zero/*",), devices=("cpu",), since="0.20.0", fails_with="scaled by 0.5")
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def test_the_listed_failure_is_known(passed):
 
 
 @pytest.mark.parametrize(
-    "change", [{"since": "0.20.4"}, {"fixed_in": "0.20.3"}, {"devices": ("cuda",)}, {"scenarios": "offload/*"}]
+    "change", [{"since": "0.20.4"}, {"fixed_in": "0.20.3"}, {"devices": ("cuda",)}, {"scenarios": ("offload/*",)}]
 )
 def test_it_is_a_failure_outside_what_the_entry_covers(passed, change):
     assert known_defects.apply(failed(passed, "w is scaled by 0.5"), (DEFECT.but(**change),)).status == "fail"
@@ -45,6 +45,14 @@ def test_a_defect_that_stops_showing_is_reported(passed):
     assert "halved no longer shows" in record.notes[0]
 
 
+def test_one_of_two_defects_that_stops_showing_is_reported(passed):
+    record = known_defects.apply(
+        failed(passed, "w is scaled by 0.5"), (DEFECT, DEFECT.but(name="other", fails_with="NaN"))
+    )
+    assert (record.status, record.reason) == ("known", "halved: w is scaled by 0.5")
+    assert "other no longer shows" in record.notes[0]
+
+
 @pytest.mark.parametrize("defect", known_defects.DEFECTS, ids=lambda defect: defect.name)
 def test_every_entry_names_a_scenario(defect):
-    assert any(fnmatchcase(name, defect.scenarios) for name in catalogue())
+    assert all(any(fnmatchcase(name, glob) for name in catalogue()) for glob in defect.scenarios)

@@ -8,12 +8,13 @@ from packaging.version import InvalidVersion, Version
 from dsparity.records.base import Data
 from dsparity.records.record import Record
 from dsparity.records.scenario import Device
+from dsparity.records.verdict import Fault
 
 
 class KnownDefect(Data):
     name: str
-    #: A glob over scenario ids.
-    scenarios: str
+    #: Globs over scenario ids.
+    scenarios: tuple[str, ...]
     devices: tuple[Device, ...] = ("cpu", "cuda")
     #: The first release that has it, and the first that does not: None while it is unfixed.
     since: str
@@ -27,46 +28,70 @@ class KnownDefect(Data):
         except InvalidVersion:
             return False
         affected = Version(self.since) <= version and (self.fixed_in is None or version < Version(self.fixed_in))
-        return (
-            affected and fnmatchcase(record.id, self.scenarios) and record.provenance.placement.device in self.devices
-        )
+        named = any(fnmatchcase(record.id, glob) for glob in self.scenarios)
+        return affected and named and record.provenance.placement.device in self.devices
+
+    def explains(self, fault: Fault) -> bool:
+        return bool(re.search(self.fails_with, fault.message))
+
+
+_STEPPED_AT_CONSTRUCTION = r"^step 0: master weight of \S+ has moved before|^step 1: Adam's step count is 1 ahead"
+_STAGE_0_FP16 = ("zero/stage0-fp16-*", "autosp/stage0-fp16")
 
 
 DEFECTS: tuple[KnownDefect, ...] = (
     KnownDefect(
+        name="stage0-fp16-loss-not-scaled",
+        scenarios=_STAGE_0_FP16,
+        since="0.18.3",
+        fails_with=r"^step \d+: gradient of \S+ is scaled by 0\.0039\d* ",  # 1/256, the loss scale
+    ),
+    *(
+        KnownDefect(
+            name="stage0-steps-at-construction", scenarios=globs, since=since, fails_with=_STEPPED_AT_CONSTRUCTION
+        )
+        for globs, since in ((_STAGE_0_FP16, "0.14.4"), (("zero/stage0-bf16-*", "autosp/stage0-bf16"), "0.17.6"))
+    ),
+    KnownDefect(
+        name="stage0-autocast-reduces-in-fp32",
+        scenarios=("autocast/stage0-*",),
+        since="0.17.2",
+        fails_with=r"expected that gradients are reduced as \w+16, but saw all_reduce of [\d,]+ fp32$",
+    ),
+    KnownDefect(
+        name="gathered-loss-doubles-gradients",
+        scenarios=("ulysses/hf-gathered-loss",),
+        since="0.20.2",
+        fails_with=r"^step \d+: gradient of \S+ is scaled by 2 ",
+    ),
+    KnownDefect(
         name="fp16-masters-cannot-unscale",
-        scenarios="autocast/*-fp16-masters-*",
+        scenarios=("autocast/*-fp16-masters-*",),
         since="0.18.3",
         fails_with=r"^crash: .*Attempting to unscale FP16 gradients",
     ),
-    *(
-        KnownDefect(
-            name="fusion-cuts-gradients",
-            scenarios=f"multimodal/{adapter}-*backward*",
-            since="0.19.0",
-            fails_with=r"^gradient of (inputs\.visual|projection\.\S+), cut at the all-gather, is missing: ",
-        )
-        for adapter in ("llava", "internvl", "qwen2vl")
+    KnownDefect(
+        name="fusion-cuts-gradients",
+        scenarios=tuple(f"multimodal/{adapter}-*backward*" for adapter in ("llava", "internvl", "qwen2vl")),
+        since="0.19.0",
+        fails_with=r"^gradient of (inputs\.visual|projection\.\S+), cut at the all-gather, is missing: ",
     ),
-    *(
-        KnownDefect(
-            name="vit-wrapper-cuts-gradients",
-            scenarios=f"multimodal/{case}-*backward*",
-            since="0.19.0",
-            # The probe gives this label only when the cut accounts for every gradient.
-            fails_with=r"^gradient of \S+, cut at the all-gather, ",
-        )
-        for case in ("vit", "autowrap")
+    KnownDefect(
+        name="vit-wrapper-cuts-gradients",
+        scenarios=("multimodal/vit-*backward*", "multimodal/autowrap-*backward*"),
+        since="0.19.0",
+        # The probe gives this label only when the cut accounts for every gradient.
+        fails_with=r"^gradient of \S+, cut at the all-gather, ",
     ),
     KnownDefect(
         name="vit-wrapper-refuses-positional-mask",
-        scenarios="multimodal/autowrap-positional-mask",
+        scenarios=("multimodal/autowrap-positional-mask",),
         since="0.19.0",
         fails_with=r"^crash: .*UlyssesSPViTAttention\.forward\(\) takes 2 positional arguments but 3 were given",
     ),
     KnownDefect(
         name="scheduler-recurses-too-deep",
-        scenarios="schedule/chain-1000",
+        scenarios=("schedule/chain-1000",),
         since="0.16.6",
         fails_with=r"^crash: .*RecursionError: maximum recursion depth exceeded",
     ),
@@ -76,16 +101,17 @@ DEFECTS: tuple[KnownDefect, ...] = (
 def apply(record: Record, defects: tuple[KnownDefect, ...] = DEFECTS) -> Record:
     """Turn a listed failure into `known`, and say so when a listed defect is gone or has changed."""
     listed = [defect for defect in defects if defect.covers(record)]
-    names = ", ".join(defect.name for defect in listed)
     if not listed or record.status not in ("pass", "fail"):
         return record
-    if record.status == "pass":
-        return record.but(notes=(*record.notes, f"the known defect {names} no longer shows: give it a `fixed_in`"))
-    unlisted = [
-        fault for fault in record.faults if not any(re.search(defect.fails_with, fault.message) for defect in listed)
+    if unlisted := [fault for fault in record.faults if not any(defect.explains(fault) for defect in listed)]:
+        note = f"this is not how the known defect {' or '.join(defect.name for defect in listed)} fails"
+        return record.but(reason=unlisted[0].message, notes=(*record.notes, note))
+    showing = [defect for defect in listed if any(map(defect.explains, record.faults))]
+    gone = [
+        f"the known defect {one.name} no longer shows: give it a `fixed_in`" for one in listed if one not in showing
     ]
-    if unlisted:
-        return record.but(
-            reason=unlisted[0].message, notes=(*record.notes, f"this is not how the known defect {names} fails")
-        )
-    return record.but(status="known", reason=f"{names}: {record.reason}")
+    record = record.but(notes=(*record.notes, *gone))
+    if not showing:
+        return record
+    example = next(filter(showing[0].explains, record.faults))
+    return record.but(status="known", reason=f"{', '.join(defect.name for defect in showing)}: {example.message}")

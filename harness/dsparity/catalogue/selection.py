@@ -11,7 +11,7 @@ from dsparity.records.errors import UsageError
 from dsparity.records.scenario import Scenario, Suite
 
 #: Each is a module here with `scenarios()`, and with `QUICK`, the ids that it gives the quick suite.
-FAMILIES = ("zero", "offload", "autocast", "multimodal", "schedule")
+FAMILIES = ("zero", "offload", "autocast", "compile", "ulysses", "autosp", "multimodal", "schedule")
 
 #: From the smallest to the largest. Each holds the ones before it.
 SUITES: tuple[Suite, ...] = get_args(Suite)

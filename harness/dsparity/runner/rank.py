@@ -102,9 +102,8 @@ class _Rank:
 
     def time(self) -> Reading:
         compiles = self._launch.workload.compiles
-        found = timing.measure(
-            self._work.next_step, self.group, self._work.warm_up, TIMED_STEPS * (3 if compiles else 1)
-        )
+        count = 1 if self._work.one_step_suffices else TIMED_STEPS * (3 if compiles else 1)
+        found = timing.measure(self._work.next_step, self.group, self._work.warm_up, count)
         self._warm = True
         reading = Reading(step_seconds=found.steps, figures=self._work.figures())
         compiled = compiles and isinstance(self._work, Trainer)
@@ -117,7 +116,8 @@ class _Rank:
         sharers = (
             math.ceil(placement.ranks / placement.nodes / torch.cuda.device_count()) if placement.shared_gpu else 1
         )
-        peaks = memory.measure(lambda: self._steps(2), self.group.device, self._launch.idle, sharers)
+        count = 1 if self._work.one_step_suffices else 2
+        peaks = memory.measure(lambda: self._steps(count), self.group.device, self._launch.idle, sharers)
         step = self._work.next_step()
         with self._counting() as collectives:
             step()

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 
 from dsparity.records.errors import Unsupported
-from dsparity.records.scenario import Device, SequenceParallel, Training, Workload
+from dsparity.records.scenario import Device, Probe, SequenceParallel, Training, Workload
 from dsparity.subject import toolchain
 from dsparity.subject.tree import Tree
 
@@ -27,6 +27,8 @@ def require_for(training: Training, tree: Tree, device: Device) -> None:
     precision = training.precision
     if precision.autocast:
         require_key(tree, "torch_autocast")
+    if precision.autocast and precision.weights != "fp32":  # refused until this key came with it
+        require_key(tree, "bf16_master_weights_and_grads")
     if precision.masters != "fp32":
         require_key(tree, f"{precision.masters}_master_weights_and_grads")
     if precision.moments != "fp32":
@@ -62,9 +64,12 @@ def length_argument(register_with_transformers: Callable[..., object], length: i
 
 
 def accommodations(workload: Workload, device: Device) -> tuple[str, ...]:
+    made = []
+    if isinstance(workload, Probe) and workload.name.startswith("schedule."):
+        made.append("the `dc` op and its profiles have stand-ins, since the graphs are made up")
     if device == "cuda":
-        return ()
-    made = ["the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported"]
+        return tuple(made)
+    made += ["the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported"]
     if isinstance(workload, Training) and workload.sequence and workload.sequence.method == "autosp":
         made.append("the CUDA-only `dc` op, which AutoSP does not use, is not built")
     return tuple(made)

@@ -15,6 +15,8 @@ from dsparity.workloads.work import Context
 class AutoSpTrainer(EngineTrainer):
     def __init__(self, training: Training, context: Context) -> None:
         autosp.prepare(context.tree, context.group.device.type)
+        # Under `dynamic`, Dynamo would trace the model's floats as symbols, give up, and compile everything twice.
+        torch._dynamo.config.specialize_float = True
         super().__init__(training, context)
 
     def compile_options(self) -> dict[str, Any]:

@@ -16,10 +16,9 @@ from torch.fx import GraphModule, Interpreter, Node
 from dsparity.parity.dtypes import FP32_ROUNDOFF
 from dsparity.parity.replay import StayInFloat64
 from dsparity.parity.rule import Ledger, Triple
-from dsparity.records.errors import Unsupported
 from dsparity.records.scenario import Llama
 from dsparity.records.verdict import Claim
-from dsparity.subject import features, internals
+from dsparity.subject import autosp, internals
 from dsparity.workloads import batches, models
 from dsparity.workloads.work import Context, ProbeWork
 
@@ -32,16 +31,12 @@ class AutoSpGraph(ProbeWork):
     warm_up = 1
 
     def __init__(self, context: Context, model: dict[str, Any]) -> None:
-        features.require_key(context.tree, "autosp")
-        try:
-            internals.find("check_autosp_compatibility")()
-        except RuntimeError as refusal:
-            raise Unsupported(str(refusal)) from refusal
+        autosp.prepare(context.tree, context.group.device.type)
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False)
         self._group, self._spec = context.group, Llama.model_validate(model)
         self._model = models.seeded(self._spec, context.seed).to(self._group.device)
         batch = batches.batch(self._spec, models.generator(context.seed, "graph"))
-        batch["position_ids"] = torch.arange(self._spec.length).repeat(self._spec.batch, 1)
+        batch["position_ids"] = batches.positions(batch)
         batch["attention_mask"] = torch.ones_like(batch["input_ids"])
         self._batch = {name: tensor.to(self._group.device) for name, tensor in batch.items()}
         self._passes = internals.find("apply_autosp")
@@ -94,8 +89,7 @@ class AutoSpGraph(ProbeWork):
 
             return run
 
-        internals.find("prepare_autosp_inputs")(*(self._batch[name] for name in (*_TAGGED, "attention_mask")), 1)
-        torch.compile(self._model, backend=backend, fullgraph=True, dynamic=True)(**self._batch)
+        torch.compile(self._model, backend=backend, fullgraph=True, dynamic=True)(**autosp.tagged(self._batch))
 
     def _tags(self) -> Iterator[Claim]:
         inputs = [node for node in self._captured.graph.nodes if node.op == "placeholder"]

@@ -22,6 +22,8 @@ class Work(abc.ABC):
 
     #: How many steps come before a steady one.
     warm_up = 2
+    #: For a workload whose steps take seconds and leave nothing behind: time and meter one step a launch.
+    one_step_suffices = False
 
     @abc.abstractmethod
     def next_step(self) -> Callable[[], object]:

@@ -23,6 +23,7 @@ class SchedulerWork(ProbeWork):
     warm_up = 0
 
     def __init__(self, context: Context, plan: Plan) -> None:
+        self.one_step_suffices = len(plan.parameters) >= 1000
         self.context, self.plan, self.runtime = context, plan, Runtime(context)
         self._scheduler = internals.find("fast_free_schedule")
         self._latest = self.schedule(graphs.build(plans.chain(1, 0)))
