@@ -10,7 +10,6 @@ import pytest
 
 import planting
 from commands import DSPARITY, dsparity, git, run
-from dsparity.subject import specs
 
 CHEAP = "zero/stage0-fp32-mlp-torch-adam"
 
@@ -67,7 +66,6 @@ def test_bad_input_gets_one_line_and_exit_2(tmp_path, arguments, words):
     (tmp_path / "html" / "thesis.html").touch()
     git(tmp_path, "init", "other")
     git(tmp_path / "other", "commit", "--allow-empty", "-m", "Empty")
-    specs.resolve(planting.RELEASE, None)  # so that no download's progress is printed
 
     done = dsparity(*arguments, cwd=tmp_path)
 

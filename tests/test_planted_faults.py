@@ -105,7 +105,7 @@ def test_wrong_training_fails(with_fault, fault, name, reason):
     assert re.search(reason, record.reason), record.reason
 
 
-@pytest.mark.parametrize("name", [STAGE_2, "zero/stage1-fp16-mlp"])
+@pytest.mark.parametrize("name", [STAGE_2, "zero/stage1-fp16-mlp", "autocast/stage2-fp16-llama"])
 def test_nan_fails_even_where_deepspeed_skips_the_step(with_fault, name):
     record = with_fault("NaN", name)
     assert (record.status, record.score) == ("fail", 1000)

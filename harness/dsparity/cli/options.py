@@ -32,7 +32,6 @@ Repo = Annotated[
     typer.Option(
         "--repo",
         metavar="URL|PATH",
-        envvar="DSPARITY_REPO",
         help="Where git refs are looked up: a fork, a clone, or 'releases'.",
     ),
 ]
@@ -58,7 +57,7 @@ Timeout = Annotated[
         "--timeout",
         metavar="SECONDS",
         envvar="DSPARITY_TIMEOUT",
-        help="For each job. Default: 120, or 1800 if large or compiled.",
+        help="For each job. Default: 120; 900 if compiled; 1800 if large.",
     ),
 ]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Holds results/ and html/.")]
@@ -76,6 +75,10 @@ def settings(device: DeviceName | None, ranks: int | None, seed: int, timeout: f
         ranks = world
     given = {"device": device and device.value, "ranks": ranks, "seed": seed, "timeout": timeout}
     return Settings.model_validate({name: value for name, value in given.items() if value is not None})
+
+
+def repository(repo: str | None) -> str | None:
+    return repo or os.environ.get("DSPARITY_REPO") or None
 
 
 def require_writable(file: Path | None) -> None:

@@ -13,7 +13,7 @@ from dsparity.records.record import Record, RunDocument
 from dsparity.report import progress, terminal
 from dsparity.runner import followers
 from dsparity.runner.measure import measure
-from dsparity.runner.station import mount, open_station
+from dsparity.runner.station import Station, mount, open_station
 from dsparity.subject import specs
 
 Spec = Annotated[
@@ -40,6 +40,8 @@ def run(
     """Judge and measure one version of DeepSpeed."""
     scenarios = select(suite and suite.value, globs or ())
     settings = options.settings(device, ranks, seed, timeout)
+    if deepspeed is not None:  # the variable alone does not displace the installed DeepSpeed
+        repo = options.repository(repo)
     cluster = Cluster() if under_torchrun() else None
     if cluster and cluster.rank > 0:
         with open_station(settings) as station, mount(station, specs.resolve(deepspeed, repo)) as rig:
@@ -53,6 +55,7 @@ def run(
         with progress.Bar(len(scenarios)) as bar:
             bar.begin("importing torch and DeepSpeed")
             with open_station(settings) as station, mount(station, tree) as rig:
+                tell_of_unused_gpus(station)
                 if cluster:
                     followers.agree(cluster, rig)
                 for scenario in scenarios:
@@ -67,6 +70,13 @@ def run(
         if cluster:
             cluster.dismiss()
     raise typer.Exit(exit_code(records))
+
+
+def tell_of_unused_gpus(station: Station) -> None:
+    if station.settings.device is None and station.hardware.gpus and not station.gpus:
+        terminal.tell(
+            "this machine has a GPU that torch cannot use, so scenarios run on the CPU: see `dsparity doctor`"
+        )
 
 
 def exit_code(records: Sequence[Record], *, findings_count: bool = True) -> int:

@@ -7,7 +7,7 @@ import typer
 
 from dsparity.catalogue.selection import select
 from dsparity.cli import dashboard, options
-from dsparity.cli.run import exit_code
+from dsparity.cli.run import exit_code, tell_of_unused_gpus
 from dsparity.ranks.cluster import under_torchrun
 from dsparity.records.errors import UsageError
 from dsparity.report import progress, terminal
@@ -45,12 +45,13 @@ def track(
     settings = options.settings(device, ranks, seed, timeout)
     options.require_writable(out / "results" / "benchmarks.json")
     driver.require_replaceable(out / "html")
-    repository, commits = specs.resolve_range(span, repo, progress.each)
+    repository, commits = specs.resolve_range(span, options.repository(repo), progress.each)
     if not commits[part]:
         terminal.tell(f"shard {shard} has no commit, since the range has only {len(commits)}")
         return
     commits = commits[part]
     with open_station(settings) as station:
+        tell_of_unused_gpus(station)
         tracking = Tracking(station, repository, commits, scenarios, out)
         terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
         with progress.Bar(tracking.missing) as bar:

@@ -1,6 +1,7 @@
 """What torch.compile has done in this process."""
 
 from torch._dynamo.utils import counters
+from torch._inductor import metrics
 
 
 def graphs() -> int:
@@ -10,4 +11,5 @@ def graphs() -> int:
 
 def generated_code() -> bool:
     """Whether Inductor has made code for a graph, or taken it from its cache."""
-    return any(counters["inductor"][f"fxgraph_cache_{outcome}"] for outcome in ("hit", "miss", "bypass"))
+    cached = counters["inductor"]["fxgraph_cache_hit"] + counters["aot_autograd"]["autograd_cache_hit"]
+    return cached + metrics.generated_kernel_count > 0

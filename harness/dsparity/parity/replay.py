@@ -24,8 +24,8 @@ class Replayed:
     gradients: dict[str, Tensor]
 
     @property
-    def largest_gradient(self) -> float:
-        return torch.stack([gradient.abs().max() for gradient in self.gradients.values()]).max().item()
+    def is_finite(self) -> bool:
+        return all(torch.isfinite(gradient).all() for gradient in self.gradients.values())
 
 
 class StayInFloat64(TorchFunctionMode):

@@ -138,6 +138,7 @@ class Ledger:
         reference = triple.reference.detach().double()
         if triple.actual is None:
             fault("is missing")
+            self._note_diff(quantity, reference)
             return None
         if triple.actual.shape != reference.shape:
             fault(f"has shape {tuple(triple.actual.shape)}, not {tuple(reference.shape)}")
@@ -151,8 +152,7 @@ class Ledger:
             if self._faults:  # weights that are already wrong can overflow plain PyTorch too
                 return None
             raise HarnessError(f"plain PyTorch's {quantity} of {name} is not finite, so there is no yardstick")
-        if error.numel():
-            self._max_diffs[quantity] = max(self._max_diffs.get(quantity, 0.0), error.abs().max().item())
+        self._note_diff(quantity, error)
         return _Distances(
             size=reference.norm().item(),
             error=error.norm().item(),
@@ -161,6 +161,10 @@ class Ledger:
             along=(error * reference).sum().item(),
             yardstick_along=(yardstick * reference).sum().item(),
         )
+
+    def _note_diff(self, quantity: str, error: Tensor) -> None:
+        if error.numel():
+            self._max_diffs[quantity] = max(self._max_diffs.get(quantity, 0.0), error.abs().max().item())
 
     def _note_margin(self, quantity: str, name: str, step: int | None, found: _Distances, bound: float) -> None:
         margin = Margin(

@@ -17,9 +17,6 @@ from dsparity.parity.snapshot import Snapshot, applied_gradient
 from dsparity.records.scenario import Training
 from dsparity.records.verdict import Judgement
 
-#: A scaled gradient within this factor of fp16's limit may overflow on one rank, or in another order of summation.
-_OVERFLOW_HEADROOM = 8.0
-
 
 class TrainingJudge:
     def __init__(
@@ -41,6 +38,7 @@ class TrainingJudge:
         self._yardstick = Replayer(build_model(), device, self._precision)
         self._ledger = Ledger()
         self._applied = 0
+        self._skipped = 0
         self._steps_ahead = 0
 
     def judge(self, snapshots: Iterator[Snapshot]) -> Judgement:
@@ -64,12 +62,13 @@ class TrainingJudge:
         self._reference.load(before.weights)
         self._yardstick.load(before.weights)
         reference = self._reference.replay(batches)
-        yardstick, near_overflow = self._replay_yardstick(batches)
+        yardstick = self._replay_yardstick(batches)
         self._check_forward(step, after, reference, yardstick)
         if _unchanged(before.masters, after.masters) and _unchanged(before.first, after.first):
-            if not near_overflow:
+            if not self._may_overflow(batches):
                 message = "was skipped as if for NaN or inf gradients, but plain PyTorch's are far from overflow"
                 self._ledger.fault(f"the update {message}", kind="nan", step=step)
+            self._skipped += 1
         else:
             self._applied += 1
             self._check_gradients(step, before, after, reference, yardstick, batches)
@@ -77,17 +76,19 @@ class TrainingJudge:
                 self._check_update(step, before, after)
         self._check_weights(step, after)
 
-    def _replay_yardstick(self, batches: Batches) -> tuple[Replayed, bool]:
-        """Under the largest loss scale that does not overflow; and whether the first scale does, or nearly."""
-        first = scale = 2.0**self._precision.loss_scale_power
-        replayed = self._yardstick.replay(batches, scale)
-        if self._precision.compute != "fp16":
-            return replayed, False
-        limit = torch.finfo(torch.float16).max
-        while not replayed.largest_gradient * scale <= limit and scale > 1:
+    def _replay_yardstick(self, batches: Batches) -> Replayed:
+        """Under the largest loss scale that does not overflow."""
+        scale = 2.0**self._precision.loss_scale_power
+        while not (replayed := self._yardstick.replay(batches, scale)).is_finite and scale > 1:
             scale /= 2
-            replayed = self._yardstick.replay(batches, scale)
-        return replayed, scale < first or not replayed.largest_gradient * first * _OVERFLOW_HEADROOM <= limit
+        return replayed
+
+    def _may_overflow(self, batches: Batches) -> bool:
+        """Whether fp16 gradients could overflow, at the largest scale still possible and in any order of summation."""
+        # A scaler halves its scale after each overflow, but may let the first go by.
+        scale = 2.0 ** (self._precision.loss_scale_power - max(self._skipped - 1, 0))
+        headroom = max(len(batches), 2)
+        return self._precision.compute == "fp16" and not self._yardstick.replay(batches, scale * headroom).is_finite
 
     def _check_shapes(self, snapshot: Snapshot, step: int) -> bool:
         parts = {

@@ -54,9 +54,7 @@ class Bar:
 
 
 def each(items: Sequence[str], description: str) -> Iterator[str]:
-    """Wrap a loop over items that are too quick to deserve a line each."""
-    if items and not sys.stderr.isatty():
-        print(f"{description} ({len(items)})", file=sys.stderr, flush=True)
+    """Wrap a loop over items that are too quick to deserve a line each where there is no terminal."""
     with Bar(len(items)) as bar:
         for item in items:
             bar.begin(f"{description}: {item}")

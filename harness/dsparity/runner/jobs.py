@@ -16,7 +16,8 @@ from dsparity.runner.station import Rig
 from dsparity.subject import features
 
 _SECONDS = 120.0
-_SECONDS_IF_SLOW = 1800.0
+_SECONDS_IF_COMPILED = 900.0
+_SECONDS_IF_LARGE = 1800.0
 _MOST_THREADS = 16
 
 #: The role of a job that never imports DeepSpeed.
@@ -38,8 +39,8 @@ class Jobs:
         alone = rig.station.place(scenario.ranks)
         spread = cluster.spread(alone, len(rig.station.gpus)) if cluster else alone
         self._fits, self.placement = spread is not None, spread or alone
-        slow = scenario.large or scenario.workload.compiles
-        self._timeout = rig.station.settings.timeout or (_SECONDS_IF_SLOW if slow else _SECONDS)
+        usual = _SECONDS_IF_COMPILED if scenario.workload.compiles else _SECONDS
+        self._timeout = rig.station.settings.timeout or (_SECONDS_IF_LARGE if scenario.large else usual)
 
     def require(self, workload: Workload) -> None:
         """Stop at once where the machine or the version lacks what the workload needs."""

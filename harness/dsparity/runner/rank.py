@@ -63,9 +63,12 @@ class _Rank:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._nccl_log = Path(f"nccl-{os.environ['RANK']}.log").absolute()
-        if "meter" in launch.phases and launch.placement.backend == "nccl":
+        logs = "meter" in launch.phases and launch.placement.backend == "nccl"
+        if logs:
             os.environ.update(nccl_log.environment(self._nccl_log))
         self.group: Group = groups.join(launch.placement)
+        if logs:  # NCCL opens its log at its first collective, which some workloads never issue
+            torch.distributed.all_reduce(torch.zeros(1, device=self.group.device))
         self._work = _build(launch, Context(self.group, launch.seed, launch.tree))
         self._warm = False
 

@@ -14,9 +14,9 @@ def import_torch() -> None:
     """Everything that does not depend on DeepSpeed's version. The reference and plain PyTorch fork from here."""
     for module in ("torch._inductor.compile_fx", "dsparity.runner.rank", "dsparity.runner.reference"):
         importlib.import_module(module)
-    torch.compile(
-        lambda: None, backend="eager"
-    )  # fills Dynamo's tables, which DeepSpeed's decorators need in each rank
+    if not torch.cuda.is_available():  # asked through NVML, which is safe before a fork
+        # Fills Dynamo's tables, which DeepSpeed's decorators would otherwise make every rank do.
+        torch.compile(lambda: None, backend="eager")
     loading.remember_cpu_info()
 
 

@@ -64,7 +64,9 @@ def open_repository(repo: str, progress: Progress = silently, *, update: bool = 
     if repo == releases.NAME:
         return releases.cached() if not update and releases.cached().find("HEAD") else releases.updated(progress)
     if _URL.fullmatch(repo):
-        return _mirror(repo, update)
+        for _ in progress(["the repository"], "Fetching"):  # one item, for the sake of its clock
+            mirror = _mirror(repo, update)
+        return mirror
     path = Path(repo).expanduser().resolve()
     if not ((path / ".git").exists() or (path / "objects").is_dir()):
         raise UsageError(f"{repo} is not a git repository: give a URL, a clone's folder, or {releases.NAME!r}")
