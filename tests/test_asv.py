@@ -160,9 +160,12 @@ def test_shards_split_a_range_and_merge_into_one_dashboard(fork, tmp_path):
         done = dsparity("track", span, "--repo", fork, "-k", name, "--out", out, *shard, cwd=tmp_path)
         assert (done.returncode, "1 of 1 results" in done.stderr) == (0, True), done.stderr
 
+    (unfinished,) = (tmp_path / "c" / "results").glob("*/*.records")  # as a killed shard leaves its last commit
+    shutil.copytree(unfinished, unfinished.with_name(f"00000000{unfinished.name[8:]}"))
+
     done = dsparity("publish", "--out", "all", "--merge", "c", "--merge", "a", "--merge", "b", cwd=tmp_path)
 
     assert done.returncode == 0, done.stderr
     (graph,) = (tmp_path / "all" / "html" / "graphs").glob("arch-*/**/zero.Zero.track_score.json")
     assert [scores for _, scores in json.loads(graph.read_text())] == [[None, 1], [5, 5]]
-    assert len(list((tmp_path / "all" / "results").rglob("*.record"))) == 3
+    assert len(list((tmp_path / "all" / "results").rglob("*.record"))) == 4

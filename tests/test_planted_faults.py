@@ -6,8 +6,9 @@ import pytest
 
 import planting
 from dsparity.catalogue.selection import catalogue
+from dsparity.history.store import Shelf
 from dsparity.runner.measure import measure
-from dsparity.runner.station import mount
+from dsparity.runner.station import Settings, mount
 from dsparity.subject import tree
 
 # One copy holds them all, and reads the name of the one that is on from a file, since importing a copy takes seconds.
@@ -40,6 +41,10 @@ def _faulty_backward(self, loss, **kwargs):
         loss = loss * float("nan")
     if _on("crash") and last:
         raise RuntimeError("planted [bold]crash")
+    if _on("graph break"):
+        torch.compile(lambda: torch._dynamo.graph_break(), backend="eager", fullgraph=True)()
+    if _on("no header"):
+        raise RuntimeError("Error building extension 'dc':\\n1\\n2\\n3\\nfatal error: nccl.h: No such file")
     if _on("segfault") and last:
         _os.kill(_os.getpid(), 11)
     if _on("killed") and last:
@@ -122,19 +127,28 @@ def test_a_crash_names_the_rank_and_the_command_that_repeats_it(with_fault):
     )
 
 
+def test_dynamos_own_unsupported_is_a_crash_and_not_a_skip(with_fault):
+    record = with_fault("graph break")
+    assert (record.status, record.score) == ("fail", 10_000)
+    assert "raised Unsupported" in record.reason
+
+
 def test_a_segfault_is_a_crash(with_fault):
     record = with_fault("segfault")
     assert (record.status, record.reason) == ("fail", "crash: rank 1 killed by signal 11 (Segmentation fault)")
     assert "_faulty_backward" in record.detail
 
 
-def test_a_hang_fails_with_every_ranks_stack(with_fault):
+def test_a_hang_fails_with_every_ranks_stack_and_is_tried_again_under_a_longer_deadline(with_fault, tmp_path):
     record = with_fault("hang", timeout=8)
     assert (record.status, record.reason) == ("fail", "hang: rank 0 and rank 1 did not finish in 8 s")
     assert record.detail.count("in _faulty_backward") == 2
+    shelf = Shelf(folder=tmp_path)
+    shelf.put(record)
+    assert [shelf.settled(catalogue()[STAGE_2], Settings(timeout=seconds)) for seconds in (8, 9)] == [record, None]
 
 
-@pytest.mark.parametrize("fault", ["killed", "out of memory"])
+@pytest.mark.parametrize("fault", ["killed", "out of memory", "no header"])
 def test_the_machines_faults_are_not_deepspeeds(with_fault, fault):
     record = with_fault(fault)
     assert (record.status, record.score, record.settled) == ("error", None, False)

@@ -41,6 +41,8 @@ def test_a_few_more_roundings_pass(seed, dtype):
         (lambda tensor: tensor[None], "has shape (1, 400), not (400,)"),
         (lambda tensor: tensor * math.nan, "has NaN"),
         (lambda tensor: tensor.flip(0), "is wrong"),
+        (lambda tensor: tensor / 256, "is scaled by 0.003906 "),
+        (lambda tensor: (tensor + tensor.flip(0)) / 256, "is wrong"),
     ],
 )
 def test_a_fault_names_the_step_the_tensor_and_the_way(change, words):
@@ -52,11 +54,13 @@ def test_a_scale_that_hides_in_each_bf16_tensor_shows_when_they_are_pooled():
     assert "all tensors pooled is scaled by 1.0" in fault.message
 
 
-def test_a_bound_that_proves_nothing_is_not_a_pass():
+@pytest.mark.parametrize(("quantity", "unjudged"), [("gradient", True), ("update", False)])
+def test_a_bound_that_proves_nothing_at_one_step_is_not_a_pass(quantity, unjudged):
     exact = torch.ones(4, dtype=torch.float64)
     ledger = Ledger()
-    ledger.compare("gradient", {"w": Triple(exact, exact, exact * 1.1)}, 0.0)
-    assert "proves nothing" in ledger.judgement().unjudged
+    for step, rounding in enumerate((1.001, 1.1)):
+        ledger.compare(quantity, {"w": Triple(exact, exact, exact * rounding)}, 0.0, step=step)
+    assert ("proves nothing" in (ledger.judgement().unjudged or "")) == unjudged
 
 
 def test_many_faults_of_one_pattern_do_not_crowd_out_another():

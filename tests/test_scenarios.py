@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+import planting
 from dsparity.catalogue.selection import catalogue
 from dsparity.records.record import Record
 from dsparity.runner.measure import measure
@@ -84,3 +85,25 @@ def test_a_missing_libaio_skips_and_says_what_to_install(rig, monkeypatch):
     record = measure(catalogue()["offload/stage3-nvme-both-fp32-mlp"], rig)
     assert (record.status, record.settled) == ("skip", False)
     assert "apt install libaio-dev" in record.reason
+
+
+def test_a_renamed_private_name_or_a_moved_class_is_an_error(station, tmp_path):
+    root = planting.copy_of_deepspeed(tmp_path / "copy")
+    for path in ("runtime/engine.py", "runtime/fp16/unfused_optimizer.py"):
+        planting.replace(
+            root,
+            path,
+            *(("self.seq_parallel_group", "self.renamed") if "engine" in path else ("fp32_groups", "renamed")),
+        )
+    folder = root / "deepspeed" / "runtime" / "sequence_parallel"
+    (folder / "ulysses_sp.py").rename(folder / "moved.py")
+
+    records = planting.measure_tree(
+        station, root, "zero/stage0-bf16-mlp-torch-adam", "ulysses/stage1-fp32", "ulysses/hf-stage1-fp32"
+    )
+
+    assert [record.status for record in records] == ["error"] * 3
+    for record, words in zip(
+        records, ("no longer has fp32_groups", "no longer has seq_parallel_group", "has moved"), strict=True
+    ):
+        assert words in record.reason

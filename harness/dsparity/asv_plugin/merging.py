@@ -20,15 +20,17 @@ def merge(source: Path, target: Path) -> None:
     if source.resolve() == target.resolve():
         return
     _merge_benchmarks(source / "benchmarks.json", target / "benchmarks.json")
+    # Shelves first: a shard that was killed has records of a commit for which asv wrote no file.
+    taken = {
+        shelf: _merge_records(Shelf(folder=shelf), Shelf(folder=target / shelf.relative_to(source)))
+        for shelf in source.glob("*/*.records")
+    }
     for file in sorted(source.glob("*/*.json")):
-        copy = target / file.relative_to(source)
-        if file.name == "machine.json":
-            write_whole(copy, file.read_bytes())
-            continue
-        theirs = _load(file)
-        shelf = f"{theirs['commit_hash'][:8]}-{theirs['env_name']}.records"
-        taken = _merge_records(Shelf(folder=file.with_name(shelf)), Shelf(folder=copy.with_name(shelf)))
-        write_whole(copy, json.dumps(_merge_results(theirs, _load(copy), taken) if copy.exists() else theirs))
+        copy, theirs = target / file.relative_to(source), _load(file)
+        if file.name != "machine.json" and copy.exists():
+            shelf = file.with_name(f"{theirs['commit_hash'][:8]}-{theirs['env_name']}.records")
+            theirs = _merge_results(theirs, _load(copy), taken.get(shelf, set()))
+        write_whole(copy, json.dumps(theirs))
 
 
 def _merge_benchmarks(source: Path, target: Path) -> None:
@@ -45,7 +47,7 @@ def _merge_records(source: Shelf, target: Shelf) -> set[str]:
     taken = set()
     for record in source.records():
         held = target.get(record.id)
-        if held is None or (record.settled, record.started) > (held.settled, held.started):
+        if held is None or (record.settled, record.started) >= (held.settled, held.started):
             target.put(record)
             taken.add(repr(record.id))
     return taken

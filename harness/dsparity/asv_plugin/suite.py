@@ -112,7 +112,7 @@ def _obtain(scenario_id: str, order: CommitOrder | None) -> Record:
     if order is None:  # `asv run --python=same`
         with open_station(settings_from_environment()) as station, mount(station, specs.resolve(None, None)) as rig:
             return measure(scenario, rig)
-    if order.resume and (record := order.shelf.settled(scenario)):
+    if order.resume and (record := order.shelf.settled(scenario, order.rig.station.settings)):
         return record
 
     def notify(note: str) -> None:

@@ -32,7 +32,7 @@ class Tracking:
         self._labels = {commit: repository.label(commit) for commit in commits}
         #: By commit, the ids to measure, each with the time of the unusable record that is there, if any.
         self._missing = {
-            commit: {one.id: _written(shelf, one.id) for one in scenarios if not shelf.settled(one)}
+            commit: {one.id: _written(shelf, one.id) for one in scenarios if not shelf.settled(one, station.settings)}
             for commit, shelf in self._shelves.items()
         }
 

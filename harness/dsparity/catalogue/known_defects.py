@@ -44,7 +44,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="stage0-fp16-loss-not-scaled",
         scenarios=_STAGE_0_FP16,
         since="0.18.3",
-        fails_with=r"^step \d+: gradient of \S+ is scaled by 0\.0039\d* ",  # 1/256, the loss scale
+        fails_with=r"^step \d+: gradient of \S+ is scaled by 0\.00(389|39)\d* ",  # 1/256, the loss scale
     ),
     *(
         KnownDefect(

@@ -15,6 +15,8 @@ from dsparity.records.errors import UsageError
 from dsparity.records.files import write_whole
 from dsparity.records.record import FORMAT, Record
 from dsparity.records.scenario import Scenario
+from dsparity.runner.jobs import deadline
+from dsparity.runner.station import Settings
 
 
 class Shelf(Data):
@@ -39,10 +41,13 @@ class Shelf(Data):
     def records(self) -> list[Record]:
         return list(filter(None, map(_read, sorted(self.folder.glob("*.record")))))
 
-    def settled(self, scenario: Scenario) -> Record | None:
+    def settled(self, scenario: Scenario, settings: Settings) -> Record | None:
         """The record, if measuring again would be a waste."""
         record = self.get(scenario.id)
-        return record if record and record.settled and record.fingerprint == scenario.fingerprint else None
+        if record is None or not record.settled or record.fingerprint != scenario.fingerprint:
+            return None
+        hung = any(fault.kind == "hang" for fault in record.faults)
+        return None if hung and deadline(scenario, settings) > (record.provenance.timeout or 0) else record
 
 
 def stored_ids(results: Path) -> set[str]:

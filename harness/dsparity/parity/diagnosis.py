@@ -43,7 +43,7 @@ def _pattern(actual: Tensor, reference: Tensor, bound: float) -> str | None:
     if actual.norm() <= min(bound, 1e-3 * reference.norm().item()):
         return "is missing: it is all zeros"
     scale = ((actual * reference).sum() / reference.square().sum()).item()
-    if actual.numel() > 1 and (actual - scale * reference).norm() <= bound * max(abs(scale), 1.0):
+    if actual.numel() > 1 and (actual - scale * reference).norm() <= bound * abs(scale):
         return f"is scaled by {factor(scale)}"
     absent = (actual.abs() <= 1e-3 * reference.abs()) & (reference != 0)
     if absent.any() and ((actual - reference) * ~absent).norm() <= bound:

@@ -57,7 +57,7 @@ class Ledger:
         self._faults: list[Fault] = []
         self._max_diffs: dict[str, float] = {}
         self._margins: dict[str, Margin] = {}
-        self._tightest: dict[tuple[str, str], float] = {}
+        self._bounds: dict[tuple[str, str], list[float]] = {}
 
     @property
     def saw_nan(self) -> bool:
@@ -175,7 +175,7 @@ class Ledger:
             bound=bound / found.size,
         )
         self._keep_closest(quantity, margin)
-        self._tightest[quantity, name] = min(self._tightest.get((quantity, name), math.inf), margin.bound)
+        self._bounds.setdefault((quantity, name), []).append(margin.bound)
 
     def _keep_closest(self, quantity: str, margin: Margin) -> None:
         held = self._margins.get(quantity)
@@ -198,7 +198,9 @@ class Ledger:
             self.fault(message, step=step, quantity=quantity, tensor="all tensors pooled", excess=abs(drift) / bound)
 
     def _vacuous(self) -> str | None:
-        for (quantity, name), bound in self._tightest.items():
+        for (quantity, name), bounds in self._bounds.items():
+            # Adam's later updates shrink until a 16-bit master weight cannot show them, so one sound step is enough.
+            bound = min(bounds) if quantity == "update" else max(bounds)
             if bound > VACUOUS:
                 return f"the {quantity} of {name} has a relative bound of {bound:.2g}, which proves nothing"
         return None

@@ -65,6 +65,10 @@ class Cluster:
         crowded = placement.device == "cuda" and max(map(hosts.count, hosts)) > gpus
         return placement.but(nodes=max(nodes, 1), shared_gpu=crowded)
 
+    def seat(self, rank: int) -> int:
+        """A rank's place among those on its host, which may have more than one agent."""
+        return self._hosts[:rank].count(self._hosts[rank])
+
     def run(
         self, parent: WarmParent, role: str, processes: Sequence[Process], timeout: float, notify: Notify
     ) -> Outcome:

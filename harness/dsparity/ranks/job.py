@@ -36,9 +36,10 @@ class Failure(Data):
     message: str
     #: A traceback, the end of the output, or every stack.
     detail: str = ""
-    #: The names of the exception's classes and of its causes' classes, and the source files that they passed through.
+    #: The qualified names of the exception's classes and of its causes' classes.
     classes: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()
+    #: The top-level packages whose code they passed through.
+    packages: tuple[str, ...] = ()
     exit_code: int | None = None
     time: float = 0.0
 
@@ -46,6 +47,11 @@ class Failure(Data):
     def is_echo(self) -> bool:
         """Whether it only says that another process has gone."""
         return bool(re.search(r"Connection (closed|reset) by peer|Broken pipe|remote process exited", self.message))
+
+
+def class_name(kind: type) -> str:
+    """Qualified, since libraries reuse names: Dynamo has an `Unsupported` too."""
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 class Outcome(Data):

@@ -22,6 +22,9 @@ from dsparity.records.files import cache_dir
 #: Told what a job is waiting for, such as a native build, and told "" when it goes on.
 Notify = Callable[[str], None]
 
+#: How failures name the process that becomes a branch.
+IMPORT = "the import"
+
 
 class WarmParent(Data):
     """Where a running warm parent is. Any process of this user's may send it jobs."""
@@ -67,7 +70,7 @@ class WarmParent(Data):
         """A second warm parent, forked from this one, that has also called `entry`; or how that call failed."""
         branch = self.but(address=self.address.with_name(uuid.uuid4().hex[:12]))
         request = {"entry": entry, "payload": payload, "address": str(branch.address)}
-        process = Process(name="the import", entry="dsparity.ranks.server:branch", payload=request)
+        process = Process(name=IMPORT, entry="dsparity.ranks.server:branch", payload=request)
         with self.folder() as folder, self.submit(Job(processes=(process,), timeout=timeout, folder=folder)) as job:
             event = next((event for event in self._events(job) if event == SERVING or isinstance(event, Outcome)), None)
             if event is None:

@@ -40,9 +40,10 @@ def parent_environment() -> dict[str, str]:
     }
 
 
-def rank_environment(placement: Placement, rank: int, gpus: int) -> dict[str, str]:
+def rank_environment(placement: Placement, rank: int, gpus: int, seat: int | None = None) -> dict[str, str]:
+    """`seat` is the rank's place among those on its host, where they are not all on one."""
     per_node = placement.ranks // placement.nodes
-    local_rank = rank % per_node
+    local_rank = rank if seat is None else seat
     env = {"RANK": str(rank), "WORLD_SIZE": str(placement.ranks), "LOCAL_SIZE": str(per_node)}
     # DeepSpeed insists on these two, though the process group is made without them.
     env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}

@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from dsparity.ranks.job import Failure, Process
+from dsparity.ranks.job import Failure, Process, class_name
 from dsparity.records.files import write_whole
 
 #: Makes a process write every thread's stack to its log.
@@ -94,13 +94,14 @@ def _describe(name: str, error: BaseException) -> Failure:
         chain.append(link)
         link = link.__cause__ or link.__context__
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
     return Failure(
         cause="exception",
         processes=(name,),
         message=_printable(f"{type(error).__name__}: {' '.join(lines[:3])}")[:500],
         detail=_printable("".join(traceback.format_exception(error)))[-20_000:],
-        classes=tuple(kind.__name__ for link in chain for kind in type(link).__mro__),
-        files=tuple({frame.f_code.co_filename for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)}),
+        classes=tuple(class_name(kind) for link in chain for kind in type(link).__mro__),
+        packages=tuple({str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames}),
         time=time.time(),
     )
 

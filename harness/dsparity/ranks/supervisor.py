@@ -12,7 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dsparity.ranks import process
-from dsparity.ranks.job import SERVING, Failure, Job, Outcome
+from dsparity.ranks.job import SERVING, Failure, Job, Outcome, class_name
+from dsparity.records.errors import HarnessError
 
 _POLL_SECONDS = 0.02
 _IDLE_POLL_SECONDS = 5.0
@@ -62,7 +63,7 @@ class Supervisor:
             if self._running and spent > self._job.timeout:
                 return self._stuck(f"did not finish in {self._job.timeout:g} s")
             if paused > _LONGEST_PAUSE_SECONDS and reason != SERVING:
-                return self._stuck(f"spent an hour {reason}", classes=("HarnessError",))
+                return self._stuck(f"spent an hour {reason}", classes=(class_name(HarnessError),))
         indices = range(len(self._pids))
         return Outcome(
             values=tuple(json.loads(self._stem(index).with_suffix(".value").read_text()) for index in indices)

@@ -54,5 +54,7 @@ class Provenance(Data):
     stack: Stack
     placement: Placement
     seed: int
+    #: The deadline of each job, in seconds.
+    timeout: float | None = None
     #: Changes made to DeepSpeed's surroundings so that it runs here. None touches the arithmetic.
     accommodations: tuple[str, ...] = ()

@@ -2,19 +2,24 @@
 
 import re
 import signal
-from pathlib import Path
 
-from dsparity.ranks.job import Failure
+from dsparity.ranks.job import Failure, class_name
+from dsparity.ranks.parent import IMPORT
+from dsparity.records.errors import HarnessError, Unequipped, Unsupported
 from dsparity.records.verdict import Fault, Status
-from dsparity.subject.tree import Tree
 
-_MACHINE_CLASSES = {"HarnessError", "MemoryError", "OutOfMemoryError"}
+_MACHINE_CLASSES = {class_name(HarnessError), class_name(MemoryError), "torch.OutOfMemoryError"}
 _MACHINE_MESSAGE = re.compile(
     r"out of memory|can(not|'t) allocate memory|No space left on device|Disk quota exceeded|Too many open files"
     r"|can't start new thread|ncclSystemError|CUDAMismatchException|MissingCUDAException"
-    r"|Killed signal terminated program"
+    r"|_ALLOC_FAILED"
     r"|ModuleNotFoundError: No module named '(?!deepspeed|op_builder|accelerator)",
     re.IGNORECASE,
+)
+#: A native build that fails for want of a tool. One that fails on DeepSpeed's own sources is DeepSpeed's fault.
+_TOOLCHAIN_OUTPUT = re.compile(
+    r"fatal error: (nccl|cu\w+|libaio|omp|Python)\.h: No such file.*|unsupported (GNU|clang) version.*"
+    r"|Unsupported gpu architecture.*|Killed signal terminated program.*|cannot find -l\w+|No space left on device"
 )
 #: Sent from outside: by the kernel's out-of-memory killer, a scheduler or a user.
 _OUTSIDE_SIGNALS = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}
@@ -37,29 +42,32 @@ class Stopped(Exception):
         self.settled = settled and status != "error"
 
 
-def blame(failure: Failure, tree: Tree | None) -> Stopped:
-    """`tree` is the DeepSpeed that the job ran, and None for a job of plain PyTorch."""
+def blame(failure: Failure, *, plain: bool = False) -> Stopped:
+    """`plain` says that the job ran plain PyTorch, so that DeepSpeed cannot be at fault."""
     who = " and ".join(failure.processes)
     reason = {
         "exception": f"crash: {who} raised {failure.message}",
         "exit": f"crash: {who} {failure.message}",
         "hang": f"hang: {who} {failure.message}",
     }[failure.cause]
-    if {"Unsupported", "Unequipped"} & set(failure.classes):
-        return Stopped("skip", failure.message.partition(": ")[2], settled="Unsupported" in failure.classes)
-    if tree is None:
+    for lack in (Unsupported, Unequipped):
+        if class_name(lack) in failure.classes:
+            return Stopped("skip", failure.message.partition(": ")[2], settled=lack is Unsupported)
+    if plain:
         return Stopped("error", f"in plain PyTorch, {reason}", detail=failure.detail)
-    if _is_ours(failure, tree):
+    if failure.cause == "exception" and (output := _TOOLCHAIN_OUTPUT.search(failure.detail)):
+        return Stopped("error", f"this machine cannot build a native op: {output[0]}", detail=failure.detail)
+    if _is_ours(failure):
         return Stopped("error", f"{who}: {failure.message}", detail=failure.detail)
     fault = Fault(kind="hang" if failure.cause == "hang" else "crash", message=reason)
     return Stopped("fail", reason, fault=fault, detail=failure.detail)
 
 
-def _is_ours(failure: Failure, tree: Tree) -> bool:
+def _is_ours(failure: Failure) -> bool:
     if _MACHINE_CLASSES & set(failure.classes) or _MACHINE_MESSAGE.search(failure.message):
         return True
     if failure.cause == "exception":
         # A syntax error is raised by the importer, and names its file only in the text.
-        in_tree = any(Path(file).is_relative_to(tree.package) for file in failure.files)
-        return not (in_tree or f'File "{tree.package}' in failure.detail or failure.processes == ("the import",))
+        unreadable = class_name(SyntaxError) in failure.classes and "/deepspeed/" in failure.detail
+        return not ("deepspeed" in failure.packages or unreadable or failure.processes == (IMPORT,))
     return failure.exit_code in _OUTSIDE_SIGNALS

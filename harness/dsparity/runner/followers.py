@@ -6,6 +6,7 @@ from dsparity.ranks.parent import WarmParent
 from dsparity.runner.jobs import PLAIN, idle_gpus
 from dsparity.runner.launch import Launch
 from dsparity.runner.station import Rig
+from dsparity.subject import toolchain
 
 
 def agree(cluster: Cluster, rig: Rig) -> None:
@@ -16,6 +17,7 @@ def agree(cluster: Cluster, rig: Rig) -> None:
             "software": str(station.stack),
             "device": station.place().device,
             "GPUs": ", ".join(station.gpus) or "none",
+            "build tools": ", ".join(toolchain.at_hand()) or "none",
         }
     )
 

@@ -12,7 +12,7 @@ from dsparity.records.provenance import Placement
 from dsparity.records.scenario import Scenario, Training, Workload
 from dsparity.runner.blame import Stopped, blame
 from dsparity.runner.launch import REFERENCE, Launch, Phase, Reading
-from dsparity.runner.station import Rig
+from dsparity.runner.station import Rig, Settings
 from dsparity.subject import features
 
 _SECONDS = 120.0
@@ -29,6 +29,11 @@ def idle_gpus(phases: tuple[Phase, ...], placement: Placement) -> dict[str, int]
     return nvml.used_by_device() if "meter" in phases and placement.device == "cuda" else {}
 
 
+def deadline(scenario: Scenario, settings: Settings) -> float:
+    usual = _SECONDS_IF_COMPILED if scenario.workload.compiles else _SECONDS
+    return settings.timeout or (_SECONDS_IF_LARGE if scenario.large else usual)
+
+
 class Jobs:
     """The jobs of one scenario. A job that fails raises `Stopped`."""
 
@@ -39,8 +44,7 @@ class Jobs:
         alone = rig.station.place(scenario.ranks)
         spread = cluster.spread(alone, len(rig.station.gpus)) if cluster else alone
         self._fits, self.placement = spread is not None, spread or alone
-        usual = _SECONDS_IF_COMPILED if scenario.workload.compiles else _SECONDS
-        self._timeout = rig.station.settings.timeout or (_SECONDS_IF_LARGE if scenario.large else usual)
+        self._timeout = deadline(scenario, rig.station.settings)
 
     def require(self, workload: Workload) -> None:
         """Stop at once where the machine or the version lacks what the workload needs."""
@@ -49,7 +53,7 @@ class Jobs:
         if not self._fits:
             raise Stopped("skip", f"needs {self.placement.ranks} ranks, which torchrun's nodes cannot share evenly")
         if isinstance(self._rig.parent, Failure):
-            raise blame(self._rig.parent, self._rig.tree)
+            raise blame(self._rig.parent)
         if not isinstance(workload, Training):
             return
         if self.placement.ranks % workload.sequence_ranks:
@@ -64,7 +68,7 @@ class Jobs:
         plain = isinstance(workload, Training) and workload.engine == "ddp"
         parent = self._station.parent if plain else self._rig.parent
         if isinstance(parent, Failure):
-            raise blame(parent, self._rig.tree)
+            raise blame(parent)
         launch = self._launch(workload, phases)
         ranks = [self._process(f"rank {rank}", "rank", launch, rank) for rank in range(self.placement.ranks)]
         if self._cluster:
@@ -72,7 +76,7 @@ class Jobs:
         else:
             outcome = parent.run(ranks, self._timeout, self._notify)
         if outcome.failure:
-            raise blame(outcome.failure, None if plain else self._rig.tree)
+            raise blame(outcome.failure, plain=plain)
         return [Reading.model_validate(value) for value in outcome.values]
 
     def judge(self) -> list[Reading]:
@@ -90,7 +94,7 @@ class Jobs:
             readings = self.run(workload, "judge")
             outcome = parent.outcome(job, lambda _: None)
         if outcome.failure:
-            raise blame(outcome.failure, None)
+            raise blame(outcome.failure, plain=True)
         return [*readings, Reading.model_validate(outcome.values[0])]
 
     def _launch(self, workload: Workload, phases: tuple[Phase, ...]) -> Launch:
@@ -107,7 +111,8 @@ class Jobs:
         )
 
     def _process(self, name: str, module: str, launch: Launch, rank: int) -> Process:
-        env = placements.rank_environment(self.placement, rank, len(self._station.gpus))
+        seat = self._cluster.seat(rank) if self._cluster else None
+        env = placements.rank_environment(self.placement, rank, len(self._station.gpus), seat)
         return Process(
             name=name, entry=f"dsparity.runner.{module}:main", payload=launch.model_dump(mode="json"), env=env
         )

@@ -15,7 +15,7 @@ from dsparity.records.scenario import Scenario, Training
 from dsparity.runner import reproduce
 from dsparity.runner.blame import Stopped
 from dsparity.runner.evidence import Evidence
-from dsparity.runner.jobs import Jobs
+from dsparity.runner.jobs import Jobs, deadline
 from dsparity.runner.station import Rig
 from dsparity.subject import features
 from dsparity.workloads.config import deepspeed_config
@@ -43,6 +43,7 @@ def measure(scenario: Scenario, rig: Rig, notify: Notify = lambda _: None, clust
         stack=station.stack,
         placement=placement,
         seed=station.settings.seed,
+        timeout=deadline(scenario, station.settings),
         accommodations=features.accommodations(workload, placement.device),
     )
     status, reason = evidence.verdict()

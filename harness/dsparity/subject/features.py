@@ -1,9 +1,10 @@
 """What a version of DeepSpeed has, told by its public marks and never by its number."""
 
 import inspect
+import re
 from collections.abc import Callable
 
-from dsparity.records.errors import Unsupported
+from dsparity.records.errors import HarnessError, Unsupported
 from dsparity.records.scenario import Device, Probe, SequenceParallel, Training, Workload
 from dsparity.subject import toolchain
 from dsparity.subject.tree import Tree
@@ -18,8 +19,14 @@ def require_key(tree: Tree, key: str) -> None:
 
 def require_name(tree: Tree, path: str, name: str) -> None:
     """A public class or function, by the file that users import it from."""
-    if not tree.mentions(path, name):
-        raise Unsupported(f"this DeepSpeed has no `{name}`")
+    if tree.mentions(path, name):
+        return
+    if any(
+        re.search(rf"^(class|def) {name}\b", file.read_text(errors="replace"), re.MULTILINE)
+        for file in tree.package.rglob("*.py")
+    ):
+        raise HarnessError(f"DeepSpeed has moved `{name}` out of {path}: the harness must follow it")
+    raise Unsupported(f"this DeepSpeed has no `{name}`")
 
 
 def require_for(training: Training, tree: Tree, device: Device) -> None:
@@ -37,6 +44,9 @@ def require_for(training: Training, tree: Tree, device: Device) -> None:
         require_key(tree, "deepcompile")
     if training.deepcompile_offload:
         require_key(tree, training.deepcompile_offload)
+        for variable in offload_environment(training):
+            if not any(variable in file.read_text(errors="replace") for file in tree.package.glob("compile/**/*.py")):
+                raise Unsupported(f"this DeepSpeed has no `{variable}`, so it cannot be made to offload a small model")
     if training.sequence:
         _require_sequence_parallelism(training.sequence, tree)
 
@@ -55,7 +65,14 @@ def _require_sequence_parallelism(sequence: SequenceParallel, tree: Tree) -> Non
         require_name(tree, "runtime/sequence_parallel/ulysses_sp.py", "UlyssesSPAttentionHF")
     else:
         require_name(tree, "__init__.py", "sequence_parallel_size")
-        require_name(tree, "sequence/layer.py", "batch_dim_idx")
+
+
+def offload_environment(training: Training) -> dict[str, str]:
+    """DeepCompile's offload passes move nothing while memory is ample. These settings tell them that it is not."""
+    return {
+        "offload_opt_states": {"DS_DC_OFFLOAD_OPT_BUDGET_GB": "0.000001"},
+        "offload_activation": {"DS_DC_OFFLOAD_ACT_BUDGET_GB": "0.000001", "DS_DC_OFFLOAD_ACT_MIN_SIZE_MB": "0"},
+    }.get(training.deepcompile_offload or "", {})
 
 
 def length_argument(register_with_transformers: Callable[..., object], length: int) -> dict[str, int]:
@@ -67,6 +84,8 @@ def accommodations(workload: Workload, device: Device) -> tuple[str, ...]:
     made = []
     if isinstance(workload, Probe) and workload.name.startswith("schedule."):
         made.append("the `dc` op and its profiles have stand-ins, since the graphs are made up")
+    if isinstance(workload, Training) and offload_environment(workload):
+        made.append("the offload pass is told that the GPU is full")
     if device == "cuda":
         return tuple(made)
     made += ["the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported"]

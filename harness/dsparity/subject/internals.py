@@ -23,6 +23,8 @@ _LOCATIONS: dict[str, tuple[str, ...]] = {
     ),
     "latest_passes": ("deepspeed.compile.backend:next_passes",),
     "pass_times": ("deepspeed.compile.backend:opt_pass_times",),
+    "offload_opt_states_counts": ("deepspeed.compile.passes.offload_adam_states:get_offload_op_stats",),
+    "offload_activation_counts": ("deepspeed.compile.passes.offload_activation:get_offload_activation_stats",),
     "dc_handle": ("deepspeed.compile.util:dc_handle",),
     "fast_free_schedule": ("deepspeed.compile.list_schedule:fast_free_schedule",),
     "backfill_profile": ("deepspeed.compile.profilers.graph_profile:_backfill_missing_profile_metadata",),
@@ -45,6 +47,7 @@ _LOCATIONS: dict[str, tuple[str, ...]] = {
 
 #: The same for attributes of DeepSpeed's objects, as dotted paths.
 _ATTRIBUTES: dict[str, tuple[str, ...]] = {
+    "engine.sequence_group": ("seq_parallel_group",),
     "parameter.shard": ("ds_tensor",),
     "parameter.shard_size": ("ds_tensor.ds_numel",),
     "wrapper.inner": ("optimizer",),

@@ -19,6 +19,8 @@ def load(tree: Tree, device: Device, pause: native_ops.Pause) -> None:
     if "deepspeed" not in sys.modules:
         os.environ["DS_ACCELERATOR"] = device
         native_ops.install(tree.package, pause)
+        if device == "cuda":
+            _offer_nccl_header()
         _import(tree)
         if device == "cpu":
             _accommodate_cpu()
@@ -33,6 +35,13 @@ def remember_cpu_info() -> None:
 
     cpuinfo.get_cpu_info = functools.cache(cpuinfo.get_cpu_info)
     cpuinfo.get_cpu_info()
+
+
+def _offer_nccl_header() -> None:
+    """Before 0.20.2 DeepCompile's op looks for nccl.h only among the system's headers, and pip's torch has its own."""
+    folders = [folder for folder in (Path(root, "nvidia", "nccl", "include") for root in sys.path) if folder.is_dir()]
+    if folders:
+        os.environ["CPATH"] = os.pathsep.join(filter(None, [os.environ.get("CPATH"), str(folders[0])]))
 
 
 def _import(tree: Tree) -> None:

@@ -1,11 +1,13 @@
 """Whether this machine can build what DeepSpeed compiles at run time."""
 
+import contextlib
 import functools
 import os
 import shlex
 import shutil
 import subprocess
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 from dsparity.records.errors import Unequipped
@@ -36,6 +38,13 @@ def require_nvcc() -> Path:
     if found is None:
         raise Unequipped("needs nvcc: install the CUDA toolkit that matches torch, or set CUDA_HOME")
     return Path(found)
+
+
+def at_hand() -> Iterator[str]:
+    for name, require in (("a C++ compiler", require_compiler), ("libaio", require_libaio), ("nvcc", require_nvcc)):
+        with contextlib.suppress(Unequipped):
+            require()
+            yield name
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Training under a DeepSpeed engine."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from dsparity.parity import optimizer
 from dsparity.parity.replay import Batch
 from dsparity.records.scenario import Training
-from dsparity.subject import engine_state
+from dsparity.subject import engine_state, features
 from dsparity.workloads import models
 from dsparity.workloads.config import deepspeed_config
 from dsparity.workloads.trainer import Result, Trainer
@@ -21,6 +22,7 @@ class EngineTrainer(Trainer):
     def __init__(self, training: Training, context: Context) -> None:
         super().__init__(training, context)
         deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
+        os.environ.update(features.offload_environment(training))
         self.model = self.build_model()
         parameters: list[Tensor] = list(self.model.parameters())
         client = optimizer.build(training.optimizer, parameters) if training.optimizer.source == "torch" else None

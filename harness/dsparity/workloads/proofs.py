@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dsparity.meters import compilation
 from dsparity.parity.dtypes import TORCH
 from dsparity.records.verdict import Claim
-from dsparity.subject import engine_state, internals
+from dsparity.subject import engine_state, features, internals
 from dsparity.workloads.config import SWAP_FOLDER, parameter_count
 from dsparity.workloads.engine import EngineTrainer
 from dsparity.workloads.trainer import Result
@@ -139,12 +139,24 @@ class Witness:
         if training.compiles:
             compiled = compilation.graphs() > 0 and compilation.generated_code()
             yield Claim.of("the model was compiled by Inductor", compiled, f"{compilation.graphs()} graphs")
+        if training.compiler == "torch" and training.stage < 3:  # stage 3's hooks break the graph at every layer
+            yield Claim.of("the matrix products are in the compiled graphs", compilation.library_calls() > 0, "none")
         if training.runs_zero_passes:
             ran = (
                 [one.__name__ for one in internals.find("latest_passes") or ()] if internals.find("pass_times") else []
             )
-            word = "offload" if training.deepcompile_offload else "prefetch" if training.stage == 3 else "reduce"
+            word = (
+                "offload"
+                if training.deepcompile_offload
+                else "prefetch"
+                if training.stage == 3
+                else f"z{training.stage}"
+            )
             yield Claim.of(f"DeepCompile's {word} pass ran", any(word in name for name in ran), ran or "no pass")
+        if features.offload_environment(training):
+            counts = internals.find(f"{training.deepcompile_offload}_counts")()
+            moved = all(count > 0 for name, count in counts.items() if "planned" not in name)
+            yield Claim.of("the pass offloads tensors and loads them again", moved, counts)
 
     @property
     def _state_is_in_memory(self) -> bool:

@@ -13,7 +13,7 @@ from transformers import AttentionInterface
 
 from dsparity.parity.replay import Batch
 from dsparity.records.scenario import Training
-from dsparity.subject import features
+from dsparity.subject import features, internals
 from dsparity.workloads import batches, models
 from dsparity.workloads.batches import IGNORED
 from dsparity.workloads.engine import EngineTrainer
@@ -48,7 +48,7 @@ class UlyssesTrainer(EngineTrainer):
         super().__init__(training, context)
         assert training.sequence is not None
         sequence_first = training.sequence.sequence_first
-        self._group = self.engine.seq_parallel_group
+        self._group = internals.read(self.engine, "engine.sequence_group")
         attention = DistributedAttention(CausalAttention(sequence_first), self._group, 2, 0 if sequence_first else 1)
         layout = (2, 0, 1, 3) if sequence_first else (0, 2, 1, 3)
 
