@@ -1,5 +1,6 @@
 """The doctor on this machine, and its decisions about GPUs on facts that the tests make up."""
 
+import errno
 import json
 import re
 import sys
@@ -161,6 +162,12 @@ def test_a_collective_that_hangs_is_wrong_or_shares_a_gpu():
 
 def test_dockers_default_shared_memory_troubles_only_nccl():
     assert [host.shared_memory(64 * 2**20, uses_nccl).status for uses_nccl in (True, False)] == ["warn", "ok"]
+
+
+@pytest.mark.parametrize(("answer", "status"), [(0, "ok"), (-errno.EPERM, "warn")])
+def test_a_seccomp_profile_that_refuses_the_wait_for_io(answer, status):
+    library = SimpleNamespace(io_setup=lambda *_: 0, io_pgetevents=lambda *_: answer, io_destroy=lambda _: 0)
+    assert host.asynchronous_io(library).status == status
 
 
 def test_disk():

@@ -33,7 +33,29 @@ def libaio() -> Check:
         toolchain.require_libaio()
     except Unequipped as lack:
         return lacking("libaio", lack)
-    return Check(name="libaio", status="ok", found="a program that uses it links")
+    try:
+        return asynchronous_io(ctypes.CDLL("libaio.so"))
+    except (OSError, AttributeError):  # it lies where only LDFLAGS finds it, or is too old for the call
+        return Check(name="libaio", status="ok", found="a program that uses it links")
+
+
+def asynchronous_io(library: ctypes.CDLL) -> Check:
+    """Make the calls that DeepSpeed makes. Where a seccomp profile refuses the wait, DeepSpeed spins for ever."""
+    context, events = ctypes.c_void_p(), ctypes.create_string_buffer(64)
+    nanosecond = (ctypes.c_long * 2)(0, 1)  # with no wait at all, libaio answers without asking the kernel
+    call, answer = "io_setup", library.io_setup(1, ctypes.byref(context))
+    if answer == 0:
+        least, most = ctypes.c_long(0), ctypes.c_long(1)
+        call, answer = "io_pgetevents", library.io_pgetevents(context, least, most, events, nanosecond, None)
+        library.io_destroy(context)
+    if answer == 0:
+        return Check(name="libaio", status="ok", found="a program that uses it links, and the kernel takes its calls")
+    return Check(
+        name="libaio",
+        status="warn",
+        found=f"the kernel refuses {call} ({os.strerror(-answer)}), so NVMe offload will hang or crash",
+        mend=f"allow {call} in the container's seccomp profile; outside one, raise fs.aio-max-nr",
+    )
 
 
 def git() -> Check:
@@ -74,7 +96,7 @@ def locked_memory() -> Check:
     return Check(
         name="locked memory",
         status="warn",
-        found=f"{size(_LOCKED_BYTES)} could not be locked{why}; NVMe offload and InfiniBand lock their buffers",
+        found=f"{size(_LOCKED_BYTES)} could not be locked{why}; NVMe offload crashes without it, and InfiniBand fails",
         mend="run `ulimit -l unlimited`, or give Docker --ulimit memlock=-1",
     )
 
