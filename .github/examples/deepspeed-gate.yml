@@ -1,0 +1,45 @@
+# A pull-request gate for a fork of DeepSpeed. Copy it to the fork's .github/workflows/, and set the repository
+# variable DSPARITY_REPOSITORY to the OWNER/NAME of a public copy of dsparity. It needs no GPU and no secret.
+name: Parity
+
+# Never pull_request_target: the job runs the pull request's code.
+on: pull_request
+
+permissions:
+  contents: read
+
+concurrency:
+  group: parity-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  parity:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/checkout@v6
+        with:
+          repository: ${{ vars.DSPARITY_REPOSITORY }}
+          path: .dsparity
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install --constraint .dsparity/constraints.txt ./.dsparity
+      - uses: actions/cache@v5
+        with:
+          path: ~/.cache/dsparity/ops
+          key: dsparity-ops-${{ hashFiles('csrc/**', 'op_builder/**', '.dsparity/constraints.txt') }}
+          restore-keys: dsparity-ops-
+
+      # Exit 1 is a finding, and exit 2 an error of the machine. Upstream's known defects leave it at 0.
+      - run: dsparity run --deepspeed . --json parity.json
+
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v6
+        with:
+          name: parity
+          path: parity.json

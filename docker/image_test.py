@@ -1,0 +1,173 @@
+"""Builds the Dockerfile, and runs the quick suite in the image as a user who is not root. `make image-test` runs it."""
+
+import argparse
+import ast
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[1]
+IMAGE = "dsparity-test"
+DEBIAN = "dsparity-debian"
+#: An id with no entry in the image's /etc/passwd.
+STRANGER = 4242
+
+
+class Failed(Exception):
+    """The message is one line that names the cause."""
+
+
+def call(*command: str | Path, capture: bool = False) -> str:
+    print("+", shlex.join(map(str, command)), flush=True)
+    done = subprocess.run(command, stdout=subprocess.PIPE if capture else None, text=True, check=False)
+    if done.returncode != 0:
+        raise Failed(f"{command[0]} {command[1]} exited with {done.returncode}")
+    return done.stdout.strip() if capture else ""
+
+
+def succeeds(*command: str) -> bool:
+    return bool(shutil.which(command[0])) and subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def choose_engine(asked: str | None) -> str:
+    if asked in (None, "docker") and succeeds("docker", "info"):
+        return "docker"
+    if asked in (None, "buildah") and shutil.which("buildah"):
+        os.environ.setdefault("BUILDAH_ISOLATION", "chroot")
+        return "buildah"
+    raise Failed(f"found no working {asked or 'docker or buildah'}: start Docker, or apt install buildah debootstrap")
+
+
+def choose_base(engine: str, asked: str | None) -> str:
+    """The one asked for; else the Dockerfile's own, where Docker has or can pull it; else Debian."""
+    if asked not in (None, "debootstrap"):
+        return str(asked)
+    default = re.findall(r"^ARG BASE=(.+)$", (CHECKOUT / "Dockerfile").read_text(), re.MULTILINE)[0]
+    if asked is None and engine == "docker":
+        with contextlib.suppress(Failed):
+            call("docker", "pull", default)
+            return default
+    print(f"Building on Debian, not on {default}: the CUDA ops will not be built", flush=True)
+    if not succeeds(engine, "inspect", "--type", "image", DEBIAN):
+        _bootstrap(engine)
+    return DEBIAN
+
+
+def _bootstrap(engine: str) -> None:
+    if not shutil.which("debootstrap") or os.getuid() != 0:
+        raise Failed("making a Debian base needs debootstrap and root: or name an image, as in BASE=debian:12")
+    with tempfile.TemporaryDirectory() as scratch:
+        root, archive = Path(scratch, "root"), Path(scratch, "root.tar")
+        call("debootstrap", "--variant=minbase", "bookworm", root)
+        call("tar", "--exclude=*.deb", "-C", root, "-cf", archive, ".")
+        if engine == "docker":
+            call("docker", "import", archive, DEBIAN)
+        else:
+            container = call("buildah", "from", "scratch", capture=True)
+            call("buildah", "add", container, archive, "/")
+            call("buildah", "config", "--env", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
+            call("buildah", "commit", "--rm", container, DEBIAN)
+
+
+def pip_settings() -> dict[str, str]:
+    """What `pip install` would use here: the environment over the install section over the global one."""
+    listing = subprocess.check_output([sys.executable, "-m", "pip", "config", "list"], text=True)
+    pairs = [line.partition("=")[::2] for line in listing.splitlines()]
+    return {
+        key.removeprefix(section): ast.literal_eval(value)
+        for section in ("global.", "install.", ":env:.")
+        for key, value in pairs
+        if key.startswith(section)
+    }
+
+
+def index_options(settings: dict[str, str], scratch: Path) -> list[str]:
+    """The build options that give the image's pip this one's indexes, CA bundle and first folder of wheels."""
+    options, lines = [], ["[global]"]
+    for name in ("index-url", "extra-index-url", "find-links"):
+        if remote := [url for url in settings.get(name, "").split() if url.startswith(("http://", "https://"))]:
+            lines.append(f"{name} = {' '.join(remote)}")
+    lines += [f"{name} = {settings[name]}" for name in ("trusted-host", "proxy") if name in settings]
+    if "cert" in settings:
+        lines.append("cert = /run/secrets/ca")
+        options += ["--secret", f"id=ca,src={shutil.copyfile(settings['cert'], scratch / 'ca.pem')}"]
+    (scratch / "pip.conf").write_text("\n".join(lines) + "\n")
+    options += ["--secret", f"id=pip,src={scratch / 'pip.conf'}"]
+    folders = [link.removeprefix("file://") for link in settings.get("find-links", "").split()]
+    if wheels := next((folder for folder in folders if Path(folder).is_dir()), None):
+        options += ["--build-context", f"wheels={wheels}"]
+    return options
+
+
+def build(engine: str, base: str) -> None:
+    verb = ["build"] if engine == "docker" else ["build", "--layers", "--format", "docker"]
+    with tempfile.TemporaryDirectory() as scratch:
+        options = index_options(pip_settings(), Path(scratch))
+        call(engine, *verb, *options, "--build-arg", f"BASE={base}", "--tag", IMAGE, CHECKOUT)
+
+
+@contextlib.contextmanager
+def container(engine: str, folder: Path, user: int | None) -> Iterator[list[str]]:
+    """The words that run the image's entry point, with the folder mounted. Without `user` it starts as root."""
+    options = ["--volume", f"{folder}:/data", *(["--user", f"{user}:{user}"] if user else [])]
+    if engine == "docker":
+        gpus = ["--gpus", "all"] if succeeds("docker", "run", "--rm", "--gpus", "all", IMAGE, "--help") else []
+        yield ["docker", "run", "--rm", "--shm-size", "2g", "--ulimit", "memlock=-1", *gpus, *options, IMAGE]
+        return
+    # `buildah run` ignores the entry point, so it is read from the image.
+    entry = json.loads(call("buildah", "inspect", "--type", "image", IMAGE, capture=True))["OCIv1"]["config"]
+    name = call("buildah", "from", "--pull-never", IMAGE, capture=True)
+    try:
+        yield ["buildah", "run", *options, name, "--", *entry["Entrypoint"]]
+    finally:
+        call("buildah", "rm", name, capture=True)
+
+
+def check_folder(folder: Path, owner: int) -> str:
+    """What the quick suite left, in a line."""
+    if foreign := [path for path in folder.rglob("*") if path.lstat().st_uid != owner]:
+        raise Failed(f"{foreign[0]} does not belong to user {owner}")
+    results = folder / "dsparity-out" / "run.json"
+    if not results.is_file():
+        raise Failed(f"the quick suite left no {results}")
+    statuses = [record["status"] for record in json.loads(results.read_text())["scenarios"]]
+    if "pass" not in statuses or {"fail", "error"} & set(statuses):
+        raise Failed(f"the quick suite did not pass: see {results}")
+    return ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", choices=("docker", "buildah"))
+    parser.add_argument("--base", help="an image, or 'debootstrap' to make a Debian one")
+    parser.add_argument("--build-only", action="store_true")
+    asked = parser.parse_args(arguments)
+    engine = choose_engine(asked.engine)
+    base = choose_base(engine, asked.base)
+    build(engine, base)
+    if asked.build_only:
+        return
+    folder, owner = Path(tempfile.mkdtemp(prefix="dsparity-image-")), os.getuid() or STRANGER
+    os.chown(folder, owner, owner if os.getuid() == 0 else -1)
+    with container(engine, folder, user=owner) as run:
+        call(*run)
+    with container(engine, folder, user=None) as run:
+        call(*run, "doctor", "--json", "dsparity-out/doctor.json")
+        call(*run, "asv", "check", "--python=same")
+    print(f"image-test: {check_folder(folder, owner)} as user {owner}, by {engine} on {base}; results in {folder}")
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except Failed as failure:
+        print(f"image-test: {failure}", file=sys.stderr)
+        sys.exit(2)
