@@ -16,7 +16,9 @@ from dsparity.doctor import collective, driver, gpu, host
 from dsparity.doctor.checkup import GIB
 from dsparity.doctor.driver import Driver, Gpu
 from dsparity.ranks.job import Failure, Outcome
+from dsparity.records.errors import Unequipped
 from dsparity.records.provenance import Placement
+from dsparity.subject import swapping
 
 IDLE = Gpu(index=0, uuid="GPU-aa", name="H100", used_bytes=GIB // 2, busy_percent=0, processes={})
 NEW = Driver(version="580.65", cuda=(13, 0), gpus=(IDLE,))
@@ -164,10 +166,10 @@ def test_dockers_default_shared_memory_troubles_only_nccl():
     assert [host.shared_memory(64 * 2**20, uses_nccl).status for uses_nccl in (True, False)] == ["warn", "ok"]
 
 
-@pytest.mark.parametrize(("answer", "status"), [(0, "ok"), (-errno.EPERM, "warn")])
-def test_a_seccomp_profile_that_refuses_the_wait_for_io(answer, status):
-    library = SimpleNamespace(io_setup=lambda *_: 0, io_pgetevents=lambda *_: answer, io_destroy=lambda _: 0)
-    assert host.asynchronous_io(library).status == status
+def test_a_seccomp_profile_that_refuses_the_wait_for_io():
+    library = SimpleNamespace(io_setup=lambda *_: 0, io_pgetevents=lambda *_: -errno.EPERM, io_destroy=lambda _: 0)
+    with pytest.raises(Unequipped, match=r"needs io_pgetevents.*seccomp"):
+        swapping.try_calls(library)
 
 
 def test_disk():

@@ -26,6 +26,8 @@ from dsparity.subject import specs
 )
 def test_a_sound_scenario_passes_with_all_four_measures(rig, name, proof):
     record = measure(catalogue()[name], rig)
+    if record.status == "skip" and not record.settled and not os.environ.get("CI"):
+        pytest.skip(record.reason)
     metrics = record.metrics
     assert (record.status, record.score) == ("pass", 1), record.reason
     assert proof in record.proofs

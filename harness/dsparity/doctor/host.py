@@ -1,9 +1,6 @@
 """Checks of the host: its tools, memory limits and disk."""
 
-import ctypes
-import mmap
 import os
-import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,9 +8,7 @@ from pathlib import Path
 from dsparity.doctor.checkup import GIB, Check, size
 from dsparity.records.errors import Unequipped, UsageError
 from dsparity.records.files import cache_dir
-from dsparity.subject import toolchain
-
-_LOCKED_BYTES = GIB // 4
+from dsparity.subject import swapping, toolchain
 
 
 def compiler() -> Check:
@@ -30,32 +25,10 @@ def compiler() -> Check:
 
 def libaio() -> Check:
     try:
-        toolchain.require_libaio()
+        swapping.require_asynchronous_io()
     except Unequipped as lack:
         return lacking("libaio", lack)
-    try:
-        return asynchronous_io(ctypes.CDLL("libaio.so"))
-    except (OSError, AttributeError):  # it lies where only LDFLAGS finds it, or is too old for the call
-        return Check(name="libaio", status="ok", found="a program that uses it links")
-
-
-def asynchronous_io(library: ctypes.CDLL) -> Check:
-    """Make the calls that DeepSpeed makes. Where a seccomp profile refuses the wait, DeepSpeed spins for ever."""
-    context, events = ctypes.c_void_p(), ctypes.create_string_buffer(64)
-    nanosecond = (ctypes.c_long * 2)(0, 1)  # with no wait at all, libaio answers without asking the kernel
-    call, answer = "io_setup", library.io_setup(1, ctypes.byref(context))
-    if answer == 0:
-        least, most = ctypes.c_long(0), ctypes.c_long(1)
-        call, answer = "io_pgetevents", library.io_pgetevents(context, least, most, events, nanosecond, None)
-        library.io_destroy(context)
-    if answer == 0:
-        return Check(name="libaio", status="ok", found="a program that uses it links, and the kernel takes its calls")
-    return Check(
-        name="libaio",
-        status="warn",
-        found=f"the kernel refuses {call} ({os.strerror(-answer)}), so NVMe offload will hang or crash",
-        mend=f"allow {call} in the container's seccomp profile; outside one, raise fs.aio-max-nr",
-    )
+    return Check(name="libaio", status="ok", found="a program that uses it links")
 
 
 def git() -> Check:
@@ -84,21 +57,11 @@ def free_shared_memory() -> int:
 
 
 def locked_memory() -> Check:
-    """Tried, not read from the limit, which does not bind a process that has CAP_IPC_LOCK."""
-    libc = ctypes.CDLL(None)
-    with mmap.mmap(-1, _LOCKED_BYTES) as pages:
-        address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
-        locked = libc.mlock(ctypes.c_void_p(address), ctypes.c_size_t(_LOCKED_BYTES)) == 0
-    if locked:
-        return Check(name="locked memory", status="ok", found=f"{size(_LOCKED_BYTES)} could be locked")
-    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    why = "" if limit == resource.RLIM_INFINITY else f" (the limit is {size(limit)})"
-    return Check(
-        name="locked memory",
-        status="warn",
-        found=f"{size(_LOCKED_BYTES)} could not be locked{why}; NVMe offload crashes without it, and InfiniBand fails",
-        mend="run `ulimit -l unlimited`, or give Docker --ulimit memlock=-1",
-    )
+    try:
+        swapping.require_locked_memory()
+    except Unequipped as lack:
+        return lacking("locked memory", lack)
+    return Check(name="locked memory", status="ok", found=f"{swapping.LOCKED_MIB} MiB could be locked")
 
 
 def cache() -> Check:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from dsparity.records.errors import HarnessError, Unsupported
 from dsparity.records.scenario import Device, Probe, SequenceParallel, Training, Workload
-from dsparity.subject import toolchain
+from dsparity.subject import swapping, toolchain
 from dsparity.subject.tree import Tree
 
 
@@ -53,7 +53,8 @@ def require_for(training: Training, tree: Tree, device: Device) -> None:
     if training.optimizer.source == "deepspeed" or training.offload_optimizer or training.compiles:
         toolchain.require_compiler()
     if training.swaps:
-        toolchain.require_libaio()
+        swapping.require_asynchronous_io()
+        swapping.require_locked_memory()
     if device == "cuda" and (training.optimizer.source == "deepspeed" or training.runs_zero_passes):
         toolchain.require_nvcc()
 
