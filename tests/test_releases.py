@@ -59,6 +59,12 @@ def test_the_history_has_the_shape_of_a_checkout(archives):
     assert not (tree.package / "git_version_info_installed.py").exists()
 
 
+def test_a_copy_of_the_installed_package_is_a_directory_that_knows_its_version(tmp_path):
+    installed = specs.resolve(None, None)
+    (tmp_path / "deepspeed").symlink_to(installed.package)
+    assert specs.resolve(str(tmp_path), None).revision == installed.revision.but(spec=str(tmp_path))
+
+
 def test_a_new_release_is_appended_and_hashes_are_the_same_on_every_machine(index):
     index("0.14.4")
     first = specs.resolve("0.14.4", None).revision.commit

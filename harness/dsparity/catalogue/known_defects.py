@@ -59,6 +59,15 @@ DEFECTS: tuple[KnownDefect, ...] = (
         fails_with=r"expected that gradients are reduced as \w+16, but saw all_reduce of [\d,]+ fp32$",
     ),
     KnownDefect(
+        name="stage3-ignores-sequence-group",
+        scenarios=("ulysses/stage3-ready-model",),
+        since="0.15.2",
+        # The ranks train apart from the first update on, so only the first forward pass can be right.
+        fails_with=r"expected that a rank holds 1/|expected that every gradient crosses|expected that the weights are "
+        r"|^step \d+: (gradient of \S+ (is wrong|is scaled|is missing in)|weight of \S+ on rank)"
+        r"|^step [2-9]: (loss|output) of rank \d+ is ",
+    ),
+    KnownDefect(
         name="gathered-loss-doubles-gradients",
         scenarios=("ulysses/hf-gathered-loss",),
         since="0.20.2",

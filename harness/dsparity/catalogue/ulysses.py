@@ -13,9 +13,13 @@ _HUGGING_FACE = _BASE.but(stage=3, sequence=SequenceParallel(method="ulysses-hf"
 
 #: Variant, description, workload, and the number of ranks where it is fixed.
 _CASES: tuple[tuple[str, str, Training, int | None], ...] = (
-    *((f"stage{stage}-fp32", f"stage {stage}, fp32", _BASE.but(stage=stage), None) for stage in range(4)),
+    *(
+        (f"stage{stage}-fp32", f"stage {stage}, fp32", _BASE.but(stage=stage, zero_init=stage == 3), None)
+        for stage in range(4)
+    ),
     ("stage2-bf16", "stage 2, bf16", _BASE.but(stage=2, precision=PRECISIONS["bf16"]), None),
-    ("stage3-fp16", "stage 3, fp16", _BASE.but(stage=3, precision=PRECISIONS["fp16"]), None),
+    ("stage3-fp16", "stage 3, fp16", _BASE.but(stage=3, zero_init=True, precision=PRECISIONS["fp16"]), None),
+    ("stage3-ready-model", "stage 3, from a model built without zero.Init", _BASE.but(stage=3), None),
     ("batch1", "a batch of 1", _BASE.but(model=Llama(batch=1)), None),
     ("sequence-first", "the sequence-first layout", _BASE.but(sequence=_SEQUENCE_FIRST), None),
     (
@@ -29,6 +33,12 @@ _CASES: tuple[tuple[str, str, Training, int | None], ...] = (
     ("masked", "labels masked unevenly across the slices", _BASE.but(model=Llama(masked=0.375)), None),
     ("sp4", "a sequence split 4 ways", _BASE.but(sequence=SequenceParallel(method="ulysses", size=4)), 4),
     ("sp2-dp2", "2 replicas of 2 ranks", _BASE, 4),
+    (
+        "mesh",
+        "stage 3, groups made by DeepSpeed from its config",
+        _BASE.but(stage=3, sequence=SequenceParallel(method="ulysses", mesh=True)),
+        None,
+    ),
     ("compiled-stage1-fp32", "compiled, stage 1, fp32", _BASE.but(model=Llama(layers=1), compiler="torch"), None),
 )
 _HUGGING_FACE_CASES: tuple[tuple[str, str, Training, int | None], ...] = (

@@ -74,6 +74,8 @@ class SequenceParallel(Data):
     method: Literal["ulysses", "ulysses-hf", "autosp"]
     size: int = 2
     sequence_first: bool = False
+    #: Let DeepSpeed make the groups from sizes in its config, in place of passing it an `mpu`.
+    mesh: bool = False
     #: Combine the ranks' losses by a differentiable all-gather, as the Hugging Face Trainer does.
     gathered_loss: bool = False
 

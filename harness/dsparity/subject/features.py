@@ -64,8 +64,10 @@ def _require_sequence_parallelism(sequence: SequenceParallel, tree: Tree) -> Non
         require_key(tree, "autosp")
     elif sequence.method == "ulysses-hf":
         require_name(tree, "runtime/sequence_parallel/ulysses_sp.py", "UlyssesSPAttentionHF")
-    else:
+    elif sequence.mesh:
         require_name(tree, "__init__.py", "sequence_parallel_size")
+    elif tree.mentions("sequence/layer.py", "value: Tensor, *args"):
+        raise Unsupported("this DeepSpeed's `DistributedAttention` takes no `batch_dim_idx`")
 
 
 def offload_environment(training: Training) -> dict[str, str]:

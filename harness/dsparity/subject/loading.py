@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from dsparity.records.errors import HarnessError
 from dsparity.records.scenario import Device
 from dsparity.subject import native_ops
@@ -66,3 +68,5 @@ def _accommodate_cpu() -> None:
 
     accelerator.create_op_builder = without_shared_memory
     accelerator.is_fp16_supported = lambda: True
+    dtypes = list(dict.fromkeys([*accelerator.supported_dtypes(), torch.float16]))
+    accelerator.supported_dtypes = lambda: dtypes

@@ -4,6 +4,7 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import io
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -46,10 +47,10 @@ def installed() -> Tree:
 
 
 def of_directory(directory: Path) -> Tree:
-    """A checkout with its uncommitted edits, or an unpacked sdist, used where it lies."""
+    """A checkout with its uncommitted edits, an unpacked sdist, or a copied package, used where it lies."""
     root = directory.resolve()
-    for needed in ("deepspeed/__init__.py", "version.txt"):
-        if not (root / needed).is_file():
+    for needed in ("deepspeed/__init__.py", "deepspeed/runtime"):
+        if not (root / needed).exists():
             raise UsageError(f"{directory} is not a DeepSpeed source tree: it has no {needed}")
     commit = Repository(root, str(root)).find("HEAD") if (root / ".git").exists() else None
     return Tree(
@@ -89,8 +90,14 @@ def _export(repository: Repository, commit: str, root: Path) -> None:
 
 
 def _version(root: Path) -> str:
-    file = root / "version.txt"
-    return file.read_text(errors="replace").strip() if file.is_file() else "unknown"
+    """From version.txt, or from the file that stands for it in a copy of an installed package."""
+    for path, pattern in (
+        ("version.txt", r"(\S+)"),
+        ("deepspeed/git_version_info_installed.py", r"version='([^'\s]+)"),
+    ):
+        if (root / path).is_file() and (match := re.search(pattern, (root / path).read_text(errors="replace"))):
+            return match[1]
+    return "unknown"
 
 
 def _digest(root: Path) -> str:

@@ -41,9 +41,10 @@ def deepspeed_config(training: Training, ranks: int) -> dict[str, Any]:
             config["compile"][training.deepcompile_offload] = True
         if method == "autosp":
             config["compile"]["passes"] = ["autosp"]
-    if method:
+    mesh = training.sequence is not None and training.sequence.mesh
+    if mesh or method in ("ulysses-hf", "autosp"):
         config["sequence_parallel_size"] = training.sequence_ranks
-    if method == "ulysses":  # with both sizes, DeepSpeed makes the groups itself
+    if mesh:
         config["data_parallel_size"] = ranks // training.sequence_ranks
     return config
 

@@ -14,7 +14,7 @@ from transformers import AttentionInterface
 from dsparity.parity.replay import Batch
 from dsparity.records.scenario import Training
 from dsparity.subject import features, internals
-from dsparity.workloads import batches, models
+from dsparity.workloads import batches, models, mpu
 from dsparity.workloads.batches import IGNORED
 from dsparity.workloads.engine import EngineTrainer
 from dsparity.workloads.trainer import Result
@@ -64,6 +64,11 @@ class UlyssesTrainer(EngineTrainer):
         AttentionInterface.register("ulysses", attend)
         self.model.get_submodule("llama").config._attn_implementation = "ulysses"  # type: ignore[union-attr]
 
+    def engine_options(self) -> dict[str, Any]:
+        assert self.training.sequence is not None
+        mesh = self.training.sequence.mesh
+        return {} if mesh else {"mpu": mpu.build(self.context.group.size, self.training.sequence.size)}
+
     def feed(self, batch: Batch) -> Batch:
         # Labels are shifted before slicing, since a slice's last token predicts the first of the next slice.
         targets = F.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED)
@@ -100,8 +105,10 @@ class HuggingFaceUlyssesTrainer(EngineTrainer):
 
         model, spec = super().build_model(), self.training.model
         assert isinstance(model, models.LanguageModel) and spec.kind == "llama"
+        folder = f"./model-{self.context.group.rank}"  # every version takes a path, and only some a model
+        model.llama.config.save_pretrained(folder)
         self._mpu = UlyssesSPAttentionHF.register_with_transformers(
-            model_name_or_path=model.llama,
+            model_name_or_path=folder,
             core_attn_implementation="sdpa",
             sequence_parallel_size=self.training.sequence_ranks,
             micro_batch_size=spec.batch,
