@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS ?= .venv/tools
 
-.PHONY: run test lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
+.PHONY: run test exam bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
 
 # The quick suite over the three newest releases.
 run: .venv/installed
@@ -11,6 +11,16 @@ run: .venv/installed
 
 test: lint
 	$(BIN)/pytest
+
+# The trials measure dsparity itself. Each takes minutes, so `make test` leaves them out.
+exam: .venv/installed
+	$(BIN)/python -m trials.exam
+
+bench: .venv/installed
+	$(BIN)/python -m trials.cost
+
+bench-gate: .venv/installed
+	$(BIN)/python -m trials.gate
 
 lint: .venv/installed
 	$(BIN)/ruff check

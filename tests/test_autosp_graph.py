@@ -2,7 +2,7 @@
 
 import planting
 from dsparity.catalogue import autosp_graph
-from dsparity.records.scenario import Llama
+from dsparity.records.models import Llama
 from dsparity.runner.jobs import Jobs
 from dsparity.runner.measure import measure
 from dsparity.runner.station import mount

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from dsparity.catalogue.selection import FAMILIES, catalogue, select
-from dsparity.records.scenario import Mlp, Training
+from dsparity.records.models import Mlp
+from dsparity.records.training import Training
 from dsparity.workloads import batches, models
-from dsparity.workloads.config import deepspeed_config, parameter_count
+from dsparity.workloads.config import deepspeed_config
 
 MEANINGS = Path(__file__).parent / "data" / "meanings.json"
 TRAININGS = [scenario.workload for scenario in catalogue().values() if isinstance(scenario.workload, Training)]
@@ -69,9 +70,7 @@ def test_nvme_below_stage_3_is_refused(stage):
 def test_parameter_counts():
     for spec in {training.model for training in TRAININGS}:
         with torch.device("meta"):
-            assert parameter_count(spec) == sum(
-                parameter.numel() for parameter in models.architecture(spec).parameters()
-            )
+            assert spec.parameters == sum(parameter.numel() for parameter in models.architecture(spec).parameters())
 
 
 if __name__ == "__main__":

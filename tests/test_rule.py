@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from dsparity.parity.dtypes import roundoff
 from dsparity.parity.replay import Replayer
 from dsparity.parity.rule import Ledger, Triple
-from dsparity.records.scenario import Llama
+from dsparity.records.models import Llama
 from dsparity.records.verdict import Fault, score_of
 from dsparity.workloads import batches, models
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from dsparity.catalogue.parts import MODELS
-from dsparity.records.scenario import AdamW, Precision, Scenario, Training
+from dsparity.records.scenario import Scenario
+from dsparity.records.training import Optimizer, Precision, Training
 
 QUICK = {"autocast/stage2-bf16-llama", "autocast/stage3-bf16-masters-mlp", "autocast/stage2-fp16-masters-mlp"}
 
@@ -15,7 +16,7 @@ _OVER_FP32 = {
 _BF16_MASTERS = Precision(weights="bf16", autocast="bf16", masters="bf16", moments="bf16")
 _FP16_MASTERS = Precision(weights="fp16", autocast="fp16", masters="fp16", loss_scale_power=8)
 #: A smaller update would be lost in the rounding of a bf16 master weight, and could not be judged.
-_BOLD_ADAM = AdamW(lr=2e-2)
+_BOLD_ADAM = Optimizer(lr=2e-2)
 
 
 def scenarios() -> Iterator[Scenario]:

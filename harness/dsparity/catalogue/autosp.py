@@ -5,7 +5,9 @@ from itertools import product
 
 from dsparity.catalogue import autosp_graph
 from dsparity.catalogue.parts import GENTLE_ADAM, PRECISIONS
-from dsparity.records.scenario import Llama, Scenario, SequenceParallel, Training
+from dsparity.records.models import Llama
+from dsparity.records.scenario import Scenario
+from dsparity.records.training import SequenceParallel, Training
 
 QUICK = {"autosp/stage1-fp32"}
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from dsparity.records.scenario import Llama, Probe, Scenario
+from dsparity.records.models import Llama
+from dsparity.records.scenario import Probe, Scenario
 
 _CASES = {
     "llama": ("a Llama", Llama(), 2),

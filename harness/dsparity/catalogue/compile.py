@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from dsparity.catalogue.parts import GENTLE_ADAM, MODELS, PRECISIONS, WIDE_MODELS
-from dsparity.records.scenario import Scenario, Training
+from dsparity.records.scenario import Scenario
+from dsparity.records.training import Training
 
 QUICK = {"compile/stage2-fp32-mlp", "compile/deepcompile-stage3-bf16-llama"}
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from dsparity.catalogue.parts import GENTLE_ADAM, LLAMA_1B, LLAMA_100M, MODELS, PRECISIONS, TORCH_ADAM, WIDE_MODELS
-from dsparity.records.scenario import Scenario, Training
+from dsparity.records.scenario import Scenario
+from dsparity.records.training import Training
 
 QUICK = {
     "offload/stage2-cpu-optimizer-fp32-mlp",

@@ -1,6 +1,7 @@
 """The models and precisions that the families combine."""
 
-from dsparity.records.scenario import AdamW, Llama, Mlp, Precision
+from dsparity.records.models import Llama, Mlp
+from dsparity.records.training import Optimizer, Precision
 
 MODELS: dict[str, Mlp | Llama] = {"mlp": Mlp(), "llama": Llama()}
 
@@ -15,8 +16,8 @@ LLAMA_1B = Llama(
     vocabulary=32000, hidden=2048, intermediate=5632, layers=22, heads=32, kv_heads=4, batch=1, length=1024
 )
 #: The small models' learning rate would wreck a wide one in a step.
-GENTLE_ADAM = AdamW(lr=1e-4)
-TORCH_ADAM = AdamW(source="torch")
+GENTLE_ADAM = Optimizer(lr=1e-4)
+TORCH_ADAM = Optimizer(source="torch")
 
 PRECISIONS = {
     "fp32": Precision(),

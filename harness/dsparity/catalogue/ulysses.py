@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from dsparity.catalogue.parts import PRECISIONS
-from dsparity.records.scenario import Llama, Scenario, SequenceParallel, Training
+from dsparity.records.models import Llama
+from dsparity.records.scenario import Scenario
+from dsparity.records.training import SequenceParallel, Training
 
 QUICK = {"ulysses/stage1-fp32"}
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from dsparity.catalogue.parts import GENTLE_ADAM, LLAMA_1B, LLAMA_100M, MODELS, PRECISIONS, TORCH_ADAM
-from dsparity.records.scenario import Scenario, Training
+from dsparity.records.scenario import Scenario
+from dsparity.records.training import Training
 
 QUICK = {
     "zero/stage0-fp32-mlp",

@@ -63,3 +63,6 @@ def serve(out: options.Out = options.DEFAULT_OUT, port: Port = 8080, host: Host 
 class _QuietHandler(SimpleHTTPRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
         pass
+
+
+COMMANDS = {"publish": publish, "serve": serve}

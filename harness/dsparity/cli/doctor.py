@@ -67,3 +67,6 @@ def _show_forecasts(forecasts: Sequence[Forecast]) -> None:
     for reason, ids in skipped.items():
         more = f" and {len(ids) - _IDS_SHOWN} more (--json has them all)" if len(ids) > _IDS_SHOWN else ""
         print(terminal.plain(f"{len(ids)} will be skipped: {reason}\n  {', '.join(ids[:_IDS_SHOWN])}{more}"))
+
+
+COMMANDS = {"doctor": doctor}

@@ -30,3 +30,6 @@ def fetch(folder: Folder) -> None:
     total = units.size(sum(archive.stat().st_size for archive in archives.values()))
     print(terminal.plain(f"{folder} holds {len(versions)} release(s), {versions[0]} to {versions[-1]} ({total})."))
     print(terminal.plain(f"To use them: export DSPARITY_RELEASES={shlex.quote(str(folder.absolute()))}"))
+
+
+COMMANDS = {"fetch": fetch}

@@ -16,3 +16,6 @@ def list_scenarios(suite: options.Suite = None, globs: options.Globs = None, jso
         entries = [{"id": scenario.id, "description": scenario.description} for scenario in scenarios]
         write_whole(json_file, json.dumps({"schema": 1, "scenarios": entries}, indent=2) + "\n")
     terminal.show_scenarios(scenarios)
+
+
+COMMANDS = {"list": list_scenarios}

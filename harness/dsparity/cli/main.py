@@ -1,12 +1,14 @@
 """The command's entry: its subcommands, and what becomes of errors and signals."""
 
+import importlib
+import pkgutil
 import signal
 import sys
 import traceback
 
 import typer
 
-from dsparity.cli import dashboard, doctor, fetch, listing, run, track
+from dsparity import cli
 from dsparity.records.errors import HarnessError, UsageError
 from dsparity.report.terminal import tell
 
@@ -18,13 +20,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("list")(listing.list_scenarios)
-app.command("run")(run.run)
-app.command("track")(track.track)
-app.command("publish")(dashboard.publish)
-app.command("serve")(dashboard.serve)
-app.command("doctor")(doctor.doctor)
-app.command("fetch")(fetch.fetch)
+# A command is added by writing one file here, with its functions by name in `COMMANDS`.
+for module in pkgutil.iter_modules(cli.__path__):
+    if module.name != "main":
+        for name, command in getattr(importlib.import_module(f"{cli.__name__}.{module.name}"), "COMMANDS", {}).items():
+            app.command(name)(command)
 
 
 def main() -> None:

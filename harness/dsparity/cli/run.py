@@ -85,3 +85,6 @@ def exit_code(records: Sequence[Record], *, findings_count: bool = True) -> int:
         terminal.tell("nothing was measured: every scenario was skipped")
         return 2
     return 2 if "error" in statuses else int(findings_count and "fail" in statuses)
+
+
+COMMANDS = {"run": run}

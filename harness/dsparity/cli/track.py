@@ -67,3 +67,6 @@ def _slice(shard: str | None) -> slice:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(f"--shard is {shard!r}: write I/N with I from 1 to N, such as 2/4")
     return slice(int(match[1]) - 1, None, int(match[2]))
+
+
+COMMANDS = {"track": track}

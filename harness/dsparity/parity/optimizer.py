@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from dsparity.records.scenario import AdamW
+from dsparity.records.training import Optimizer
 
 
 def step(
-    spec: AdamW, count: int, weight: Tensor, gradient: Tensor, first: Tensor, second: Tensor, dtype: torch.dtype
+    spec: Optimizer, count: int, weight: Tensor, gradient: Tensor, first: Tensor, second: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """The weight and second moment after the `count`-th step."""
     parameter = weight.to(dtype, copy=True).requires_grad_()
@@ -21,7 +21,7 @@ def step(
     return parameter.detach(), state["exp_avg_sq"]
 
 
-def build(spec: AdamW, parameters: list[Tensor], foreach: bool | None = None) -> torch.optim.AdamW:
+def build(spec: Optimizer, parameters: list[Tensor], foreach: bool | None = None) -> torch.optim.AdamW:
     return torch.optim.AdamW(
         parameters, lr=spec.lr, betas=spec.betas, eps=spec.eps, weight_decay=spec.weight_decay, foreach=foreach
     )

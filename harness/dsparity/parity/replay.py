@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dsparity.parity.dtypes import TORCH
-from dsparity.records.scenario import Precision
+from dsparity.records.training import Precision
 
 Batch = dict[str, Tensor]
 #: By data-parallel replica, then by micro-batch.

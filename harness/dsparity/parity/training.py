@@ -14,7 +14,7 @@ from dsparity.parity.dtypes import FP32_ROUNDOFF, TORCH, roundoff
 from dsparity.parity.replay import Batches, Replayed, Replayer
 from dsparity.parity.rule import FLOOR, Ledger, Triple
 from dsparity.parity.snapshot import Snapshot, applied_gradient
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
 from dsparity.records.verdict import Judgement
 
 

@@ -49,17 +49,30 @@ class Metrics(Data):
     step_ratio: float | None = None
     compile_seconds: float | None = None
     recompiles: int | None = None
+    #: Python and C functions called in one step. It follows DeepSpeed's overhead without any noise.
+    python_calls: int | None = None
 
     traffic_bytes: int | None = None
     traffic_calls: int | None = None
     traffic: tuple[Flow, ...] = ()
     traffic_source: Literal["nccl-log", "dispatcher"] | None = None
+    #: Elements moved in one step, over what ZeRO's and Ulysses' laws predict.
+    traffic_over_law: float | None = None
+    all_to_all_over_law: float | None = None
 
     gpu_bytes: int | None = None
     gpu_note: str | None = None
     host_bytes: int | None = None
     tensor_bytes: int | None = None
     reserved_bytes: int | None = None
+    #: Tensor bytes that are alive when a backward pass has ended: weights, gradients and optimizer state.
+    state_bytes: int | None = None
+    state_bytes_per_parameter: float | None = None
+    state_over_law: float | None = None
+    #: At stage 3, the largest share of the parameters that is gathered at once.
+    gathered_share: float | None = None
+    #: How much the live tensors grow from one step to the next.
+    growth_bytes: int | None = None
 
     #: Figures that only some families have, such as a pass's time.
     extra: dict[str, float] = Field(default_factory=dict)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from dsparity.records.scenario import Scenario, Training, Workload
+from dsparity.records.scenario import Scenario, Workload
+from dsparity.records.training import Training
 from dsparity.records.verdict import Claim, Fault, Judgement, Margin, Status
 from dsparity.runner import metrics, wire_proofs
 from dsparity.runner.blame import Stopped
@@ -26,26 +27,29 @@ class Evidence:
         self._judgements: list[Judgement] = []
         self._claims: list[Claim] = []
 
-    def collect(self, scenario: Scenario, jobs: Jobs) -> None:
-        workload = scenario.workload
-        plain = workload.plain() if isinstance(workload, Training) else None
-        # Plain PyTorch goes first: if it cannot run the workload, nothing that follows is DeepSpeed's fault.
-        plain_launches = [jobs.run(plain, *(() if scenario.counterpart else ("trace",)), "time")] if plain else []
-        counterpart = self._run_counterpart(scenario.counterpart, jobs) if scenario.counterpart else {}
+    def collect(self, scenario: Scenario, jobs: Jobs, timed: bool) -> None:
+        workload, plain, counterpart = scenario.workload, [], {}
+        if timed and isinstance(workload, Training):
+            # Plain PyTorch goes first: if it cannot run the workload, nothing that follows is DeepSpeed's fault.
+            plain = jobs.plain(workload.plain(), *(() if scenario.counterpart else ("trace",)))
+        if timed and scenario.counterpart:
+            counterpart = self._run_counterpart(scenario.counterpart, jobs)
 
         readings = jobs.judge()
         self._judgements = [reading.judgement for reading in readings if reading.judgement]
         self._claims = [claim for reading in readings for claim in reading.claims]
         self.metrics |= metrics.of_judging(readings)
 
-        self.metrics |= _costs(workload, jobs)
+        self.metrics |= (
+            _costs(workload, jobs) if timed else metrics.of_metering(jobs.run(workload, "meter"), jobs.placement)
+        )
         if isinstance(workload, Training):
             self._claims += wire_proofs.claims(workload, self.metrics["traffic"], jobs.placement.ranks)
         if plain:
-            seconds = metrics.of_timing([*plain_launches, jobs.run(plain, "time")])["step_seconds"]
+            seconds = metrics.of_timing(plain)["step_seconds"]
             self.metrics |= {"plain_step_seconds": seconds, "step_ratio": self.metrics["step_seconds"] / seconds}
         for name in _COMPARED:
-            if self.metrics[name] and counterpart.get(name):
+            if counterpart.get(name) and self.metrics[name]:
                 self.metrics["extra"][f"{name}_over_counterpart"] = self.metrics[name] / counterpart[name]
 
     @property
@@ -96,15 +100,12 @@ class Evidence:
 
 
 def _costs(workload: Workload, jobs: Jobs, *first: Phase) -> dict[str, Any]:
-    """Time, traffic and memory. A launch that compiles is so dear that one serves for as much as it can."""
-    if not workload.compiles:
-        metered, launches = (
-            jobs.run(workload, "meter"),
-            [jobs.run(workload, *first, "time") for _ in range(TIMING_LAUNCHES)],
-        )
-    elif jobs.placement.backend == "nccl":  # whose log is on or off for a whole process
-        launches, metered = [jobs.run(workload, *first, "time")], jobs.run(workload, "meter")
+    """Time, traffic and memory. A launch that compiles is so dear that its time is sampled once."""
+    launches = [jobs.run(workload, *first, "time") for _ in range(0 if workload.compiles else TIMING_LAUNCHES - 1)]
+    if jobs.placement.backend == "nccl":  # whose log is on or off for a whole process
+        launches.append(jobs.run(workload, *first, "time"))
+        metered = jobs.run(workload, "meter")
     else:
         metered = jobs.run(workload, *first, "time", "meter")
-        launches = [metered]
+        launches.append(metered)
     return metrics.of_metering(metered, jobs.placement) | metrics.of_timing(launches)

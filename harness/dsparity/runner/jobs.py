@@ -1,6 +1,10 @@
 """Runs one launch of a scenario as a job, on the right warm parent."""
 
+import hashlib
+import shutil
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from dsparity.meters import nvml
 from dsparity.ranks import placement as placements
@@ -8,8 +12,10 @@ from dsparity.ranks.cluster import Cluster
 from dsparity.ranks.job import Failure, Job, Process
 from dsparity.ranks.parent import Notify
 from dsparity.records.errors import Unequipped, Unsupported
+from dsparity.records.files import write_whole
 from dsparity.records.provenance import Placement
-from dsparity.records.scenario import Scenario, Training, Workload
+from dsparity.records.scenario import Scenario, Workload
+from dsparity.records.training import Training
 from dsparity.runner.blame import Stopped, blame
 from dsparity.runner.launch import REFERENCE, Launch, Phase, Reading
 from dsparity.runner.station import Rig, Settings
@@ -19,6 +25,7 @@ _SECONDS = 120.0
 _SECONDS_IF_COMPILED = 900.0
 _SECONDS_IF_LARGE = 1800.0
 _MOST_THREADS = 16
+_LAUNCHES = TypeAdapter(list[list[Reading]])
 
 #: The role of a job that never imports DeepSpeed.
 PLAIN = "plain"
@@ -37,10 +44,18 @@ def deadline(scenario: Scenario, settings: Settings) -> float:
 class Jobs:
     """The jobs of one scenario. A job that fails raises `Stopped`."""
 
-    def __init__(self, scenario: Scenario, rig: Rig, folder: Path, notify: Notify, cluster: Cluster | None) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        rig: Rig,
+        folder: Path,
+        notify: Notify,
+        cluster: Cluster | None,
+        saver: Rig | None = None,
+    ) -> None:
         self._scenario, self._rig, self._folder, self._notify = scenario, rig, folder, notify
         self._station = rig.station
-        self._cluster = cluster
+        self._cluster, self._saver = cluster, saver or rig
         alone = rig.station.place(scenario.ranks)
         spread = cluster.spread(alone, len(rig.station.gpus)) if cluster else alone
         self._fits, self.placement = spread is not None, spread or alone
@@ -78,6 +93,20 @@ class Jobs:
         if outcome.failure:
             raise blame(outcome.failure, plain=plain)
         return [Reading.model_validate(value) for value in outcome.values]
+
+    def plain(self, training: Training, *phases: Phase) -> list[list[Reading]]:
+        """Plain PyTorch's launches, which no DeepSpeed affects, so that a station runs them once."""
+        key = hashlib.sha256(f"{training.model_dump_json()} {self.placement} {self._scenario.large} {phases}".encode())
+        kept = self._station.parent.scratch / "plain" / key.hexdigest()[:24]
+        trajectory, readings = self._launch(training, ()).trajectory, kept.with_suffix(".readings")
+        if not readings.exists():
+            launches = [self.run(training, *phases, "time"), self.run(training, "time")]
+            if trajectory.exists():
+                write_whole(kept, trajectory.read_bytes())
+            write_whole(readings, _LAUNCHES.dump_json(launches))
+        elif kept.exists():
+            shutil.copyfile(kept, trajectory)
+        return _LAUNCHES.validate_json(readings.read_bytes())
 
     def judge(self) -> list[Reading]:
         """Each rank's reading, and for a training the reference's, which runs beside them without DeepSpeed."""

@@ -11,8 +11,9 @@ from dsparity.records.errors import HarnessError
 from dsparity.records.measurement import Metrics
 from dsparity.records.provenance import Provenance
 from dsparity.records.record import Record
-from dsparity.records.scenario import Scenario, Training
-from dsparity.runner import reproduce
+from dsparity.records.scenario import Scenario
+from dsparity.records.training import Training
+from dsparity.runner import metrics, reproduce
 from dsparity.runner.blame import Stopped
 from dsparity.runner.evidence import Evidence
 from dsparity.runner.jobs import Jobs, deadline
@@ -21,16 +22,28 @@ from dsparity.subject import features
 from dsparity.workloads.config import deepspeed_config
 
 
-def measure(scenario: Scenario, rig: Rig, notify: Notify = lambda _: None, cluster: Cluster | None = None) -> Record:
+def measure(
+    scenario: Scenario,
+    rig: Rig,
+    notify: Notify = lambda _: None,
+    cluster: Cluster | None = None,
+    *,
+    timed: bool = True,
+    saver: Rig | None = None,
+) -> Record:
+    """Without `timed` the record has its verdict, traffic and memory, but no step time and no counterpart.
+
+    `saver` is the DeepSpeed that trains the first half of a training that resumes, where that is another one.
+    """
     started, clock = datetime.now(UTC), time.monotonic()
     station, workload = rig.station, scenario.workload
     evidence, placement = Evidence(), station.place(scenario.ranks)
     try:
         with station.parent.folder() as folder:
-            jobs = Jobs(scenario, rig, folder, notify, cluster)
+            jobs = Jobs(scenario, rig, folder, notify, cluster, saver)
             placement = jobs.placement
             jobs.require(workload)
-            evidence.collect(scenario, jobs)
+            evidence.collect(scenario, jobs, timed)
     except Stopped as stop:
         evidence.stopped = stop
     except (HarnessError, OSError) as error:
@@ -68,3 +81,10 @@ def measure(scenario: Scenario, rig: Rig, notify: Notify = lambda _: None, clust
         seconds=time.monotonic() - clock,
     )
     return known_defects.apply(record)
+
+
+def time_launch(scenario: Scenario, rig: Rig, notify: Notify = lambda _: None) -> tuple[float, ...]:
+    """The step times of one more launch. Raises `Stopped` if it fails."""
+    with rig.station.parent.folder() as folder:
+        readings = Jobs(scenario, rig, folder, notify, None).run(scenario.workload, "time")
+    return metrics.of_timing([readings])["step_samples"][0]

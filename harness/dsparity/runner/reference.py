@@ -6,7 +6,7 @@ from dsparity.parity import snapshot
 from dsparity.parity.replay import Batches
 from dsparity.parity.training import TrainingJudge
 from dsparity.ranks.group import local_device
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
 from dsparity.runner import arithmetic
 from dsparity.runner.launch import Launch, Reading
 from dsparity.workloads import batches, models

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from dsparity.records.measurement import Flow
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
 from dsparity.records.verdict import Claim
-from dsparity.workloads.config import parameter_count
 
 _REDUCTIONS = ("all_reduce", "reduce_scatter", "reduce")
 
@@ -13,7 +12,7 @@ _REDUCTIONS = ("all_reduce", "reduce_scatter", "reduce")
 def claims(training: Training, traffic: Sequence[Flow], ranks: int) -> Iterator[Claim]:
     if ranks == 1:
         return
-    count = parameter_count(training.model)
+    count = training.model.parameters
     seen = "; ".join(f"{flow.operation} of {flow.elements:,} {flow.dtype}" for flow in traffic) or "no collective"
 
     def elements(*operations: str, dtype: str | None = None) -> int:

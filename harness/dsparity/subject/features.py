@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 
 from dsparity.records.errors import HarnessError, Unsupported
-from dsparity.records.scenario import Device, Probe, SequenceParallel, Training, Workload
+from dsparity.records.scenario import Device, Probe, Workload
+from dsparity.records.training import SequenceParallel, Training
 from dsparity.subject import swapping, toolchain
 from dsparity.subject.tree import Tree
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from dsparity.parity.replay import Batch
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
 from dsparity.subject import autosp
 from dsparity.workloads import batches
 from dsparity.workloads.engine import EngineTrainer

@@ -16,7 +16,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from dsparity.parity.dtypes import FP32_ROUNDOFF
 from dsparity.parity.replay import StayInFloat64
 from dsparity.parity.rule import Ledger, Triple
-from dsparity.records.scenario import Llama
+from dsparity.records.models import Llama
 from dsparity.records.verdict import Claim
 from dsparity.subject import autosp, internals
 from dsparity.workloads import batches, models

@@ -3,7 +3,10 @@
 import torch
 
 from dsparity.parity.replay import Batch
-from dsparity.records.scenario import Llama, Mlp, Training
+from dsparity.records.models import Mlp
+from dsparity.records.training import Model, Training
+from dsparity.records.user_models import UserModel
+from dsparity.workloads import user_models
 from dsparity.workloads.models import exact_in_16_bits, generator
 
 #: The label that cross-entropy ignores.
@@ -19,7 +22,9 @@ def positions(batch: Batch) -> torch.Tensor:
     return torch.arange(length, device=batch["input_ids"].device).repeat(rows, 1)
 
 
-def batch(spec: Mlp | Llama, random: torch.Generator) -> Batch:
+def batch(spec: Model, random: torch.Generator) -> Batch:
+    if isinstance(spec, UserModel):
+        return user_models.batch(spec, random)
     if isinstance(spec, Mlp):
         return {
             "features": exact_in_16_bits(torch.randn(spec.batch, spec.inputs, generator=random)),

@@ -2,20 +2,12 @@
 
 from typing import Any
 
-from dsparity.records.scenario import Llama, Mlp, Offload, Precision, Training
+from dsparity.records.training import Offload, Precision, Training
 
 _TORCH_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
 
 #: Under the job's folder.
 SWAP_FOLDER = "swap"
-
-
-def parameter_count(spec: Mlp | Llama) -> int:
-    if isinstance(spec, Mlp):
-        return (spec.inputs + 1) * spec.width + (spec.width + 1) * ((spec.depth - 1) * spec.width + spec.classes)
-    attention = 2 * spec.hidden * (spec.hidden + spec.hidden // spec.heads * spec.kv_heads)
-    layer = attention + 3 * spec.hidden * spec.intermediate + 2 * spec.hidden
-    return spec.layers * layer + (2 * spec.vocabulary + 1) * spec.hidden
 
 
 def deepspeed_config(training: Training, ranks: int) -> dict[str, Any]:
@@ -30,7 +22,7 @@ def deepspeed_config(training: Training, ranks: int) -> dict[str, Any]:
     if training.optimizer.source == "deepspeed":
         config["optimizer"] = {
             "type": "AdamW",
-            "params": training.optimizer.model_dump(mode="json", exclude={"source"}),
+            "params": training.optimizer.model_dump(mode="json", exclude={"source", "rule"}),
         }
     elif training.offload_optimizer:
         config["zero_force_ds_cpu_optimizer"] = False
@@ -51,7 +43,7 @@ def deepspeed_config(training: Training, ranks: int) -> dict[str, Any]:
 
 def _zero(training: Training) -> dict[str, Any]:
     # The defaults suit billions of parameters: they would take gigabytes here, and never partition a small model.
-    count = parameter_count(training.model)
+    count = training.model.parameters
     bucket = count // 4 // 64 * 64
     zero: dict[str, Any] = {"stage": training.stage, "reduce_bucket_size": bucket, "allgather_bucket_size": count}
     if training.stage == 3:

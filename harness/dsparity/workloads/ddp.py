@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from dsparity.parity import optimizer
 from dsparity.parity.replay import Batch, autocast
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
 from dsparity.workloads import models
 from dsparity.workloads.trainer import Result, Trainer
 from dsparity.workloads.work import Context

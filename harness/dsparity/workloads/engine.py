@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from dsparity.parity import optimizer
 from dsparity.parity.replay import Batch
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
+from dsparity.records.user_models import UserModel
 from dsparity.subject import engine_state, features
 from dsparity.workloads import models
 from dsparity.workloads.config import deepspeed_config
@@ -40,7 +41,7 @@ class EngineTrainer(Trainer):
 
     def build_model(self) -> nn.Module:
         spec, seed = self.training.model, self.context.seed
-        if not self.training.zero_init:
+        if isinstance(spec, UserModel) or not self.training.zero_init:
             return models.seeded(spec, seed)
         with deepspeed.zero.Init(config_dict_or_path=deepspeed_config(self.training, self.context.group.size)):
             model = models.architecture(spec)

@@ -7,7 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from dsparity.records.scenario import Llama, Mlp
+from dsparity.records.models import Llama, Mlp
+from dsparity.records.training import Model
+from dsparity.records.user_models import UserModel
+from dsparity.workloads import user_models
 
 
 class Classifier(nn.Module):
@@ -54,7 +57,9 @@ def architecture(spec: Mlp | Llama) -> nn.Module:
     return Classifier(spec) if isinstance(spec, Mlp) else LanguageModel(spec)
 
 
-def seeded(spec: Mlp | Llama, seed: int) -> nn.Module:
+def seeded(spec: Model, seed: int) -> nn.Module:
+    if isinstance(spec, UserModel):
+        return user_models.seeded(spec, seed)
     model = architecture(spec)
     with torch.no_grad():
         for name, parameter in model.named_parameters():

@@ -10,7 +10,7 @@ from dsparity.meters import compilation
 from dsparity.parity.dtypes import TORCH
 from dsparity.records.verdict import Claim
 from dsparity.subject import engine_state, features, internals
-from dsparity.workloads.config import SWAP_FOLDER, parameter_count
+from dsparity.workloads.config import SWAP_FOLDER
 from dsparity.workloads.engine import EngineTrainer
 from dsparity.workloads.trainer import Result
 
@@ -24,7 +24,7 @@ class Witness:
     def __init__(self, trainer: EngineTrainer) -> None:
         self._trainer, self._training = trainer, trainer.training
         self._parameters = list(trainer.model.parameters())
-        self._count = parameter_count(self._training.model)
+        self._count = self._training.model.parameters
         self._ranks = trainer.context.group.size
         self._had_gradient: set[int] = set()
         self._released = False

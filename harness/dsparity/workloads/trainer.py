@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dsparity.parity.dtypes import TORCH
 from dsparity.parity.replay import Batch, to_device
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
 from dsparity.workloads import batches
 from dsparity.workloads.work import Context, Work
 

@@ -1,6 +1,6 @@
 """Which class runs a training under DeepSpeed. Import this only once DeepSpeed has been loaded from its tree."""
 
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
 from dsparity.workloads.autosp import AutoSpTrainer
 from dsparity.workloads.engine import EngineTrainer
 from dsparity.workloads.ulysses import HuggingFaceUlyssesTrainer, UlyssesTrainer

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from dsparity.parity.replay import Batch
-from dsparity.records.scenario import Training
+from dsparity.records.training import Training
 from dsparity.subject import features, internals
 from dsparity.workloads import batches, models, mpu
 from dsparity.workloads.batches import IGNORED
