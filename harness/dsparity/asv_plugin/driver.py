@@ -11,25 +11,24 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from asv import util
-from asv.results import Results, get_filename, iter_results
+from asv.results import Results, get_filename
 
 from dsparity.asv_plugin.orders import TrackOrder
 from dsparity.history.series import Series
 from dsparity.history.store import Shelf
 from dsparity.ranks.process import die_with_parent
-from dsparity.records.errors import HarnessError, UsageError
-from dsparity.subject.git import Repository
+from dsparity.records.errors import HarnessError
 
 _POLL_SECONDS = 0.5
 
 
 def run(order: TrackOrder, commits: Sequence[str], out: Path, tick: Callable[[], None]) -> None:
     """`asv run` over the commits, calling `tick` while it works."""
-    with _workplace(out, {}) as folder:
+    with workplace(out, {}) as folder:
         (folder / "commits").write_text("\n".join(commits))
         arguments = ["run", "HASHFILE:commits", "--record-samples", "--no-interleave-rounds"]
         # 2 means that a benchmark raised, which the records explain.
-        _asv(arguments, folder, order.send(order.station), tick, accepted=(0, 2))
+        call(arguments, folder, order.send(order.station), tick, accepted=(0, 2))
 
 
 def is_stored(results: Path, series: Series, commit: str, scenario_ids: Sequence[str]) -> bool:
@@ -53,44 +52,8 @@ def is_stored(results: Path, series: Series, commit: str, scenario_ids: Sequence
     )
 
 
-def require_replaceable(html: Path) -> None:
-    """asv deletes this folder before it publishes."""
-    if html.exists() and not (html.is_dir() and ((html / "asv.js").exists() or not any(html.iterdir()))):
-        raise UsageError(f"{html} is not a dashboard, and publishing would delete it: choose another --out")
-
-
-def publish(repository: Repository, out: Path) -> int:
-    """Write the dashboard. Returns how many stored commits were left out, being another repository's."""
-    require_replaceable(out / "html")
-    stored = {result.commit_hash for result in iter_results(str(out / "results"))}
-    commits = [commit for commit in repository.lines("rev-list", "--all", "--date-order") if commit in stored]
-    if not commits:
-        raise UsageError(f"{out / 'results'} holds no results for {repository.name}: run `dsparity track` first")
-    with _workplace(out, {"branches": _branches(repository, commits)}) as folder:
-        only = ["--", " ".join(["--no-walk", *commits])] if len(commits) < len(stored) else []
-        _asv(["publish", "--no-pull", *only], folder, {"DSPARITY_REPO": repository.name}, lambda: None)
-    return len(stored) - len(commits)
-
-
-def _branches(repository: Repository, commits: Sequence[str]) -> list[str]:
-    """Enough branches to hold the commits, given newest first. asv draws nothing that is on none of them."""
-    branches: list[str] = []
-    left = set(commits)
-    for commit in commits:
-        if commit in left:
-            containing = repository.lines(
-                "for-each-ref", "--format=%(refname:short)", "--contains", commit, "refs/heads"
-            )
-            for name in (repository.branch(), *containing, commit):
-                if commit in (line := set(repository.lines("rev-list", "--first-parent", name, "--"))):
-                    branches.append(name)
-                    left -= line
-                    break
-    return branches
-
-
 @contextlib.contextmanager
-def _workplace(out: Path, changes: dict[str, object]) -> Iterator[Path]:
+def workplace(out: Path, changes: dict[str, object]) -> Iterator[Path]:
     """A folder with the suite's asv.conf.json, pointed at `out`."""
     package = Path(__file__).parents[1]
     suite = package / "suite" if (package / "suite").is_dir() else package.parents[1]  # a wheel, or a checkout
@@ -102,7 +65,7 @@ def _workplace(out: Path, changes: dict[str, object]) -> Iterator[Path]:
         yield Path(folder)
 
 
-def _asv(
+def call(
     arguments: list[str], folder: Path, env: dict[str, str], tick: Callable[[], None], accepted: tuple[int, ...] = (0,)
 ) -> None:
     log = folder / "asv.log"

@@ -35,7 +35,7 @@ def track(
     shard: Shard = None,
 ) -> None:
     """Run the asv suite over a range, measuring only what is missing, and write the dashboard."""
-    from dsparity.asv_plugin import driver  # asv is slow to import, and the other commands do without it
+    from dsparity.asv_plugin import publishing  # asv is slow to import, and the other commands do without it
     from dsparity.asv_plugin.tracking import Tracking
 
     if under_torchrun():
@@ -44,7 +44,7 @@ def track(
     scenarios = select(suite and suite.value, globs or ())
     settings = options.settings(device, ranks, seed, timeout)
     options.require_writable(out / "results" / "benchmarks.json")
-    driver.require_replaceable(out / "html")
+    publishing.require_replaceable(out / "html")
     repository, commits = specs.resolve_range(span, options.repository(repo), progress.each)
     if not commits[part]:
         terminal.tell(f"shard {shard} has no commit, since the range has only {len(commits)}")
