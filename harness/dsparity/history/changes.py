@@ -1,0 +1,183 @@
+"""What differs between two records of one scenario. docs/gate.md states the rules."""
+
+import re
+import statistics
+from collections.abc import Iterator
+from typing import Literal
+
+from dsparity.records.base import Data
+from dsparity.records.measurement import Metrics
+from dsparity.records.record import Record
+from dsparity.records.verdict import Fault
+
+Kind = Literal["parity", "crash", "time", "traffic", "memory", "lost"]
+#: `standing` is broken on both sides. `new` has no result on the base to be compared with.
+Direction = Literal["worse", "better", "standing", "new"]
+
+_MIB = 2**20
+#: By metric: what it is called, and the share and the amount that a difference must both exceed.
+MEMORY_MARGINS: dict[str, tuple[str, float, float]] = {
+    "state_bytes": ("the model's state", 0.01, 1024),
+    "tensor_bytes": ("the peak of live tensors", 0.05, 4096),
+    "gathered_share": ("the share of parameters gathered at once", 0, 0.05),
+    "growth_bytes": ("the growth of live tensors in a step", 0.05, 1024),
+    "gpu_bytes": ("the peak of GPU memory", 0.02, 32 * _MIB),
+    # Most of a small rank's RSS is libraries, and what the allocator has not given back.
+    "host_bytes": ("the peak of host memory", 0.10, 128 * _MIB),
+}
+#: A count of Python calls that moves by more than this factor is a change in the work that a step does.
+CALLS_FACTOR = 1.05
+#: Records were not timed side by side, so their launches must lie further apart than this factor.
+_STORED_TIME_FACTOR = 1.2
+#: A failure that stands is worse when it lies this many times further past its bound.
+_DEEPER = 3.0
+
+_BROKEN = ("fail", "known")
+_NOT_JUDGED = ("skip", "unjudged", "error")
+
+
+class Change(Data):
+    """One way in which a scenario differs. Those that are `worse` are the findings."""
+
+    scenario: str
+    kind: Kind
+    direction: Direction
+    #: `status`, or the name of a metric. `base` and `head` are its values.
+    measure: str
+    base: str | int | float
+    head: str | int | float
+    reason: str
+
+
+def compare_records(base: Record, head: Record) -> tuple[Change, ...]:
+    """Every change from `base` to `head`, the verdict's first. A figure that either side lacks is not compared."""
+    return (*_of_verdict(base, head), *_of_traffic(base, head), *_of_memory(base, head), *_of_time(base, head))
+
+
+def without_figures(message: str) -> str:
+    """What is left of a reason when all that differs between scenarios with one cause is taken out."""
+    message = re.sub(r"^step \d+: | \(relative error .*|, but saw .*", "", message, flags=re.DOTALL)
+    message = re.sub(r"\brank \d+( and rank \d+)*", "a rank", message)
+    message = re.sub(r"\b(gradient|update|moment|weight)s? of [^\s,]+", r"\1", message)
+    return re.sub(r"\b(0x[0-9a-f]+|(bf|fp)(16|32))\b|\d+([.,]\d+)*(e[-+]?\d+)?", "N", message)
+
+
+def _of_verdict(base: Record, head: Record) -> Iterator[Change]:
+    def change(kind: Kind, direction: Direction, reason: str) -> Change:
+        return Change(
+            scenario=head.id,
+            kind=kind,
+            direction=direction,
+            measure="status",
+            base=base.status,
+            head=head.status,
+            reason=reason,
+        )
+
+    was, now = base.status, head.status
+    if (now in _NOT_JUDGED and was not in _NOT_JUDGED) or (was, now) == ("unjudged", "skip"):
+        yield change("lost", "worse", head.reason)
+    elif was in ("skip", "error"):
+        if now not in ("skip", "error"):
+            # A feature that arrives broken is a finding, unless the defect is a listed one.
+            yield change(_kind(head), "worse" if (was, now) == ("skip", "fail") else "new", _reason(head))
+    elif now not in _BROKEN:
+        if now == "pass" and was != "pass":
+            yield change(_kind(base) if was in _BROKEN else "lost", "better", _reason(base))
+    elif was not in _BROKEN:
+        yield change(_kind(head), "worse", _reason(head))
+    elif fault := _further_fault(base, head):
+        yield change("crash" if _stops(fault) else "parity", "worse", fault.message)
+    else:
+        yield change(_kind(head), "standing", _reason(head))
+
+
+def _stops(fault: Fault) -> bool:
+    return fault.kind in ("crash", "hang")
+
+
+def _kind(record: Record) -> Kind:
+    return "crash" if any(map(_stops, record.faults)) else "parity"
+
+
+def _reason(record: Record) -> str:
+    stop = next(filter(_stops, record.faults), None)
+    return stop.message if stop and record.status == "fail" else record.reason
+
+
+def _further_fault(base: Record, head: Record) -> Fault | None:
+    """A fault that makes a failure worse than it was, so that an old failure hides no new one."""
+    if (base.status, head.status) == ("known", "fail"):
+        listed = {without_figures(fault.message) for fault in base.faults}
+        if fault := next((one for one in head.faults if without_figures(one.message) not in listed), None):
+            return fault
+    for fault in head.faults:
+        if head.status == "known" and not _stops(fault):
+            continue
+        alike = [old.excess or 1.0 for old in base.faults if _manner(old) == _manner(fault)]
+        if not alike or (fault.excess or 1.0) > _DEEPER * max(alike):
+            return fault
+    return None
+
+
+def _manner(fault: Fault) -> tuple[str, str | None]:
+    if _stops(fault):  # which rank dies first, and of what, can be a race
+        return "crash", None
+    return fault.kind, without_figures(fault.message) if fault.kind == "path" else fault.quantity
+
+
+def _of_figure(scenario: str, kind: Kind, measure: str, base: float, head: float, reason: str) -> Change:
+    direction: Direction = "worse" if head > base else "better"
+    return Change(
+        scenario=scenario, kind=kind, direction=direction, measure=measure, base=base, head=head, reason=reason
+    )
+
+
+def _of_traffic(base: Record, head: Record) -> Iterator[Change]:
+    for measure, field, noun in (("traffic_bytes", "wire_bytes", "bytes"), ("traffic_calls", "calls", "calls")):
+        was, now = getattr(base.metrics, measure), getattr(head.metrics, measure)
+        if was is None or now is None or was == now:
+            continue
+        before, after = _by_operation(base.metrics, field), _by_operation(head.metrics, field)
+        moves = {name: after.get(name, 0) - before.get(name, 0) for name in sorted(before | after)}
+        risen = " and ".join(name for name, move in moves.items() if move > 0)
+        fallen = " and ".join(name for name, move in moves.items() if move < 0)
+        parts = [f"more {noun} of {risen}"] * bool(risen) + [f"fewer {noun} of {fallen}"] * bool(fallen)
+        reason = ", ".join(parts) or f"{'more' if now > was else 'fewer'} {noun}"
+        yield _of_figure(head.id, "traffic", measure, was, now, reason)
+
+
+def _by_operation(metrics: Metrics, field: str) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for flow in metrics.traffic:
+        totals[flow.operation] = totals.get(flow.operation, 0) + getattr(flow, field)
+    return totals
+
+
+def _of_memory(base: Record, head: Record) -> Iterator[Change]:
+    for measure, (noun, share, amount) in MEMORY_MARGINS.items():
+        was, now = getattr(base.metrics, measure), getattr(head.metrics, measure)
+        if was is None or now is None or (measure == "gpu_bytes" and base.metrics.gpu_note != head.metrics.gpu_note):
+            continue
+        if abs(now - was) > max(share * min(abs(was), abs(now)), amount):
+            yield _of_figure(head.id, "memory", measure, was, now, f"{noun} {'rose' if now > was else 'fell'}")
+
+
+def calls_ratio(base: Metrics, head: Metrics) -> float | None:
+    """Python calls in a step, head over base, where they have moved."""
+    if not (base.python_calls and head.python_calls):
+        return None
+    ratio = head.python_calls / base.python_calls
+    return ratio if max(ratio, 1 / ratio) > CALLS_FACTOR else None
+
+
+def _of_time(base: Record, head: Record) -> Iterator[Change]:
+    """Times taken at different moments prove nothing alone, so the count of Python calls must have moved with them."""
+    was, now, calls = base.metrics, head.metrics, calls_ratio(base.metrics, head.metrics)
+    if not (calls and was.step_samples and now.step_samples and was.step_seconds and now.step_seconds):
+        return
+    quick, slow = (was, now) if calls > 1 else (now, was)
+    gap = min(map(statistics.median, slow.step_samples)) / max(map(statistics.median, quick.step_samples))
+    if gap > _STORED_TIME_FACTOR:
+        reason = "slower, with more Python calls" if calls > 1 else "faster, with fewer Python calls"
+        yield _of_figure(head.id, "time", "step_seconds", was.step_seconds, now.step_seconds, reason)
