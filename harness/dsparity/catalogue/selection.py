@@ -3,15 +3,27 @@
 import difflib
 import functools
 import importlib
+import pkgutil
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import get_args
 
 from dsparity.records.errors import UsageError
 from dsparity.records.scenario import Scenario, Suite
 
+#: Listed first, in this order. Any other family follows by name.
+_LEADING = ("zero", "offload", "autocast", "training", "compile", "ulysses", "autosp", "multimodal", "schedule")
+
+
+def _families() -> tuple[str, ...]:
+    modules = {one.name for one in pkgutil.iter_modules([str(Path(__file__).parent)])} - {"selection"}
+    found = {name for name in modules if hasattr(importlib.import_module(f"dsparity.catalogue.{name}"), "QUICK")}
+    return (*(name for name in _LEADING if name in found), *sorted(found - set(_LEADING)))
+
+
 #: Each is a module here with `scenarios()`, and with `QUICK`, the ids that it gives the quick suite.
-FAMILIES = ("zero", "offload", "autocast", "compile", "ulysses", "autosp", "multimodal", "schedule")
+FAMILIES = _families()
 
 #: From the smallest to the largest. Each holds the ones before it.
 SUITES: tuple[Suite, ...] = get_args(Suite)
