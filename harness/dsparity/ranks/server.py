@@ -23,8 +23,6 @@ from dsparity.ranks.supervisor import Supervisor
 
 def serve(listener: socket.socket, lifeline: int) -> None:
     """Take jobs until the file descriptor `lifeline` becomes readable, as a pipe does when its writer dies."""
-    gc.collect()
-    gc.freeze()  # a collection in a child would otherwise copy every page of the parent's
     handlers: set[int] = set()
     try:
         while lifeline not in select.select([listener.fileno(), lifeline], [], [])[0]:
@@ -40,11 +38,18 @@ def serve(listener: socket.socket, lifeline: int) -> None:
 
 def branch(payload: dict[str, Any]) -> None:
     """A job's entry that imports more, and then serves as a warm parent itself for as long as its job lasts."""
-    pkgutil.resolve_name(payload["entry"])(payload["payload"])
+    _warm_up(payload["entry"], payload["payload"])
     lifeline, _never_written = os.pipe()
     listener = wire.listen(Path(payload["address"]))
     with process.pause(SERVING):
         serve(listener, lifeline)
+
+
+def _warm_up(entry: str, *arguments: Any) -> None:
+    gc.disable()  # imports make little garbage, and looking for it takes a third of their time
+    pkgutil.resolve_name(entry)(*arguments)
+    gc.freeze()  # a collection in a child would otherwise copy every page of the parent's
+    gc.enable()
 
 
 def _handle(client: socket.socket, listener: socket.socket) -> None:
@@ -61,7 +66,7 @@ def main(entry: str, listener_fd: str, *folders: str) -> None:
     try:
         lifeline = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        pkgutil.resolve_name(entry)()
+        _warm_up(entry)
         serve(socket.socket(fileno=int(listener_fd)), lifeline)
     except Exception:
         folders = ()  # the log in them says what went wrong

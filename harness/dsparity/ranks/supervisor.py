@@ -15,7 +15,7 @@ from dsparity.ranks import process
 from dsparity.ranks.job import SERVING, Failure, Job, Outcome, class_name
 from dsparity.records.errors import HarnessError
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.05
 _IDLE_POLL_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 3600.0
 
@@ -33,6 +33,10 @@ class Supervisor:
         for index, spec in enumerate(self._job.processes):
             self._pids.append(process.fork(functools.partial(process.run, spec, self._stem(index)), signal.SIGKILL))
             self._running.add(index)
+        # From here on, a process that ends wakes `watch` at once.
+        self._endings, wake = os.pipe2(os.O_NONBLOCK)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -49,7 +53,7 @@ class Supervisor:
         told = None
         while self._running:
             start = time.monotonic()
-            cancelled = select.select([client], [], [], _IDLE_POLL_SECONDS if told == SERVING else _POLL_SECONDS)[0]
+            cancelled = self._wait(client, _IDLE_POLL_SECONDS if told == SERVING else _POLL_SECONDS)
             if failures := self._collect():
                 return Outcome(failure=min(failures, key=lambda failure: failure.time))
             if cancelled:
@@ -68,6 +72,13 @@ class Supervisor:
         return Outcome(
             values=tuple(json.loads(self._stem(index).with_suffix(".value").read_text()) for index in indices)
         )
+
+    def _wait(self, client: socket.socket, seconds: float) -> bool:
+        """Sleep until a process ends or the time is up. Returns whether the client has cancelled the job."""
+        ready = select.select([client.fileno(), self._endings], [], [], seconds)[0]
+        if self._endings in ready:
+            os.read(self._endings, 4096)
+        return client.fileno() in ready
 
     def _stem(self, index: int) -> Path:
         return self._job.folder / f"process-{index}"
