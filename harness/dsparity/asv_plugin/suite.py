@@ -77,6 +77,14 @@ class Family(abc.ABC):
 
 class Trainings(Family):
     track_step_ratio = track("step_ratio", "times plain PyTorch", lambda record: record.metrics.step_ratio)
+    track_python_calls = track("python_calls", "calls", lambda record: record.metrics.python_calls)
+    track_traffic_over_law = track("traffic_over_law", "times the law", lambda record: record.metrics.traffic_over_law)
+    track_state_over_law = track("state_over_law", "times the law", lambda record: record.metrics.state_over_law)
+    track_state_bytes_per_parameter = track(
+        "state_bytes_per_parameter", "bytes", lambda record: record.metrics.state_bytes_per_parameter
+    )
+    track_gathered_share = track("gathered_share", "share", lambda record: record.metrics.gathered_share)
+    track_growth_bytes = track("growth_bytes", "bytes", lambda record: record.metrics.growth_bytes)
 
 
 class CompiledTrainings(Trainings):

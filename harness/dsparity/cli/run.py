@@ -8,10 +8,12 @@ import typer
 from dsparity.catalogue.selection import select
 from dsparity.cli import options
 from dsparity.ranks.cluster import Cluster, under_torchrun
+from dsparity.records.errors import UsageError
 from dsparity.records.files import write_whole
 from dsparity.records.record import Record, RunDocument
 from dsparity.report import progress, terminal
 from dsparity.runner import followers
+from dsparity.runner.explain import explain
 from dsparity.runner.measure import measure
 from dsparity.runner.station import Station, mount, open_station
 from dsparity.subject import specs
@@ -24,6 +26,10 @@ Spec = Annotated[
         help="A release, a directory, or a git ref of --repo. Default: the installed one.",
     ),
 ]
+Explain = Annotated[
+    bool, typer.Option("--explain", help="Drop a failing scenario's traits until all that are left are needed.")
+]
+Untimed = Annotated[bool, typer.Option("--untimed", help="Verdict, traffic and memory only, which is quicker.")]
 
 
 def run(
@@ -36,12 +42,16 @@ def run(
     seed: options.Seed = 0,
     timeout: options.Timeout = None,
     json_file: options.Json = None,
+    explaining: Explain = False,
+    untimed: Untimed = False,
 ) -> None:
     """Judge and measure one version of DeepSpeed."""
     scenarios = select(suite and suite.value, globs or ())
     settings = options.settings(device, ranks, seed, timeout)
     if deepspeed is not None:  # the variable alone does not displace the installed DeepSpeed
         repo = options.repository(repo)
+    if explaining and under_torchrun():
+        raise UsageError("--explain runs on one node: leave torchrun out")
     cluster = Cluster() if under_torchrun() else None
     if cluster and cluster.rank > 0:
         with open_station(settings) as station, mount(station, specs.resolve(deepspeed, repo)) as rig:
@@ -60,7 +70,9 @@ def run(
                     followers.agree(cluster, rig)
                 for scenario in scenarios:
                     bar.begin(scenario.id)
-                    records.append(measure(scenario, rig, bar.note, cluster))
+                    records.append(measure(scenario, rig, bar.note, cluster, timed=not untimed))
+                    if explaining:
+                        records[-1] = records[-1].but(explanation=explain(scenario, records[-1], rig, bar.note))
                     bar.advance(f"{scenario.id} {records[-1].status}")
     finally:  # an interrupted run keeps what it has measured
         if records and json_file:

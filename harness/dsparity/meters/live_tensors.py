@@ -1,4 +1,4 @@
-"""The peak of live tensor bytes on CPU, whose allocator keeps no statistics."""
+"""Live tensor bytes: now, and their peak on CPU, whose allocator keeps no statistics."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -8,6 +8,12 @@ import torch
 from torch._C._profiler import _EventType
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.profiler import ProfilerActivity, profile
+
+
+def bytes_now() -> int:
+    """Of every tensor that Python can reach, on the host and on the GPU together."""
+    gc.collect()
+    return sum(size for size, _ in _storages(("cpu", "cuda")).values())
 
 
 def peak_bytes(steps: Callable[[], None]) -> int:
@@ -35,13 +41,14 @@ def peak_bytes(steps: Callable[[], None]) -> int:
     return sum(lasting.values()) + peak
 
 
-def _storages() -> dict[int, tuple[int, StorageWeakRef]]:
+def _storages(devices: tuple[str, ...] = ("cpu",)) -> dict[int, tuple[int, StorageWeakRef]]:
     """The size of every storage that a Python tensor holds, by address."""
     tensors = [item for item in gc.get_objects() if type(item) in (torch.Tensor, torch.nn.Parameter)]
+    tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
     storages = [
         tensor.untyped_storage()
         for tensor in tensors
-        if tensor.device.type == "cpu" and tensor.layout == torch.strided and not torch._is_functional_tensor(tensor)
+        if tensor.device.type in devices and tensor.layout == torch.strided and not torch._is_functional_tensor(tensor)
     ]
     return {storage.data_ptr(): (storage.nbytes(), StorageWeakRef(storage)) for storage in storages}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from dsparity.parity.snapshot import Snapshot, applied_gradient
+from dsparity.parity.snapshot import Snapshot
 
 #: Of a larger tensor, this many evenly spaced elements are compared. The small models are compared whole.
 _SAMPLE = 2**16
@@ -24,7 +24,7 @@ class Trajectory:
         first = {name: _sample(moment) for name, moment in snapshot.first.items()}
         masters = {name: _sample(master) for name, master in snapshot.masters.items()}
         gradients = [
-            applied_gradient(first[name], self._first.get(name), self._beta)
+            (first[name] - self._beta * self._first.get(name, 0.0)) / (1 - self._beta)
             if self._moved(name, first)
             else torch.full_like(master, math.nan)
             for name, master in masters.items()

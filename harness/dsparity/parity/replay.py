@@ -22,6 +22,8 @@ class Replayed:
     losses: list[list[Tensor]]
     outputs: list[list[Tensor]]
     gradients: dict[str, Tensor]
+    #: The parameters that some loss depends on. The gradients of the others are zero.
+    reached: frozenset[str]
 
     @property
     def is_finite(self) -> bool:
@@ -45,7 +47,7 @@ class Replayer:
     def __init__(self, model: nn.Module, device: torch.device, precision: Precision | None) -> None:
         self._device, self._precision = device, precision
         self._dtype = TORCH[precision.weights] if precision else torch.float64
-        self._wire = TORCH[precision.compute] if precision else torch.float64
+        self._wire = TORCH[precision.wire or precision.compute] if precision else torch.float64
         self._model = model.to(device, self._dtype)
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
@@ -58,6 +60,7 @@ class Replayer:
         losses: list[list[Tensor]] = [[] for _ in batches]
         outputs: list[list[Tensor]] = [[] for _ in batches]
         total: dict[str, Tensor] = {}
+        reached = set()
         for replica, micro_batches in enumerate(batches):
             for batch in micro_batches:
                 with self._arithmetic():
@@ -66,12 +69,15 @@ class Replayer:
                 losses[replica].append(loss.detach())
                 outputs[replica].append(output.detach())
             for name, parameter in self._model.named_parameters():
+                if parameter.grad is not None:
+                    reached.add(name)
                 gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
                 share = gradient.to(self._wire) / len(batches)
                 total[name] = total[name] + share if name in total else share
                 parameter.grad = None
         wide = torch.promote_types(self._wire, torch.float32)
-        return Replayed(losses, outputs, {name: gradient.to(wide) / loss_scale for name, gradient in total.items()})
+        gradients = {name: gradient.to(wide) / loss_scale for name, gradient in total.items()}
+        return Replayed(losses, outputs, gradients, frozenset(reached))
 
     def _arithmetic(self) -> contextlib.AbstractContextManager[Any]:
         if self._precision is None:

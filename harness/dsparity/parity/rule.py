@@ -54,6 +54,9 @@ class Ledger:
     """Collects the comparisons of one run, and gives the judgement."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self._faults: list[Fault] = []
         self._max_diffs: dict[str, float] = {}
         self._margins: dict[str, Margin] = {}

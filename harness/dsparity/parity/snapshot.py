@@ -25,6 +25,10 @@ class RankView:
     outputs: list[Tensor]
     #: A checksum of each of its working and master weights.
     checksums: dict[str, int]
+    loss_scale: float | None = None
+    #: What the engine's accessors gave, where the loop reads them.
+    gradients: dict[str, Tensor] = field(default_factory=dict)
+    gradient_norm: float | None = None
 
 
 @dataclass
@@ -36,12 +40,6 @@ class Snapshot:
     first: dict[str, Tensor] = field(default_factory=dict)
     second: dict[str, Tensor] = field(default_factory=dict)
     ranks: list[RankView] = field(default_factory=list)
-
-
-def applied_gradient(first: Tensor, previous_first: Tensor | None, beta: float) -> Tensor:
-    """The gradient that Adam was really given, recovered from the change in its first moment."""
-    carried = 0.0 if previous_first is None else beta * previous_first.to(first.device, torch.float64)
-    return (first.double() - carried) / (1 - beta)
 
 
 def hand_over(

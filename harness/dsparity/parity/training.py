@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
-from dsparity.parity import diagnosis, optimizer
+from dsparity.parity import diagnosis, state
 from dsparity.parity.dtypes import FP32_ROUNDOFF, TORCH, roundoff
 from dsparity.parity.replay import Batches, Replayed, Replayer
 from dsparity.parity.rule import FLOOR, Ledger, Triple
-from dsparity.parity.snapshot import Snapshot, applied_gradient
-from dsparity.records.training import Training
+from dsparity.parity.snapshot import Snapshot
+from dsparity.parity.updates import UpdateJudge
+from dsparity.records.training import EDITED, Training
 from dsparity.records.verdict import Judgement
 
 
@@ -23,58 +24,77 @@ class TrainingJudge:
         self,
         training: Training,
         build_model: Callable[[], nn.Module],
-        batches: Callable[[int], Batches],
+        batches: Callable[[int, int], Batches],
         device: torch.device,
     ) -> None:
-        self._training, self._batches, self._device = training, batches, device
-        self._precision = training.precision
-        self._roundoff = roundoff(TORCH[self._precision.compute])
+        """`batches` takes a step and the number of replicas."""
+        self._training, self._batches = training, batches
+        self._precision = precision = training.precision
+        self._roundoff = roundoff(TORCH[precision.compute])
+        gradient_dtypes = (precision.compute, precision.wire, precision.accumulation)
+        self._gradient_roundoff = max(roundoff(TORCH[dtype]) for dtype in gradient_dtypes if dtype)
         model = build_model()
         self._seeded = {
-            name: weight.detach().to(TORCH[self._precision.weights], copy=True)
-            for name, weight in model.named_parameters()
+            name: weight.detach().to(TORCH[precision.weights], copy=True) for name, weight in model.named_parameters()
         }
+        self._frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
         self._reference = Replayer(model, device, None)
-        self._yardstick = Replayer(build_model(), device, self._precision)
+        self._yardstick = Replayer(build_model(), device, precision)
         self._ledger = Ledger()
-        self._applied = 0
+        self._updates = UpdateJudge(training, self._ledger, device)
         self._skipped = 0
-        self._steps_ahead = 0
+        #: How many elements of the model the last step's loss depended on.
+        self.reached = 0
 
-    def judge(self, snapshots: Iterator[Snapshot]) -> Judgement:
-        """`snapshots` gives the state before the first step, and then after each."""
+    def judge(self, snapshots: Iterator[Snapshot], first: int = 0) -> Judgement:
+        """`snapshots` gives the state before the first step, and then after each. Steps before `first` do not count."""
         before = next(snapshots)
-        sound = self._check_shapes(before, 0)
+        sound = state.check_shapes(self._ledger, 0, before, self._seeded)
         if sound:
-            self._check_start(before)
+            state.check_start(self._ledger, before, self._seeded)
         for step, after in enumerate(snapshots, 1):
+            if step == first and sound and not self._ledger.saw_nan:
+                self._ledger.clear()
             # The rest are still taken, so that the ranks can finish.
-            sound = sound and not self._ledger.saw_nan and self._check_shapes(after, step)
+            sound = sound and not self._ledger.saw_nan and state.check_shapes(self._ledger, step, after, self._seeded)
             if sound:
                 self._judge_step(step, before, after)
             before = after
-        if self._applied == 0:
+        if self._updates.applied == 0:
             self._ledger.fault("no step was applied")
         return self._ledger.judgement()
 
     def _judge_step(self, step: int, before: Snapshot, after: Snapshot) -> None:
-        batches = self._batches(step)
+        batches = self._batches(step, len(after.ranks) // self._training.replica_ranks)
         self._reference.load(before.weights)
         self._yardstick.load(before.weights)
         reference = self._reference.replay(batches)
-        yardstick = self._replay_yardstick(batches)
+        yardstick = self._replay_yardstick(batches) if reference.is_finite else self._yardstick.replay(batches)
+        self.reached = sum(self._seeded[name].numel() for name in reference.reached)
         self._check_forward(step, after, reference, yardstick)
-        if _unchanged(before.masters, after.masters) and _unchanged(before.first, after.first):
-            if not self._may_overflow(batches):
+        unchanged = {name for name in self._seeded if state.is_unchanged(before, after, name)}
+        skipped = len(unchanged) == len(self._seeded) and not self._updates.is_blind
+        state.check_loss_scale(self._ledger, self._training, step, before, after, skipped)
+        if skipped:
+            if reference.is_finite and not self._may_overflow(batches, before):
                 message = "was skipped as if for NaN or inf gradients, but plain PyTorch's are far from overflow"
                 self._ledger.fault(f"the update {message}", kind="nan", step=step)
             self._skipped += 1
+        elif not reference.is_finite:
+            self._ledger.fault("the update was applied, though a gradient had overflowed", kind="nan", step=step)
         else:
-            self._applied += 1
-            self._check_gradients(step, before, after, reference, yardstick, batches)
-            if not self._ledger.saw_nan:
-                self._check_update(step, before, after)
-        self._check_weights(step, after)
+            for name in sorted(self._frozen - unchanged):
+                self._ledger.fault("has changed, though it is frozen", step=step, quantity="weight", tensor=name)
+            # A layer that the loss did not reach may be left alone, or stepped with a gradient of zero.
+            resting = [name for name in self._seeded if name in unchanged and name not in reference.reached]
+            names = [name for name in self._seeded if name not in resting and name not in self._frozen]
+            self._check_readings(step, after, reference, yardstick)
+            if not self._updates.is_blind:
+                self._check_gradients(step, names, before, after, reference, yardstick, batches)
+                if not self._ledger.saw_nan:
+                    self._updates.judge(step, names, resting, before, after)
+            self._updates.applied += 1
+        state.check_weights(self._ledger, step, after)
 
     def _replay_yardstick(self, batches: Batches) -> Replayed:
         """Under the largest loss scale that does not overflow."""
@@ -83,68 +103,59 @@ class TrainingJudge:
             scale /= 2
         return replayed
 
-    def _may_overflow(self, batches: Batches) -> bool:
+    def _may_overflow(self, batches: Batches, before: Snapshot) -> bool:
         """Whether fp16 gradients could overflow, at the largest scale still possible and in any order of summation."""
         # A scaler halves its scale after each overflow, but may let the first go by.
-        scale = 2.0 ** (self._precision.loss_scale_power - max(self._skipped - 1, 0))
+        scale = before.ranks[0].loss_scale or 2.0 ** (self._precision.loss_scale_power - max(self._skipped - 1, 0))
         headroom = max(len(batches), 2)
         return self._precision.compute == "fp16" and not self._yardstick.replay(batches, scale * headroom).is_finite
 
-    def _check_shapes(self, snapshot: Snapshot, step: int) -> bool:
-        parts = {
-            "weight": snapshot.weights,
-            "master weight": snapshot.masters,
-            "first moment": snapshot.first,
-            "second moment": snapshot.second,
-        }
-        for quantity, tensors in parts.items():
-            for name, tensor in tensors.items():
-                if tensor.shape != (shape := self._seeded[name].shape):
-                    self._ledger.fault(
-                        f"has shape {tuple(tensor.shape)}, not {tuple(shape)}",
-                        step=step,
-                        quantity=quantity,
-                        tensor=name,
-                    )
-                    return False
-        return True
-
-    def _check_start(self, start: Snapshot) -> None:
-        for name, seeded in self._seeded.items():
-            if not torch.equal(start.weights[name].to(seeded.dtype), seeded):
-                self._ledger.fault("is not what the model was given", step=0, quantity="weight", tensor=name)
-            elif not torch.equal(start.masters[name].double(), seeded.double()):
-                self._ledger.fault("has moved before the first step", step=0, quantity="master weight", tensor=name)
-        self._check_weights(0, start)
-
     def _check_forward(self, step: int, after: Snapshot, reference: Replayed, yardstick: Replayed) -> None:
-        sharing = self._training.sequence_ranks
+        slices = self._training.sequence_ranks
         losses, outputs = {}, {}
         for rank, view in enumerate(after.ranks):
-            replica, position = divmod(rank, sharing)
+            replica, position = divmod(rank, self._training.replica_ranks)
             for micro, (loss, output) in enumerate(zip(view.losses, view.outputs, strict=True)):
                 name = f"rank {rank}" + (f", micro-batch {micro + 1}" if len(view.losses) > 1 else "")
                 losses[name] = Triple(loss, reference.losses[replica][micro], yardstick.losses[replica][micro])
-                shards = (run.outputs[replica][micro].chunk(sharing, dim=1)[position] for run in (reference, yardstick))
-                outputs[name] = Triple(output, *shards)  # type: ignore[arg-type]
+                wholes = (run.outputs[replica][micro] for run in (reference, yardstick))
+                exact, rounded = (whole.chunk(slices, dim=1)[position] if slices > 1 else whole for whole in wholes)
+                outputs[name] = Triple(output, exact, rounded)
         # A loss is one number, summed in fp32: its yardstick can be exact by luck, and nothing pools with it.
         self._ledger.compare("loss", losses, self._roundoff + FLOOR * FP32_ROUNDOFF, step=step)
         self._ledger.compare("output", outputs, self._roundoff, step=step)
 
+    def _check_readings(self, step: int, after: Snapshot, reference: Replayed, yardstick: Replayed) -> None:
+        """What the engine's accessors told the training loop."""
+        for rank, view in enumerate(after.ranks):
+            read = {
+                f"{name} on rank {rank}": Triple(value, reference.gradients[name], yardstick.gradients[name])
+                for name, value in view.gradients.items()
+                if name in reference.reached
+            }
+            self._ledger.compare("gradient read", read, self._gradient_roundoff, step=step)
+            if view.gradient_norm is not None:
+                exact, rounded = (_norm(self._edited(run.gradients)) for run in (reference, yardstick))
+                triple = {f"rank {rank}": Triple(torch.tensor(view.gradient_norm, dtype=torch.double), exact, rounded)}
+                self._ledger.compare(
+                    "gradient norm", triple, self._gradient_roundoff + FLOOR * FP32_ROUNDOFF, step=step
+                )
+
     def _check_gradients(
-        self, step: int, before: Snapshot, after: Snapshot, reference: Replayed, yardstick: Replayed, batches: Batches
+        self,
+        step: int,
+        names: list[str],
+        before: Snapshot,
+        after: Snapshot,
+        reference: Replayed,
+        yardstick: Replayed,
+        batches: Batches,
     ) -> None:
-        beta = self._training.optimizer.betas[0]
+        exact, rounded = (self._clipped(self._edited(run.gradients)) for run in (reference, yardstick))
 
         def triple(name: str) -> Triple:
-            if name not in after.first:
-                return Triple(None, reference.gradients[name], yardstick.gradients[name])
-            # Recovering the gradient magnifies the rounding of the stored moment.
-            moment = after.first[name].to(self._device, torch.float64).norm().item()
-            slack = 2 * roundoff(self._held_in(after.first[name], TORCH[self._precision.moments])) * moment / (1 - beta)
-            return Triple(
-                self._gradient(name, before, after), reference.gradients[name], yardstick.gradients[name], slack
-            )
+            actual, slack = self._updates.gradient(name, before, after)
+            return Triple(actual, exact[name], rounded[name], slack)
 
         @functools.cache
         def replica_gradients() -> list[dict[str, Tensor]]:
@@ -156,72 +167,24 @@ class TrainingJudge:
         def explain(name: str, actual: Tensor, bound: float) -> str | None:
             shares = [gradients[name].to(actual) / len(batches) for gradients in replica_gradients()]
             return diagnosis.blame_replica(
-                actual, shares, bound, "rank" if self._training.sequence is None else "replica"
+                actual, shares, bound, "rank" if self._training.replica_ranks == 1 else "replica"
             )
 
         self._ledger.compare_lazily(
-            "gradient", self._seeded, triple, self._roundoff, step=step, check_scale=True, explain=explain
+            "gradient", names, triple, self._gradient_roundoff, step=step, check_scale=True, explain=explain
         )
 
-    def _check_update(self, step: int, before: Snapshot, after: Snapshot) -> None:
-        """Against float64 Adam fed DeepSpeed's own gradient, as Adam makes a full step of a tiny gradient's error."""
-        spec, names = self._training.optimizer, list(after.first)
+    def _edited(self, gradients: dict[str, Tensor]) -> dict[str, Tensor]:
+        if "edit-gradients" not in self._training.habits:
+            return gradients
+        return gradients | {name: gradients[name] * factor for name, factor in EDITED.items()}
 
-        @functools.lru_cache(maxsize=1)
-        def stepped(name: str, count: int) -> tuple[Triple, Triple]:
-            weight = before.masters[name].to(self._device, torch.float64)
-            first, second = (
-                moments[name].to(weight) if name in moments else torch.zeros_like(weight)
-                for moments in (before.first, before.second)
-            )
-            state = (spec, count, weight, self._gradient(name, before, after), first, second)
-            exact, exact_second = optimizer.step(*state, torch.float64)
-            rounded, rounded_second = optimizer.step(*state, torch.float32)
-            rounded = rounded.to(self._held_in(after.masters[name], TORCH[self._precision.masters]))
-            update = Triple(after.masters[name].to(weight) - weight, exact - weight, rounded.double() - weight)
-            return update, Triple(after.second[name], exact_second, rounded_second)
-
-        def miss(count: int) -> float:
-            update = stepped(names[0], count)[0]
-            assert update.actual is not None
-            return (update.actual - update.reference).norm().item()
-
-        if not names:
-            return
-        if self._applied == 1 and miss(2) < miss(1) / 100:
-            # Said once, and then allowed for, so that it does not drown whatever else is wrong with the updates.
-            self._ledger.fault("Adam's step count is 1 ahead, which shrinks its early updates", step=step)
-            self._steps_ahead = 1
-        count = self._applied + self._steps_ahead
-        # Native optimizers hold the betas in fp32, and 1 - beta magnifies that rounding.
-        moments = self._held_in(after.second[names[0]], TORCH[self._precision.moments])
-        floor = roundoff(moments) + FP32_ROUNDOFF / (1 - max(spec.betas))
-        self._ledger.compare_lazily("update", names, lambda name: stepped(name, count)[0], floor, step=step)
-        self._ledger.compare_lazily("second moment", names, lambda name: stepped(name, count)[1], 2 * floor, step=step)
-
-    def _check_weights(self, step: int, snapshot: Snapshot) -> None:
-        for name, weight in snapshot.weights.items():
-            if not torch.isfinite(weight).all():
-                self._ledger.fault("has NaN or inf", kind="nan", step=step, quantity="weight", tensor=name)
-            elif not torch.equal(snapshot.masters[name].to(weight.dtype), weight):
-                self._ledger.fault(
-                    "is not its master weight, rounded", step=step, quantity="working weight", tensor=name
-                )
-            for rank, view in enumerate(snapshot.ranks):
-                if view.checksums[name] != snapshot.ranks[0].checksums[name]:
-                    self._ledger.fault(
-                        f"on rank {rank} differs from rank 0's", step=step, quantity="weight", tensor=name
-                    )
-
-    def _gradient(self, name: str, before: Snapshot, after: Snapshot) -> Tensor:
-        return applied_gradient(
-            after.first[name].to(self._device), before.first.get(name), self._training.optimizer.betas[0]
-        )
-
-    def _held_in(self, state: Tensor, promised: torch.dtype) -> torch.dtype:
-        """The dtype that state is held to: the recipe's, except that bf16 without ZeRO promises no fp32 copy."""
-        return state.dtype if self._training.stage == 0 and self._precision.weights == "bf16" else promised
+    def _clipped(self, gradients: dict[str, Tensor]) -> dict[str, Tensor]:
+        if not self._training.clipping:
+            return gradients
+        factor = (self._training.clipping / (_norm(gradients) + 1e-6)).clamp(max=1)  # the 1e-6 is torch's own
+        return {name: gradient * factor for name, gradient in gradients.items()}
 
 
-def _unchanged(before: dict[str, Tensor], after: dict[str, Tensor]) -> bool:
-    return before.keys() == after.keys() and all(torch.equal(before[name], after[name]) for name in before)
+def _norm(gradients: dict[str, Tensor]) -> Tensor:
+    return torch.stack([gradient.norm() for gradient in gradients.values()]).norm()

@@ -34,6 +34,15 @@ class Memory(Data):
     reserved_bytes: int | None = None
 
 
+class Footprint(Data):
+    """What one rank of a training does and holds in a steady step. The fields are those of `Metrics`."""
+
+    python_calls: int
+    state_bytes: int | None
+    gathered_share: float | None
+    growth_bytes: int
+
+
 class Metrics(Data):
     """All of a scenario's numbers. docs/meters.md defines each."""
 

@@ -40,3 +40,37 @@ class Llama(Data):
         attention = 2 * self.hidden * (self.hidden + self.hidden // self.heads * self.kv_heads)
         layer = attention + 3 * self.hidden * self.intermediate + 2 * self.hidden
         return self.layers * layer + (2 * self.vocabulary + 1) * self.hidden
+
+
+#: What a `Blocks` model may have or do. catalogue/traits.py says what each is.
+Quirk = Literal[
+    "odd-sizes", "many-tensors", "scalar", "tied", "reused", "frozen", "frozen-embedding", "unused",
+    "sometimes-unused", "buffers", "nested-output", "outside-loss", "overflow", "reentrant-checkpointing",
+    "checkpointing", "deepspeed-checkpointing", "tiled-mlp",
+]  # fmt: skip
+
+
+class Blocks(Data):
+    """An embedding, residual GELU blocks and a head, with the quirks that real models have."""
+
+    kind: Literal["blocks"] = "blocks"
+    quirks: tuple[Quirk, ...] = ()
+    batch: int = 4
+    length: int = 8
+
+    @property
+    def depth(self) -> int:
+        return 75 if "many-tensors" in self.quirks else 6
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The vocabulary, the width between blocks, and the width inside one."""
+        vocabulary, width, inner = (48, 8, 16) if "many-tensors" in self.quirks else (48, 32, 48)
+        return (vocabulary - 1, width - 1, inner + 1) if "odd-sizes" in self.quirks else (vocabulary, width, inner)
+
+    @property
+    def parameters(self) -> int:
+        vocabulary, width, inner = self.sizes
+        blocks = (self.depth + ("unused" in self.quirks)) * (2 * width * inner + width + inner)
+        ends = (1 if "tied" in self.quirks else 2) * vocabulary * width
+        return blocks + ends + ("scalar" in self.quirks) + ("outside-loss" in self.quirks) * 2 * (width + 1) * width

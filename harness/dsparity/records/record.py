@@ -14,6 +14,20 @@ from dsparity.records.verdict import Fault, Margin, Status, score_of
 FORMAT: Final = 1
 
 
+class Explanation(Data):
+    """The smallest part of a failing training that still fails."""
+
+    #: Its traits, none of which can be dropped. A stage is the lowest that fails.
+    needs: tuple[str, ...]
+    reason: str
+    config: dict[str, JsonValue]
+
+    @property
+    def sentence(self) -> str:
+        *others, last = self.needs or ("none of its traits",)
+        return f"needs {', '.join(others)} and {last}" if others else f"needs {last}"
+
+
 class Record(Data):
     format: Literal[1] = Field(default=FORMAT, alias="schema")
     id: str
@@ -27,6 +41,7 @@ class Record(Data):
     proofs: tuple[str, ...] = ()
     #: Things to tell the user whatever the status, such as a known defect that no longer shows.
     notes: tuple[str, ...] = ()
+    explanation: Explanation | None = None
     #: A traceback, or every rank's stack.
     detail: str | None = None
     #: False when the machine, not DeepSpeed, decided the status, so that another try may differ.

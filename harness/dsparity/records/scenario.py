@@ -12,7 +12,7 @@ from dsparity.records.training import Training
 Device = Literal["cpu", "cuda"]
 Suite = Literal["quick", "standard", "full"]
 
-_DEFINING = ("workload", "counterpart", "ranks")
+_DEFINING = ("workload", "counterpart", "ranks", "caveat")
 
 
 class Probe(Data):
@@ -38,6 +38,8 @@ class Scenario(Data):
     counterpart: Training | None = None
     #: None follows `--ranks`.
     ranks: int | None = Field(default=None, ge=1)
+    #: What it leaves out of the run that it stands for. Faults count as ever, but a pass becomes `unjudged`.
+    caveat: str | None = None
     quick: bool = False
     cuda_only: bool = False
     #: Too big to start and step in seconds.

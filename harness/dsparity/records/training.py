@@ -1,16 +1,30 @@
 """A training: a model, a recipe and a loop."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from dsparity.records.base import Data
-from dsparity.records.models import Llama, Mlp
+from dsparity.records.models import Blocks, Llama, Mlp
 from dsparity.records.user_models import UserModel
 
 Dtype = Literal["fp32", "bf16", "fp16"]
 Offload = Literal["cpu", "nvme"]
-Model = Mlp | Llama | UserModel
+#: The two halves of a training that resumes.
+Leg = Literal["save", "load"]
+Model = Mlp | Llama | Blocks | UserModel
+
+#: What a training loop may do beyond forward, backward and step. catalogue/traits.py says what each is.
+Habit = Literal[
+    "groups", "accumulation-by-hand", "no-sync", "unmanaged-accumulation", "coalesced-reduction", "own-averaging",
+    "direct-backward", "two-backwards", "two-forwards", "no-grad-forward", "evaluation", "zero-grad", "empty-cache",
+    "offload-states", "rewrite-weights", "read-gradients", "edit-gradients", "export",
+]  # fmt: skip
+
+_NEED_ZERO = {"export", "offload-states", "rewrite-weights", "coalesced-reduction"}
+
+#: The gradients that `edit-gradients` changes, and what it multiplies each by.
+EDITED = {"blocks.0.up.weight": 2.0, "blocks.5.down.weight": -0.5}
 
 
 class Precision(Data):
@@ -44,6 +58,22 @@ class Optimizer(Data):
     eps: float = 1e-7
     weight_decay: float = 0.1
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """For the optimizer's constructor."""
+        own: dict[str, dict[str, Any]] = {"sgd": {"momentum": self.betas[0]}, "lion": {"betas": self.betas}}
+        return {
+            "lr": self.lr,
+            **own.get(self.rule, {"betas": self.betas, "eps": self.eps}),
+            "weight_decay": self.weight_decay,
+        }
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        """The keys of its state for a tensor."""
+        own = {"sgd": ("momentum_buffer",) if self.betas[0] else (), "lion": ("exp_avg",)}
+        return own.get(self.rule, ("exp_avg", "exp_avg_sq"))
+
 
 class Schedule(Data):
     """A learning-rate schedule, as the config's `scheduler` section has it. `StepLR` is torch's, passed in."""
@@ -69,7 +99,7 @@ class Training(Data):
 
     kind: Literal["training"] = "training"
     model: Annotated[Model, Field(discriminator="kind")]
-    #: `ddp` is plain PyTorch, where the ranks of a sequence-parallel group each take the whole of its batch.
+    #: `ddp` is plain PyTorch, where the ranks of a sequence or a pipeline each take the whole of its batch.
     engine: Literal["deepspeed", "ddp"] = "deepspeed"
     stage: int = Field(default=0, ge=0, le=3)
     precision: Precision = Precision()
@@ -91,6 +121,9 @@ class Training(Data):
     lossy: str | None = None
     #: Half-way, save a checkpoint and go on from it in fresh processes. `universal` changes the number of ranks.
     resume: Literal["checkpoint", "universal"] | None = None
+    habits: tuple[Habit, ...] = ()
+    #: Two pipeline stages.
+    pipeline: bool = False
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -100,12 +133,20 @@ class Training(Data):
             raise ValueError(f"parameter offload and zero.Init need ZeRO stage 3, not stage {self.stage}")
         if self.stage == 0 and self.offload_optimizer:
             raise ValueError("optimizer offload needs ZeRO stage 1, 2 or 3")
+        if self.stage == 0 and (self.resume == "universal" or _NEED_ZERO.intersection(self.habits)):
+            raise ValueError("universal checkpoints, exports and moving or rewriting state need ZeRO stage 1, 2 or 3")
+        if self.stage == 0 and self.precision.accumulation not in (None, self.precision.weights):
+            raise ValueError("accumulating in another dtype than the weights' needs ZeRO stage 1, 2 or 3")
         return self
 
     @property
     def sequence_ranks(self) -> int:
-        """How many ranks share one batch."""
         return self.sequence.size if self.sequence else 1
+
+    @property
+    def replica_ranks(self) -> int:
+        """How many ranks share one batch."""
+        return 2 if self.pipeline else self.sequence_ranks
 
     @property
     def compiles(self) -> bool:
@@ -119,6 +160,11 @@ class Training(Data):
     @property
     def swaps(self) -> bool:
         return "nvme" in (self.offload_optimizer, self.offload_parameters)
+
+    def snapshots(self, leg: Leg | None = None) -> range:
+        """The steps after which a job reads the state, of which 0 is the start."""
+        half = (self.steps + 1) // 2
+        return range(half + 1 if leg == "load" else 0, (half if leg == "save" else self.steps) + 1)
 
     def plain(self) -> "Training":
         """The same training under DistributedDataParallel, with autocast for a 16-bit recipe."""
@@ -134,5 +180,7 @@ class Training(Data):
             accumulation=self.accumulation,
             clipping=self.clipping,
             schedule=self.schedule,
+            habits=("groups",) if "groups" in self.habits else (),
+            pipeline=self.pipeline,
             sequence=self.sequence,
         )

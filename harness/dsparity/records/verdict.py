@@ -9,7 +9,7 @@ from pydantic import Field
 from dsparity.records.base import Data
 
 Status = Literal["pass", "fail", "known", "skip", "unjudged", "error"]
-FaultKind = Literal["numbers", "path", "nan", "crash", "hang"]
+FaultKind = Literal["numbers", "path", "memory", "traffic", "nan", "crash", "hang"]
 
 _FIXED_SCORES: dict[FaultKind, int] = {"nan": 1_000, "crash": 10_000, "hang": 10_000}
 

@@ -1,5 +1,6 @@
 """Records as a table and a list of findings. Piped output has no colour, boxes or cut lines."""
 
+import json
 import re
 import sys
 from collections import Counter
@@ -128,13 +129,17 @@ def _show_reasons(out: Console, records: Sequence[Record]) -> None:
     groups: dict[tuple[Status, str, tuple[str, ...]], list[Record]] = {}
     for record in records:
         if record.status != "pass" or record.notes:
-            groups.setdefault((record.status, record.reason, record.notes), []).append(record)
+            cause = record.explanation.sentence if record.explanation else record.reason
+            groups.setdefault((record.status, cause, record.notes), []).append(record)
     order: tuple[Status, ...] = ("skip", "pass", "known", "unjudged", "fail", "error")  # the worst stay on screen
-    for (status, reason, notes), group in sorted(groups.items(), key=lambda item: order.index(item[0][0])):
+    for (status, _, notes), group in sorted(groups.items(), key=lambda item: order.index(item[0][0])):
         more = f" and {len(group) - 1} more" if len(group) > 1 else ""
         out.print(Text.assemble("\n", (status, _STYLES[status]), f" {group[0].id}{more}"))
-        lines = [reason] if status != "pass" else []
+        lines = [group[0].reason] if status != "pass" else []
         lines += [f"note: {note}" for note in notes]
+        if explanation := group[0].explanation:
+            lines += [explanation.sentence, f"with those alone: {explanation.reason}"]
+            lines.append(f"and this config: {json.dumps(explanation.config)}")
         if status in ("fail", "error"):
             lines.append(f"repeat: {group[0].reproduce['native']}")
         for line in lines:

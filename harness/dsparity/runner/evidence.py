@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from dsparity.records.measurement import Metrics
 from dsparity.records.scenario import Scenario, Workload
 from dsparity.records.training import Training
 from dsparity.records.verdict import Claim, Fault, Judgement, Margin, Status
-from dsparity.runner import metrics, wire_proofs
+from dsparity.runner import laws, metrics, wire_proofs
 from dsparity.runner.blame import Stopped
 from dsparity.runner.jobs import Jobs
 from dsparity.runner.launch import Phase
@@ -26,6 +27,8 @@ class Evidence:
         self.stopped: Stopped | None = None
         self._judgements: list[Judgement] = []
         self._claims: list[Claim] = []
+        self._broken: list[Fault] = []
+        self._lossy: str | None = None
 
     def collect(self, scenario: Scenario, jobs: Jobs, timed: bool) -> None:
         workload, plain, counterpart = scenario.workload, [], {}
@@ -36,6 +39,7 @@ class Evidence:
             counterpart = self._run_counterpart(scenario.counterpart, jobs)
 
         readings = jobs.judge()
+        self._lossy = workload.lossy if isinstance(workload, Training) else None
         self._judgements = [reading.judgement for reading in readings if reading.judgement]
         self._claims = [claim for reading in readings for claim in reading.claims]
         self.metrics |= metrics.of_judging(readings)
@@ -44,7 +48,10 @@ class Evidence:
             _costs(workload, jobs) if timed else metrics.of_metering(jobs.run(workload, "meter"), jobs.placement)
         )
         if isinstance(workload, Training):
-            self._claims += wire_proofs.claims(workload, self.metrics["traffic"], jobs.placement.ranks)
+            ranks = jobs.placement.ranks
+            self._claims += wire_proofs.claims(workload, self.metrics["traffic"], ranks, readings[-1].reached)
+            self.metrics |= laws.ratios(workload, Metrics(**self.metrics), ranks)
+            self._broken = list(laws.broken_bounds(workload, Metrics(**self.metrics), ranks))
         if plain:
             seconds = metrics.of_timing(plain)["step_seconds"]
             self.metrics |= {"plain_step_seconds": seconds, "step_ratio": self.metrics["step_seconds"] / seconds}
@@ -55,12 +62,13 @@ class Evidence:
     @property
     def faults(self) -> tuple[Fault, ...]:
         numeric = [fault for judgement in self._judgements for fault in judgement.faults]
+        numeric = [fault for fault in numeric if fault.kind != "numbers" or not self._lossy]
         unproven = [
             claim.fault() for claim in {claim.statement: claim for claim in self._claims if not claim.holds}.values()
         ]
         # A run that met NaN has no state left to prove anything by. Otherwise a fallback explains wrong numbers.
         found = numeric + unproven if any(fault.kind == "nan" for fault in numeric) else unproven + numeric
-        return (*found, *([self.stopped.fault] if self.stopped and self.stopped.fault else []))
+        return (*found, *self._broken, *([self.stopped.fault] if self.stopped and self.stopped.fault else []))
 
     @property
     def proofs(self) -> tuple[str, ...]:
@@ -81,7 +89,9 @@ class Evidence:
             return "fail", self.faults[0].message
         if self.stopped:
             return self.stopped.status, self.stopped.reason
-        if unjudged := next((judgement.unjudged for judgement in self._judgements if judgement.unjudged), None):
+        if unjudged := self._lossy or next(
+            (judgement.unjudged for judgement in self._judgements if judgement.unjudged), None
+        ):
             return "unjudged", unjudged
         return "pass", "within every bound"
 

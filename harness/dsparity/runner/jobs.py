@@ -15,7 +15,7 @@ from dsparity.records.errors import Unequipped, Unsupported
 from dsparity.records.files import write_whole
 from dsparity.records.provenance import Placement
 from dsparity.records.scenario import Scenario, Workload
-from dsparity.records.training import Training
+from dsparity.records.training import Leg, Training
 from dsparity.runner.blame import Stopped, blame
 from dsparity.runner.launch import REFERENCE, Launch, Phase, Reading
 from dsparity.runner.station import Rig, Settings
@@ -71,21 +71,29 @@ class Jobs:
             raise blame(self._rig.parent)
         if not isinstance(workload, Training):
             return
-        if self.placement.ranks % workload.sequence_ranks:
-            raise Stopped("skip", f"needs a number of ranks that {workload.sequence_ranks} divides")
+        if self.placement.ranks % workload.replica_ranks:
+            raise Stopped("skip", f"needs a number of ranks that {workload.replica_ranks} divides")
+        if self._cluster and (workload.resume or "export" in workload.habits):
+            raise Stopped("skip", "cannot run under torchrun, whose nodes need not share a folder for the checkpoint")
         try:
             features.require_for(workload, self._rig.tree, self.placement.device)
+            if self._saver is not self._rig:
+                features.require_for(workload, self._saver.tree, self.placement.device)
         except (Unsupported, Unequipped) as lack:
             raise Stopped("skip", str(lack), settled=isinstance(lack, Unsupported)) from lack
 
-    def run(self, workload: Workload, *phases: Phase) -> list[Reading]:
+    def run(self, workload: Workload, *phases: Phase, leg: Leg | None = None) -> list[Reading]:
         """Each rank's reading."""
         plain = isinstance(workload, Training) and workload.engine == "ddp"
-        parent = self._station.parent if plain else self._rig.parent
+        parent = self._station.parent if plain else (self._saver if leg == "save" else self._rig).parent
         if isinstance(parent, Failure):
             raise blame(parent)
-        launch = self._launch(workload, phases)
-        ranks = [self._process(f"rank {rank}", "rank", launch, rank) for rank in range(self.placement.ranks)]
+        launch = self._launch(workload, phases).but(leg=leg)
+        if leg == "save" and isinstance(workload, Training):
+            more = workload.resume == "universal"
+            placement = self._station.place(self.placement.ranks + 1) if more else self.placement
+            launch = launch.but(tree=self._saver.tree, placement=placement)
+        ranks = [self._process(f"rank {rank}", "rank", launch, rank) for rank in range(launch.placement.ranks)]
         if self._cluster:
             outcome = self._cluster.run(parent, PLAIN if plain else "deepspeed", ranks, self._timeout, self._notify)
         else:
@@ -114,13 +122,17 @@ class Jobs:
         if not isinstance(workload, Training):
             return self.run(workload, "judge")
         parent = self._station.parent
-        reference = self._process(REFERENCE, "reference", self._launch(workload, ("judge",)), 0)
+        # What another DeepSpeed did before it saved is no fault of the one that resumes.
+        foreign = workload.resume is not None and self._saver is not self._rig
+        launch = self._launch(workload, ("judge",)).but(leg="load" if foreign else None)
+        reference = self._process(REFERENCE, "reference", launch, 0)
         # Its deadline spans the ranks' pauses, which they limit themselves.
         with (
             parent.folder() as folder,
             parent.submit(Job(processes=(reference,), timeout=self._timeout + 7200, folder=folder)) as job,
         ):
-            readings = self.run(workload, "judge")
+            saved = self.run(workload, "judge", leg="save") if workload.resume else []
+            readings = [*([] if foreign else saved), *self.run(workload, "judge", leg="load" if saved else None)]
             outcome = parent.outcome(job, lambda _: None)
         if outcome.failure:
             raise blame(outcome.failure, plain=True)
@@ -141,7 +153,7 @@ class Jobs:
 
     def _process(self, name: str, module: str, launch: Launch, rank: int) -> Process:
         seat = self._cluster.seat(rank) if self._cluster else None
-        env = placements.rank_environment(self.placement, rank, len(self._station.gpus), seat)
+        env = placements.rank_environment(launch.placement, rank, len(self._station.gpus), seat)
         return Process(
             name=name, entry=f"dsparity.runner.{module}:main", payload=launch.model_dump(mode="json"), env=env
         )

@@ -6,9 +6,10 @@ from typing import Literal
 from pydantic import Field
 
 from dsparity.records.base import Data
-from dsparity.records.measurement import Flow, Memory
+from dsparity.records.measurement import Flow, Footprint, Memory
 from dsparity.records.provenance import Placement
 from dsparity.records.scenario import Workload
+from dsparity.records.training import Leg
 from dsparity.records.verdict import Claim, Judgement
 from dsparity.subject.tree import Tree
 
@@ -26,10 +27,15 @@ class Launch(Data):
     tree: Tree
     seed: int
     threads: int
-    #: The scenario's folder on rank 0's host, for the counterpart's trajectory and the snapshots.
+    #: The scenario's folder on rank 0's host, for the counterpart's trajectory, the snapshots and a checkpoint.
     folder: Path
     #: NVML's use of each GPU before the job, by UUID.
     idle: dict[str, int] = Field(default_factory=dict)
+    leg: Leg | None = None
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint"
 
     @property
     def trajectory(self) -> Path:
@@ -48,3 +54,6 @@ class Reading(Data):
     figures: dict[str, float] = Field(default_factory=dict)
     traffic: tuple[Flow, ...] | None = None
     memory: Memory | None = None
+    footprint: Footprint | None = None
+    #: From the reference: how many of the model's elements get a gradient.
+    reached: int = 0

@@ -60,6 +60,8 @@ def measure(
         accommodations=features.accommodations(workload, placement.device),
     )
     status, reason = evidence.verdict()
+    if status == "pass" and scenario.caveat:
+        status, reason = "unjudged", scenario.caveat
     record = Record(
         id=scenario.id,
         description=scenario.description,

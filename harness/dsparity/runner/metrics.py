@@ -10,7 +10,8 @@ from dsparity.runner.launch import Reading
 
 def of_judging(readings: Sequence[Reading]) -> dict[str, Any]:
     diffs = _largest_by_key(reading.judgement.max_diffs for reading in readings if reading.judgement)
-    diffs.pop("second moment", None)
+    for quantity in ("second moment", "gradient read", "gradient norm"):
+        diffs.pop(quantity, None)
     if "update" in diffs:  # both sides start a step from the same weights
         diffs["weights"] = diffs.pop("update")
     counterpart = readings[0].counterpart_diffs
@@ -52,7 +53,7 @@ def of_metering(readings: Sequence[Reading], placement: Placement) -> dict[str, 
         "host_bytes": _largest(peak.host_bytes for peak in peaks),
         "tensor_bytes": _largest(peak.tensor_bytes for peak in peaks),
         "reserved_bytes": _largest(peak.reserved_bytes for peak in peaks),
-    }
+    } | _largest_by_key(reading.footprint.model_dump(exclude_none=True) for reading in readings if reading.footprint)
 
 
 def _largest(values: Iterable[float | None]) -> float | None:

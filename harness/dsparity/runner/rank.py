@@ -18,8 +18,9 @@ from dsparity.parity.rule import Ledger
 from dsparity.ranks import group as groups
 from dsparity.ranks.group import Group
 from dsparity.ranks.process import pause
+from dsparity.records.measurement import Flow
 from dsparity.records.scenario import Probe
-from dsparity.runner import arithmetic
+from dsparity.runner import arithmetic, footprint
 from dsparity.runner.launch import Launch, Phase, Reading
 from dsparity.subject import loading
 from dsparity.workloads.ddp import DdpTrainer
@@ -69,7 +70,7 @@ class _Rank:
         self.group: Group = groups.join(launch.placement)
         if logs:  # NCCL opens its log at its first collective, which some workloads never issue
             torch.distributed.all_reduce(torch.zeros(1, device=self.group.device))
-        self._work = _build(launch, Context(self.group, launch.seed, launch.tree))
+        self._work = _build(launch, Context(self.group, launch.seed, launch.tree, launch.leg))
         self._warm = False
 
     def judge(self) -> Reading:
@@ -77,26 +78,34 @@ class _Rank:
             ledger = Ledger()
             claims = self._work.check(ledger)
             return Reading(judgement=ledger.judgement(), claims=tuple(claims))
+        from dsparity.workloads import checkpoints
         from dsparity.workloads.engine import EngineTrainer
         from dsparity.workloads.proofs import Witness
 
-        assert isinstance(self._work, EngineTrainer)
-        witness, trajectory = Witness(self._work), Trajectory(self._work.training.optimizer.betas[0])
-        for step, state in enumerate(observe(self._work, witness.saw_step)):
+        launch, trainer, ledger = self._launch, self._work, Ledger()
+        assert isinstance(trainer, EngineTrainer)
+        steps = trainer.training.snapshots(launch.leg)
+        if launch.leg == "load":
+            checkpoints.load(trainer, launch.checkpoint, steps[0] - 1)
+        witness, trajectory = Witness(trainer), Trajectory(trainer.training.optimizer.betas[0])
+        compared = self.group.rank == 0 and launch.leg != "load" and launch.trajectory.exists()
+        for step, state in zip(steps, observe(trainer, steps, witness.saw_step), strict=True):
             if self.group.rank == 0:
-                snapshot.hand_over(state, self._launch.folder, step, pause)
-                if step:
-                    trajectory.add(state)
-        compared = self.group.rank == 0 and self._launch.trajectory.exists()
-        return Reading(
-            claims=tuple(witness.claims()),
-            counterpart_diffs=trajectory.max_diffs(self._launch.trajectory) if compared else {},
-        )
+                snapshot.hand_over(state, launch.folder, step, pause)
+            if step and compared:
+                trajectory.add(state)
+        claims = witness.claims()
+        if launch.leg == "save":
+            checkpoints.save(trainer, launch.checkpoint)
+        elif "export" in trainer.training.habits:
+            checkpoints.check_export(trainer, launch.folder / "export", state, ledger)
+        diffs = trajectory.max_diffs(launch.trajectory) if compared else {}
+        return Reading(judgement=ledger.judgement(), claims=tuple(claims), counterpart_diffs=diffs)
 
     def trace(self) -> Reading:
         assert isinstance(self._work, Trainer)
         trajectory = Trajectory(self._work.training.optimizer.betas[0])
-        for step, state in enumerate(observe(self._work, lambda _: None)):
+        for step, state in enumerate(observe(self._work, self._work.training.snapshots(), lambda _: None)):
             if step and self.group.rank == 0:
                 trajectory.add(state)
         if self.group.rank == 0:
@@ -121,11 +130,18 @@ class _Rank:
         )
         count = 1 if self._work.one_step_suffices else 2
         peaks = memory.measure(lambda: self._steps(count), self.group.device, self._launch.idle, sharers)
+        if not isinstance(self._work, Trainer):
+            return Reading(memory=peaks, traffic=self._traffic())
+        flows: list[Flow] = []
+        held = footprint.measure(self._work, lambda: flows.extend(self._traffic()))
+        return Reading(memory=peaks, traffic=tuple(flows), footprint=held)
+
+    def _traffic(self) -> tuple[Flow, ...]:
         step = self._work.next_step()
         with self._counting() as collectives:
             step()
             self.group.synchronize()
-        return Reading(memory=peaks, traffic=traffic.flows(collectives))
+        return traffic.flows(collectives)
 
     def _counting(self) -> contextlib.AbstractContextManager[list[traffic.Collective]]:
         if self._launch.placement.backend == "nccl":

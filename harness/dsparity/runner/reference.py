@@ -19,12 +19,11 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     snapshot.taking(launch.folder)
     arithmetic.configure(launch)
 
-    def batches_of(step: int) -> Batches:
-        replicas = range(launch.placement.ranks // training.sequence_ranks)
-        return [batches.micro_batches(training, launch.seed, step, replica) for replica in replicas]
+    def batches_of(step: int, replicas: int) -> Batches:
+        return [batches.micro_batches(training, launch.seed, step, replica) for replica in range(replicas)]
 
     judge = TrainingJudge(
         training, lambda: models.seeded(training.model, launch.seed), batches_of, local_device(launch.placement)
     )
-    judgement = judge.judge(snapshot.take(launch.folder, training.steps))
-    return Reading(judgement=judgement).model_dump(mode="json")
+    judgement = judge.judge(snapshot.take(launch.folder, training.steps), training.snapshots(launch.leg)[0])
+    return Reading(judgement=judgement, reached=judge.reached).model_dump(mode="json")

@@ -5,15 +5,25 @@ import re
 from collections.abc import Callable
 
 from dsparity.records.errors import HarnessError, Unsupported
+from dsparity.records.models import Blocks
 from dsparity.records.scenario import Device, Probe, Workload
 from dsparity.records.training import SequenceParallel, Training
 from dsparity.subject import swapping, toolchain
 from dsparity.subject.tree import Tree
 
+#: The habits that came with a public method of the engine.
+_ENGINE_METHODS = {
+    "no-sync": "no_sync",
+    "coalesced-reduction": "coalesce_grad_reduction",
+    "direct-backward": "scale",
+    "offload-states": "offload_states",
+}
+
 
 def require_key(tree: Tree, key: str) -> None:
     """DeepSpeed ignores a config key that it does not know, so look for the key where configs are defined."""
     files = [*tree.package.glob("*/*config*.py"), *tree.package.glob("*/constants.py")]
+    files += [*tree.package.glob("*/*/*config*.py"), *tree.package.glob("*/*/constants.py")]
     if not any(key in file.read_text(errors="replace") for file in files):
         raise Unsupported(f"this DeepSpeed has no `{key}` setting")
 
@@ -50,6 +60,11 @@ def require_for(training: Training, tree: Tree, device: Device) -> None:
                 raise Unsupported(f"this DeepSpeed has no `{variable}`, so it cannot be made to offload a small model")
     if training.sequence:
         _require_sequence_parallelism(training.sequence, tree)
+    for key in training.settings:
+        if not key.startswith("optimizer.params."):
+            require_key(tree, key.rpartition(".")[2])
+    if isinstance(training.model, Blocks):
+        _require_traits(training, training.model, tree)
 
     if training.optimizer.source == "deepspeed" or training.offload_optimizer or training.compiles:
         toolchain.require_compiler()
@@ -58,6 +73,21 @@ def require_for(training: Training, tree: Tree, device: Device) -> None:
         swapping.require_locked_memory()
     if device == "cuda" and (training.optimizer.source == "deepspeed" or training.runs_zero_passes):
         toolchain.require_nvcc()
+
+
+def _require_traits(training: Training, model: Blocks, tree: Tree) -> None:
+    if "tiled-mlp" in model.quirks:
+        require_name(tree, "runtime/sequence_parallel/ulysses_sp.py", "TiledMLP")
+    if "edit-gradients" in training.habits:
+        require_name(tree, "utils/__init__.py", "safe_set_full_grad")
+    if "unmanaged-accumulation" in training.habits:
+        require_key(tree, "managed_gradient_accumulation")
+    for habit, method in _ENGINE_METHODS.items():
+        if habit in training.habits and not tree.mentions("runtime/engine.py", f"def {method}("):
+            raise Unsupported(f"this DeepSpeed's engine has no `{method}`")
+    stages_1_and_2_offload = tree.mentions("runtime/zero/stage_1_and_2.py", "def offload_states(")
+    if "offload-states" in training.habits and training.stage < 3 and not stages_1_and_2_offload:
+        raise Unsupported("this DeepSpeed has `offload_states` at stage 3 only")
 
 
 def _require_sequence_parallelism(sequence: SequenceParallel, tree: Tree) -> None:

@@ -51,6 +51,7 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "parameter.shard": ("ds_tensor",),
     "parameter.shard_size": ("ds_tensor.ds_numel",),
     "wrapper.inner": ("optimizer",),
+    "wrapper.loss_scale": ("cur_scale", "loss_scale", "loss_scale_config.cur_scale"),
     "wrapper.working_groups": ("fp16_groups",),
     "wrapper.masters": ("fp32_groups_flat", "fp32_groups"),
     "wrapper.offloads_optimizer": ("cpu_offload", "offload_optimizer"),

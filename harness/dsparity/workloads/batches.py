@@ -3,10 +3,10 @@
 import torch
 
 from dsparity.parity.replay import Batch
-from dsparity.records.models import Mlp
+from dsparity.records.models import Blocks, Mlp
 from dsparity.records.training import Model, Training
 from dsparity.records.user_models import UserModel
-from dsparity.workloads import user_models
+from dsparity.workloads import blocks, user_models
 from dsparity.workloads.models import exact_in_16_bits, generator
 
 #: The label that cross-entropy ignores.
@@ -14,7 +14,10 @@ IGNORED = -100
 
 
 def micro_batches(training: Training, seed: int, step: int, replica: int) -> list[Batch]:
-    return [batch(training.model, generator(seed, step, replica, micro)) for micro in range(training.accumulation)]
+    made = [batch(training.model, generator(seed, step, replica, micro)) for micro in range(training.accumulation)]
+    if isinstance(training.model, Blocks):
+        blocks.mark(training.model, made, step, replica)
+    return made
 
 
 def positions(batch: Batch) -> torch.Tensor:
@@ -25,6 +28,8 @@ def positions(batch: Batch) -> torch.Tensor:
 def batch(spec: Model, random: torch.Generator) -> Batch:
     if isinstance(spec, UserModel):
         return user_models.batch(spec, random)
+    if isinstance(spec, Blocks):
+        return blocks.batch(spec, random)
     if isinstance(spec, Mlp):
         return {
             "features": exact_in_16_bits(torch.randn(spec.batch, spec.inputs, generator=random)),

@@ -1,10 +1,14 @@
 """The DeepSpeed config of a training. Imports no torch."""
 
+import copy
+import functools
+import json
 from typing import Any
 
 from dsparity.records.training import Offload, Precision, Training
 
 _TORCH_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
+_OPTIMIZER_NAMES = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "lion": "Lion"}
 
 #: Under the job's folder.
 SWAP_FOLDER = "swap"
@@ -14,18 +18,16 @@ def deepspeed_config(training: Training, ranks: int) -> dict[str, Any]:
     config: dict[str, Any] = {
         "train_micro_batch_size_per_gpu": training.model.batch,
         "gradient_accumulation_steps": training.accumulation,
-        "gradient_clipping": 0.0,  # the default differs between versions
+        "gradient_clipping": training.clipping,  # even at 0, since the default differs between versions
         "steps_per_print": 10**9,
         "zero_optimization": _zero(training),
         **_precision(training.precision),
+        **_optimizer(training),
     }
-    if training.optimizer.source == "deepspeed":
-        config["optimizer"] = {
-            "type": "AdamW",
-            "params": training.optimizer.model_dump(mode="json", exclude={"source", "rule"}),
-        }
-    elif training.offload_optimizer:
-        config["zero_force_ds_cpu_optimizer"] = False
+    if training.schedule and training.schedule.type != "StepLR":
+        config["scheduler"] = training.schedule.model_dump()
+    if "unmanaged-accumulation" in training.habits:
+        config["managed_gradient_accumulation"] = False
     method = training.sequence.method if training.sequence else None
     if training.compiler == "deepcompile":
         config["compile"] = {"deepcompile": True}
@@ -38,6 +40,22 @@ def deepspeed_config(training: Training, ranks: int) -> dict[str, Any]:
         config["sequence_parallel_size"] = training.sequence_ranks
     if mesh:
         config["data_parallel_size"] = ranks // training.sequence_ranks
+    for key, value in training.settings.items():
+        *path, leaf = key.split(".")
+        functools.reduce(lambda section, name: section.setdefault(name, {}), path, config)[leaf] = copy.deepcopy(value)
+    return config
+
+
+def _optimizer(training: Training) -> dict[str, Any]:
+    spec = training.optimizer
+    config: dict[str, Any] = {}
+    if spec.source == "deepspeed":
+        params = json.loads(json.dumps(spec.arguments)) | ({"adam_w_mode": False} if spec.rule == "adam" else {})
+        config["optimizer"] = {"type": _OPTIMIZER_NAMES[spec.rule], "params": params}
+    if training.offload_optimizer and (spec.source == "torch" or spec.rule == "sgd"):
+        config["zero_force_ds_cpu_optimizer"] = False
+    if spec.rule in ("sgd", "lion"):
+        config["zero_allow_untested_optimizer"] = True
     return config
 
 
@@ -53,6 +71,8 @@ def _zero(training: Training) -> dict[str, Any]:
             "stage3_max_live_parameters": 2 * bucket,
             "stage3_max_reuse_distance": 0,
         }
+        if "export" in training.habits:
+            zero["stage3_gather_16bit_weights_on_model_save"] = True
     if training.offload_optimizer:
         zero["offload_optimizer"] = _offload(training.offload_optimizer)
     if training.offload_parameters:
@@ -79,4 +99,8 @@ def _precision(precision: Precision) -> dict[str, Any]:
         config[precision.weights] = section
     if precision.autocast:
         config["torch_autocast"] = {"enabled": True, "dtype": _TORCH_NAMES[precision.autocast]}
+    if precision.wire:
+        config["communication_data_type"] = precision.wire
+    if precision.accumulation:
+        config["data_types"] = {"grad_accum_dtype": precision.accumulation}
     return config

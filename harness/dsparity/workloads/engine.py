@@ -1,5 +1,8 @@
 """Training under a DeepSpeed engine."""
 
+import copy
+import dataclasses
+import functools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,9 +13,10 @@ from torch import Tensor, nn
 
 from dsparity.parity import optimizer
 from dsparity.parity.replay import Batch
+from dsparity.parity.snapshot import RankView
 from dsparity.records.training import Training
 from dsparity.records.user_models import UserModel
-from dsparity.subject import engine_state, features
+from dsparity.subject import engine_state, features, internals
 from dsparity.workloads import models
 from dsparity.workloads.config import deepspeed_config
 from dsparity.workloads.trainer import Result, Trainer
@@ -25,13 +29,17 @@ class EngineTrainer(Trainer):
         deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
         os.environ.update(features.offload_environment(training))
         self.model = self.build_model()
-        parameters: list[Tensor] = list(self.model.parameters())
-        client = optimizer.build(training.optimizer, parameters) if training.optimizer.source == "torch" else None
+        self.config = deepspeed_config(training, context.group.size)
+        if context.leg == "load" and training.resume == "universal":
+            self.config.setdefault("checkpoint", {})["load_universal"] = True
+        parameters = optimizer.groups(training, self.named_parameters())
+        self.client = optimizer.build(training.optimizer, parameters) if training.optimizer.source == "torch" else None
         self.engine = deepspeed.initialize(
             model=self.model,
             model_parameters=parameters,
-            optimizer=client,
-            config=deepspeed_config(training, context.group.size),
+            optimizer=self.client,
+            lr_scheduler=self._client_schedule(),
+            config=copy.deepcopy(self.config),
             **self.engine_options(),
         )[0]
         if training.compiles:
@@ -40,7 +48,8 @@ class EngineTrainer(Trainer):
             self.warm_up = training.steps - 1  # past the step at which it recompiles
 
     def build_model(self) -> nn.Module:
-        spec, seed = self.training.model, self.context.seed
+        # A run that resumes starts from other weights, so that it can be right only by loading.
+        spec, seed = self.training.model, self.context.seed + (self.context.leg == "load")
         if isinstance(spec, UserModel) or not self.training.zero_init:
             return models.seeded(spec, seed)
         with deepspeed.zero.Init(config_dict_or_path=deepspeed_config(self.training, self.context.group.size)):
@@ -51,6 +60,16 @@ class EngineTrainer(Trainer):
                 if self.context.group.rank == 0:
                     parameter.copy_(models.seeded_weight(name, parameter.shape, seed))
         return model
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        """This rank's parameters, by the names that the reference gives them."""
+        return self.model.named_parameters()
+
+    def _client_schedule(self) -> Any:
+        schedule = self.training.schedule
+        if schedule is None or schedule.type != "StepLR":
+            return None
+        return functools.partial(torch.optim.lr_scheduler.StepLR, **schedule.model_dump()["params"])
 
     def engine_options(self) -> dict[str, Any]:
         """More arguments for `deepspeed.initialize`."""
@@ -70,16 +89,37 @@ class EngineTrainer(Trainer):
         for batch in micro_batches:
             loss, result = self.forward(batch)
             self.engine.backward(loss)
+            if batch is micro_batches[-1]:
+                self.before_update()
             self.engine.step()
             results.append(result)
         return results
 
-    def weights(self) -> Iterator[tuple[str, Tensor, Tensor]]:
-        for name, parameter in self.model.named_parameters():
-            yield name, engine_state.working_weight(parameter), engine_state.master_weight(self.engine, parameter)
+    def view(self, results: list[Result], checksums: dict[str, int]) -> RankView:
+        return dataclasses.replace(super().view(results, checksums), loss_scale=self.loss_scale)
 
-    def moments(self) -> Iterator[tuple[str, Tensor, Tensor]]:
-        for name, parameter in self.model.named_parameters():
-            first, second = (engine_state.moment(self.engine, parameter, key) for key in ("exp_avg", "exp_avg_sq"))
-            if first is not None and second is not None:
-                yield name, first, second
+    @property
+    def loss_scale(self) -> float | None:
+        fp16 = self.training.precision.weights == "fp16" and not self.training.precision.autocast
+        return float(internals.read(self.engine.optimizer, "wrapper.loss_scale")) if fp16 else None
+
+    @property
+    def has_stepped(self) -> bool:
+        engine = self.engine
+        return engine.global_steps > engine.skipped_steps and bool(engine_state.basic_optimizer(engine).state)
+
+    def weights(self) -> Iterator[tuple[str, Tensor, Tensor]]:
+        for name, parameter in self.named_parameters():
+            working = engine_state.working_weight(parameter)
+            yield (
+                name,
+                working,
+                engine_state.master_weight(self.engine, parameter) if parameter.requires_grad else working,
+            )
+
+    def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
+        for name, parameter in self.named_parameters():
+            keys = self.training.optimizer.moments if parameter.requires_grad else ()
+            found = [moment for key in keys if (moment := engine_state.moment(self.engine, parameter, key)) is not None]
+            if found:
+                yield name, found

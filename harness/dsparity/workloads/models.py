@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from dsparity.records.models import Llama, Mlp
+from dsparity.records.models import Blocks, Llama, Mlp
 from dsparity.records.training import Model
 from dsparity.records.user_models import UserModel
-from dsparity.workloads import user_models
+from dsparity.workloads import blocks, user_models
 
 
 class Classifier(nn.Module):
@@ -52,8 +52,10 @@ class LanguageModel(nn.Module):
         return output.loss, output.logits
 
 
-def architecture(spec: Mlp | Llama) -> nn.Module:
+def architecture(spec: Mlp | Llama | Blocks) -> nn.Module:
     """The model, with whatever weights its constructor gives it."""
+    if isinstance(spec, Blocks):
+        return blocks.Network(spec)
     return Classifier(spec) if isinstance(spec, Mlp) else LanguageModel(spec)
 
 

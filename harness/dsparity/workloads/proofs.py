@@ -25,6 +25,7 @@ class Witness:
         self._trainer, self._training = trainer, trainer.training
         self._parameters = list(trainer.model.parameters())
         self._count = self._training.model.parameters
+        self._zero = trainer.config["zero_optimization"]
         self._ranks = trainer.context.group.size
         self._had_gradient: set[int] = set()
         self._released = False
@@ -32,16 +33,25 @@ class Witness:
         self._resident = 0
         if self._watches_gradients:
             for parameter in self._parameters:
-                parameter.register_hook(self._look_at_gradients)
+                if parameter.requires_grad:
+                    parameter.register_hook(self._look_at_gradients)
 
     @property
     def _watches_gradients(self) -> bool:
-        return self._training.stage == 2 and self._ranks > 1 and not self._training.runs_zero_passes
+        training = self._training
+        if training.stage != 2 or self._ranks == 1 or training.runs_zero_passes:
+            return False
+        # A gradient is held until its bucket is full, and a coalesced reduction holds them all on purpose.
+        sizes = [parameter.numel() for parameter in self._parameters if parameter.requires_grad]
+        fills = self._zero["reduce_bucket_size"] + 2 * max(sizes) <= sum(sizes)
+        return fills and "coalesced-reduction" not in training.habits
 
     def saw_step(self, results: list[Result]) -> None:
         self._had_gradient.clear()
         self._output_dtypes |= {output.dtype for _, output in results}
-        self._resident = max(self._resident, sum(parameter.numel() for parameter in self._parameters))
+        persistent = self._zero.get("stage3_param_persistence_threshold", 0)
+        sizes = [parameter.numel() for parameter in self._parameters]
+        self._resident = max(self._resident, sum(size for size in sizes if size > persistent))
 
     def claims(self) -> list[Claim]:
         return [*self._precision(), *self._optimizer(), *self._partitions(), *self._offload(), *self._compilation()]
@@ -55,9 +65,9 @@ class Witness:
         precision = self._training.precision
         dtypes = {parameter.dtype for parameter in self._parameters}
         yield Claim.of(f"weights are {precision.weights}", dtypes == {TORCH[precision.weights]}, dtypes)
-        yield Claim.of(
-            f"logits are {precision.compute}", self._output_dtypes == {TORCH[precision.compute]}, self._output_dtypes
-        )
+        # A pipeline's first stage has no logits, and a user's model may give them in any dtype.
+        if (dtypes := self._output_dtypes) and self._training.model.kind != "user":
+            yield Claim.of(f"logits are {precision.compute}", dtypes == {TORCH[precision.compute]}, dtypes)
         if precision.autocast:
             has, get = internals.find("has_comm_dtype"), internals.find("get_comm_dtype")
             weights = [module.weight for module in self._trainer.model.modules() if isinstance(module, nn.Linear)]
@@ -75,21 +85,26 @@ class Witness:
             yield Claim.of(f"Adam's moments are {precision.moments}", dtypes == {TORCH[precision.moments]}, dtypes)
 
     def _optimizer(self) -> Iterator[Claim]:
-        found = type(engine_state.basic_optimizer(self._trainer.engine))
-        if self._training.optimizer.source == "torch":
-            yield Claim.of("the optimizer passed in is the one used", found is torch.optim.AdamW, found.__name__)
-        elif self._training.offload_optimizer:
-            yield Claim.of("the optimizer is DeepSpeedCPUAdam", found.__name__ == "DeepSpeedCPUAdam", found.__name__)
+        training, used = self._training, engine_state.basic_optimizer(self._trainer.engine)
+        name, package = type(used).__name__, type(used).__module__.partition(".")[0]
+        if training.optimizer.source == "torch":
+            yield Claim.of("the optimizer passed in is the one used", used is self._trainer.client, name)
+        elif training.optimizer.rule == "sgd" or training.settings.get("optimizer.params.torch_adam"):
+            yield Claim.of("the optimizer is torch's", package == "torch", name)
+        elif training.offload_optimizer:
+            wanted = "DeepSpeedCPULion" if training.optimizer.rule == "lion" else "DeepSpeedCPUAdam"
+            yield Claim.of(f"the optimizer is {wanted}", name == wanted, name)
         else:
-            yield Claim.of(
-                "the optimizer is DeepSpeed's own", found.__module__.startswith("deepspeed."), found.__name__
-            )
+            yield Claim.of("the optimizer is DeepSpeed's own", package == "deepspeed", name)
 
     def _partitions(self) -> Iterator[Claim]:
-        stage, share = self._training.stage, self._count / self._ranks * _PADDING
+        stage, share = self._training.stage, self._count / self._ranks * _PADDING + len(self._parameters)
         found = self._trainer.engine.zero_optimization_stage()
         yield Claim.of(f"the engine is at stage {stage}", found == stage, f"stage {int(found)}")
-        if stage >= 1 and self._state_is_in_memory:
+        if self._training.pipeline:
+            held = sum(parameter.numel() for parameter in self._parameters)
+            yield Claim.of("a rank holds one stage of the pipeline", held < 0.75 * self._count, self._of_all(held))
+        elif stage >= 1 and self._state_is_in_memory and self._training.optimizer.moments:
             held = sum(moment.numel() for moment in self._first_moments())
             yield Claim.of(
                 f"a rank holds 1/{self._ranks} of the optimizer state", 0 < held <= share, self._of_all(held)
@@ -127,8 +142,8 @@ class Witness:
             )
         share = self._count // self._ranks
         if training.offload_optimizer == "nvme":
-            stored = self._swapped_bytes(optimizer=True)
-            yield Claim.of("master weights and both moments are on disk", stored >= 3 * 4 * share, f"{stored:,} bytes")
+            stored, copies = self._swapped_bytes(optimizer=True), 1 + len(training.optimizer.moments)
+            yield Claim.of("master weights and moments are on disk", stored >= copies * 4 * share, f"{stored:,} bytes")
         if training.offload_parameters == "nvme":
             # DeepSpeed keeps shards under 1 MiB in memory.
             stored, itemsize = self._swapped_bytes(optimizer=False), TORCH[training.precision.weights].itemsize
@@ -172,7 +187,7 @@ class Witness:
 
     def _first_moments(self) -> list[Tensor]:
         states = engine_state.basic_optimizer(self._trainer.engine).state.values()
-        return [state["exp_avg"] for state in states if "exp_avg" in state]
+        return [state[key] for state in states for key in self._training.optimizer.moments[:1] if key in state]
 
     def _of_all(self, elements: int) -> str:
         return f"{elements:,} of {self._count:,} elements"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dsparity.parity.rule import Ledger
 from dsparity.ranks.group import Group
+from dsparity.records.training import Leg
 from dsparity.records.verdict import Claim
 from dsparity.subject.tree import Tree
 
@@ -15,6 +16,7 @@ class Context:
     group: Group
     seed: int
     tree: Tree
+    leg: Leg | None = None
 
 
 class Work(abc.ABC):

@@ -1,0 +1,48 @@
+"""What real runs do: each trait on its own, and a covering array that has every pair of them."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+from dsparity.catalogue import covering
+from dsparity.catalogue.composing import compose
+from dsparity.catalogue.traits import CORE
+from dsparity.records.scenario import Scenario
+
+QUICK = {
+    "training/stage2-accumulation",
+    "training/stage2-many-tensors",
+    "training/stage3-accumulation-sometimes-unused",
+    "training/stage3-resume",
+}
+
+_CORE = {trait.name for trait in CORE}
+
+
+def scenarios() -> Iterator[Scenario]:
+    for trait in covering.TRAITS.values():
+        for context in trait.alone:
+            yield of_traits([*context.split(), trait.name])
+    for row in covering.rows():
+        digest = hashlib.sha256(" ".join(sorted(row)).encode()).hexdigest()[:6]
+        yield of_traits(row).but(id=f"{of_traits(row & _CORE).id}-mix-{digest}")
+    for names, ranks in (
+        ("stage2 accumulation odd-sizes", 1),
+        ("stage2 accumulation odd-sizes", 4),
+        ("stage3 odd-sizes scalar", 4),
+        ("stage1 accumulation pipeline", 4),
+    ):
+        base = of_traits(names.split())
+        suffix = f"{ranks}rank{'s' * (ranks > 1)}"
+        yield base.but(id=f"{base.id}-{suffix}", description=f"{base.description}, on {ranks} rank(s)", ranks=ranks)
+
+
+def of_traits(names: Iterable[str]) -> Scenario:
+    traits = [trait for name in covering.ordered(names) if (trait := covering.TRAITS[name]).change]
+    about, training = ", ".join(trait.about for trait in traits), compose(traits)
+    return Scenario(
+        id=f"training/{'-'.join(trait.name for trait in traits)}",
+        description=about[0].upper() + about[1:],
+        workload=training,
+        ranks=4 if "zero_optimization.zero_hpz_partition_size" in training.settings else None,
+        cuda_only=training.lossy is not None,  # the quantizer has no CPU kernels
+    )
