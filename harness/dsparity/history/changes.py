@@ -47,6 +47,15 @@ class Change(Data):
     base: str | int | float
     head: str | int | float
     reason: str
+    #: The same text for changes that may well have one cause.
+    cause: str
+
+    @property
+    def factor(self) -> float | None:
+        """Head over base, where both are figures and the base is not 0."""
+        if isinstance(self.base, str) or isinstance(self.head, str) or self.base <= 0:
+            return None
+        return self.head / self.base
 
 
 def compare_records(base: Record, head: Record) -> tuple[Change, ...]:
@@ -55,54 +64,67 @@ def compare_records(base: Record, head: Record) -> tuple[Change, ...]:
 
 
 def without_figures(message: str) -> str:
-    """What is left of a reason when all that differs between scenarios with one cause is taken out."""
-    message = re.sub(r"^step \d+: | \(relative error .*|, but saw .*", "", message, flags=re.DOTALL)
+    """What is left of a reason without its step, rank, tensor, dtype and numbers."""
+    message = re.sub(r"^step \d+: | \((relative error|allowed).*|, but saw .*", "", message, flags=re.DOTALL)
     message = re.sub(r"\brank \d+( and rank \d+)*", "a rank", message)
-    message = re.sub(r"\b(gradient|update|moment|weight)s? of [^\s,]+", r"\1", message)
+    message = re.sub(r"\b(gradient|update|moment|weight) of (all tensors pooled|[^\s,]+)", r"\1", message)
     return re.sub(r"\b(0x[0-9a-f]+|(bf|fp)(16|32))\b|\d+([.,]\d+)*(e[-+]?\d+)?", "N", message)
 
 
+def crashed(record: Record) -> bool:
+    return any(map(_stops, record.faults))
+
+
 def _of_verdict(base: Record, head: Record) -> Iterator[Change]:
-    def change(kind: Kind, direction: Direction, reason: str) -> Change:
+    def change(direction: Direction, record: Record, fault: Fault | None = None) -> Change:
+        """`record` is the side that has something to tell."""
+        fault = fault or _telling_fault(record)
+        kind: Kind = "lost" if fault is None else "crash" if _stops(fault) else "parity"
+        reason = fault.message if fault and record.status == "fail" else record.reason
+        cause = _cause(fault) if fault else without_figures(reason)
         return Change(
             scenario=head.id,
-            kind=kind,
+            kind=kind if record.status in _BROKEN or direction != "new" else "parity",
             direction=direction,
             measure="status",
             base=base.status,
             head=head.status,
             reason=reason,
+            cause=cause,
         )
 
     was, now = base.status, head.status
     if (now in _NOT_JUDGED and was not in _NOT_JUDGED) or (was, now) == ("unjudged", "skip"):
-        yield change("lost", "worse", head.reason)
+        yield change("worse", head)
     elif was in ("skip", "error"):
         if now not in ("skip", "error"):
             # A feature that arrives broken is a finding, unless the defect is a listed one.
-            yield change(_kind(head), "worse" if (was, now) == ("skip", "fail") else "new", _reason(head))
+            yield change("worse" if (was, now) == ("skip", "fail") else "new", head)
     elif now not in _BROKEN:
         if now == "pass" and was != "pass":
-            yield change(_kind(base) if was in _BROKEN else "lost", "better", _reason(base))
+            yield change("better", base)
     elif was not in _BROKEN:
-        yield change(_kind(head), "worse", _reason(head))
+        yield change("worse", head)
     elif fault := _further_fault(base, head):
-        yield change("crash" if _stops(fault) else "parity", "worse", fault.message)
+        yield change("worse", head, fault)
     else:
-        yield change(_kind(head), "standing", _reason(head))
+        yield change("standing", head)
 
 
 def _stops(fault: Fault) -> bool:
     return fault.kind in ("crash", "hang")
 
 
-def _kind(record: Record) -> Kind:
-    return "crash" if any(map(_stops, record.faults)) else "parity"
+def _telling_fault(record: Record) -> Fault | None:
+    if record.status not in _BROKEN:
+        return None
+    first = record.faults[0] if record.faults else Fault(kind="numbers", message=record.reason)
+    return next(filter(_stops, record.faults), first)
 
 
-def _reason(record: Record) -> str:
-    stop = next(filter(_stops, record.faults), None)
-    return stop.message if stop and record.status == "fail" else record.reason
+def _cause(fault: Fault) -> str:
+    """One defect is diagnosed as a scale in one dtype and as merely wrong in another, so only the quantity counts."""
+    return f"{fault.kind}: {fault.quantity}" if fault.quantity else without_figures(fault.message)
 
 
 def _further_fault(base: Record, head: Record) -> Fault | None:
@@ -120,16 +142,20 @@ def _further_fault(base: Record, head: Record) -> Fault | None:
     return None
 
 
-def _manner(fault: Fault) -> tuple[str, str | None]:
-    if _stops(fault):  # which rank dies first, and of what, can be a race
-        return "crash", None
-    return fault.kind, without_figures(fault.message) if fault.kind == "path" else fault.quantity
+def _manner(fault: Fault) -> str:
+    return "crash" if _stops(fault) else _cause(fault)  # which rank dies first, and of what, can be a race
 
 
-def _of_figure(scenario: str, kind: Kind, measure: str, base: float, head: float, reason: str) -> Change:
-    direction: Direction = "worse" if head > base else "better"
+def of_figure(scenario: str, kind: Kind, measure: str, base: float, head: float, reason: str) -> Change:
     return Change(
-        scenario=scenario, kind=kind, direction=direction, measure=measure, base=base, head=head, reason=reason
+        scenario=scenario,
+        kind=kind,
+        direction="worse" if head > base else "better",
+        measure=measure,
+        base=base,
+        head=head,
+        reason=reason,
+        cause=re.sub(" (bytes|calls)", "", reason) if kind == "traffic" else kind,
     )
 
 
@@ -144,7 +170,7 @@ def _of_traffic(base: Record, head: Record) -> Iterator[Change]:
         fallen = " and ".join(name for name, move in moves.items() if move < 0)
         parts = [f"more {noun} of {risen}"] * bool(risen) + [f"fewer {noun} of {fallen}"] * bool(fallen)
         reason = ", ".join(parts) or f"{'more' if now > was else 'fewer'} {noun}"
-        yield _of_figure(head.id, "traffic", measure, was, now, reason)
+        yield of_figure(head.id, "traffic", measure, was, now, reason)
 
 
 def _by_operation(metrics: Metrics, field: str) -> dict[str, int]:
@@ -160,7 +186,7 @@ def _of_memory(base: Record, head: Record) -> Iterator[Change]:
         if was is None or now is None or (measure == "gpu_bytes" and base.metrics.gpu_note != head.metrics.gpu_note):
             continue
         if abs(now - was) > max(share * min(abs(was), abs(now)), amount):
-            yield _of_figure(head.id, "memory", measure, was, now, f"{noun} {'rose' if now > was else 'fell'}")
+            yield of_figure(head.id, "memory", measure, was, now, f"{noun} {'rose' if now > was else 'fell'}")
 
 
 def calls_ratio(base: Metrics, head: Metrics) -> float | None:
@@ -180,4 +206,4 @@ def _of_time(base: Record, head: Record) -> Iterator[Change]:
     gap = min(map(statistics.median, slow.step_samples)) / max(map(statistics.median, quick.step_samples))
     if gap > _STORED_TIME_FACTOR:
         reason = "slower, with more Python calls" if calls > 1 else "faster, with fewer Python calls"
-        yield _of_figure(head.id, "time", "step_seconds", was.step_seconds, now.step_seconds, reason)
+        yield of_figure(head.id, "time", "step_seconds", was.step_seconds, now.step_seconds, reason)

@@ -1,0 +1,83 @@
+"""`dsparity compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dsparity.catalogue.selection import select
+from dsparity.cli import options
+from dsparity.cli.run import tell_of_unused_gpus
+from dsparity.history import acknowledgements
+from dsparity.history.comparison import Comparison, contrasts
+from dsparity.history.contrast import Contrast
+from dsparity.ranks.cluster import under_torchrun
+from dsparity.records.errors import UsageError
+from dsparity.records.files import write_whole
+from dsparity.report import comparison as view
+from dsparity.report import markdown, progress
+from dsparity.runner.station import mount, open_station
+from dsparity.subject import specs
+
+Base = Annotated[str, typer.Argument(metavar="BASE", help="A release, a directory, or a git ref of --repo.")]
+Head = Annotated[str, typer.Argument(metavar="HEAD", help="Likewise: the version to be judged against BASE.")]
+Markdown = Annotated[Path | None, typer.Option("--markdown", metavar="FILE", help="Also write it for a pull request.")]
+Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write it as JUnit XML.")]
+Acknowledged = Annotated[
+    Path | None, typer.Option("--acknowledged", metavar="FILE", help="Accepted changes, with their reasons, in TOML.")
+]
+
+
+def compare(
+    base: Base,
+    head: Head,
+    repo: options.Repo = None,
+    suite: options.Suite = None,
+    globs: options.Globs = None,
+    device: options.Device = None,
+    ranks: options.Ranks = None,
+    seed: options.Seed = 0,
+    timeout: options.Timeout = None,
+    acknowledged: Acknowledged = None,
+    json_file: options.Json = None,
+    markdown_file: Markdown = None,
+    junit_file: Junit = None,
+) -> None:
+    """Say what got worse from one version to another: the gate for a pull request or an upgrade."""
+    from dsparity.report import junit  # the other commands do without its XML libraries
+
+    if under_torchrun():
+        raise UsageError("compare runs on one node: start it without torchrun")
+    if not (base and head):
+        raise UsageError(f"{'HEAD' if base else 'BASE'} is empty: give a release, a directory or a git ref")
+    scenarios = select(suite and suite.value, globs or ())
+    settings = options.settings(device, ranks, seed, timeout)
+    accepted = acknowledgements.read(acknowledged) if acknowledged else ()
+    for file in (json_file, markdown_file, junit_file):
+        options.require_writable(file)
+    files = [file.resolve() for file in (acknowledged, json_file, markdown_file, junit_file) if file]
+    if twice := next((file for file in files if files.count(file) > 1 and not file.is_char_device()), None):
+        raise UsageError(f"{twice} is named by two options: give each a file of its own")
+    trees = [specs.resolve(spec, options.repository(repo), progress.each) for spec in (base, head)]
+    found: list[Contrast] = []
+    try:
+        with progress.Bar(len(scenarios)) as bar:
+            bar.begin("importing torch and DeepSpeed")
+            with open_station(settings) as station, mount(station, trees[0]) as old, mount(station, trees[1]) as new:
+                tell_of_unused_gpus(station)
+                for one in contrasts(scenarios, old, new, bar):
+                    found.append(one)
+    finally:  # an interrupted comparison keeps what it has measured, and names the rest
+        comparison = Comparison.of(found, accepted, [scenario.id for scenario in scenarios[len(found) :]])
+        if found:
+            view.show(comparison)
+            if json_file:
+                write_whole(json_file, comparison.model_dump_json(indent=2) + "\n")
+            if markdown_file:
+                write_whole(markdown_file, markdown.render(comparison))
+            if junit_file:
+                write_whole(junit_file, junit.render(comparison))
+    raise typer.Exit(comparison.exit_code)
+
+
+COMMANDS = {"compare": compare}

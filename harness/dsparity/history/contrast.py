@@ -1,0 +1,116 @@
+"""One scenario on two rigs: measures it on both, and measures again before it believes what noise could explain."""
+
+import statistics
+from collections.abc import Sequence
+
+from dsparity.history import timing
+from dsparity.history.changes import Change, calls_ratio, compare_records, crashed, of_figure
+from dsparity.history.timing import Timing
+from dsparity.ranks.parent import Notify
+from dsparity.records.base import Data
+from dsparity.records.errors import HarnessError
+from dsparity.records.record import Record
+from dsparity.records.scenario import Scenario
+from dsparity.runner.blame import Stopped
+from dsparity.runner.measure import measure
+from dsparity.runner.station import Rig
+from dsparity.runner.turns import Dropped, Turns, take_turns
+
+#: How many launches must agree that times are the same, where one is not to be trusted.
+_LAUNCHES_IF_IN_DOUBT = 3
+
+
+class Contrast(Data):
+    base: Record
+    head: Record
+    changes: tuple[Change, ...]
+    #: None where the scenario was not timed.
+    timing: Timing | None = None
+
+
+def contrast(
+    scenario: Scenario, base: Rig, head: Rig, notify: Notify = lambda _: None, known: Record | None = None
+) -> Contrast:
+    """All but time. `known` is the base's record, where the caller has it."""
+    was = known or measure(scenario, base, notify, timed=False)
+    now = measure(scenario, head, notify, timed=False)
+    changes = compare_records(was, now)
+    if any(change.kind == "memory" for change in changes):
+        again = compare_records(*(measure(scenario, rig, notify, timed=False) for rig in (base, head)))
+        # A second try that measured nothing, perhaps for want of memory, takes nothing back.
+        if not any(change.measure == "status" and change not in changes for change in again):
+            recurring = {(change.measure, change.direction) for change in again}
+            changes = tuple(one for one in changes if one.kind != "memory" or (one.measure, one.direction) in recurring)
+    return Contrast(base=was, head=now, changes=changes)
+
+
+def with_time(
+    found: Contrast, scenario: Scenario, base: Rig, head: Rig, notify: Notify = lambda _: None, among: int = 1
+) -> Contrast:
+    """Adds step time, if both sides ran to the end. `among` is the number of scenarios being compared."""
+    if any(record.status in ("skip", "error") or crashed(record) for record in (found.base, found.head)):
+        return found
+    calls = calls_ratio(found.base.metrics, found.head.metrics)
+    launches: list[Turns] = []
+    verdict = None
+    try:
+        while verdict is None:
+            launches.append(_launch(scenario, base, head, notify, swapped=len(launches) % 2 == 1))
+            # A count of calls has no noise, so one that moved makes this scenario a suspect and not one of a crowd.
+            verdict = timing.judge(
+                scenario.id,
+                launches,
+                among=1 if calls else among,
+                fewest=_LAUNCHES_IF_IN_DOUBT if calls or scenario.large else 1,
+            )
+    except Dropped as dropped:
+        return _cut_short(found, dropped.side, dropped.stop, len(launches))
+    except (HarnessError, OSError) as error:
+        return _cut_short(found, 1, Stopped("error", str(error)), len(launches))
+
+    if calls:
+        verdict = verdict.but(reason=f"{verdict.reason}, with {calls:.3g} times the Python calls")
+    was, now = (
+        _timed(record, [turns[side] for turns in launches]) for side, record in enumerate((found.base, found.head))
+    )
+    changes = found.changes
+    if verdict.outcome in ("slower", "faster") and verdict.ratio and (seconds := was.metrics.step_seconds):
+        changes += (of_figure(scenario.id, "time", "step_seconds", seconds, seconds * verdict.ratio, verdict.reason),)
+    return Contrast(base=was, head=now, changes=changes, timing=verdict)
+
+
+def _launch(scenario: Scenario, base: Rig, head: Rig, notify: Notify, swapped: bool) -> Turns:
+    """Base's and head's step times. A launch that fails is tried once more with the base first, to tell whose fault."""
+    try:
+        if swapped:
+            first, second = take_turns(scenario, head, base, notify)
+            return second, first
+        return take_turns(scenario, base, head, notify)
+    except Dropped:
+        return take_turns(scenario, base, head, notify)
+
+
+def _timed(record: Record, samples: Sequence[tuple[float, ...]]) -> Record:
+    median = statistics.median(seconds for launch in samples for seconds in launch)
+    return record.but(metrics=record.metrics.but(step_seconds=median, step_samples=tuple(samples)))
+
+
+def _cut_short(found: Contrast, side: int, stop: Stopped, launches: int) -> Contrast:
+    """A timing launch takes more steps than the judged run, so it can meet a crash that the other did not."""
+    reason = f"while being timed: {stop.reason}"
+    if side == 0 and stop.fault:  # the head did not get as far, so nothing says that it does better
+        timed = Timing(
+            scenario=found.head.id, outcome="inconclusive", launches=launches, reason=f"BASE failed {reason}"
+        )
+        return found.but(timing=timed)
+    records = [found.base, found.head]
+    records[side] = records[side].but(
+        status="fail" if stop.fault else "error",
+        reason=reason,
+        faults=(*records[side].faults, *([stop.fault.but(message=reason)] if stop.fault else [])),
+        detail=stop.detail,
+        settled=stop.fault is not None,
+    )
+    verdict = [change for change in compare_records(*records) if change.measure == "status"]
+    costs = [change for change in found.changes if change.measure != "status"]
+    return Contrast(base=records[0], head=records[1], changes=(*verdict, *costs))

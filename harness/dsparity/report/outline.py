@@ -1,0 +1,155 @@
+"""A comparison in words, in the order in which it is read. The terminal, Markdown and JUnit each lay this out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from dsparity.history.causes import by_cause
+from dsparity.history.changes import Change, without_figures
+from dsparity.history.comparison import Comparison
+from dsparity.records.provenance import Revision
+from dsparity.records.record import Record
+from dsparity.report import units
+
+ADVICE = (
+    "These times could not be told apart from noise, and do not affect the exit status. "
+    "Stop other work on the machine, or use a quieter one, and compare these scenarios again with -k."
+)
+
+#: Lines of detail in one entry.
+_MOST_LINES = 6
+_UNITS: dict[str, Callable[[float], str]] = {
+    "step_seconds": units.duration,
+    "traffic_bytes": "{:,.0f} bytes".format,
+    "traffic_calls": "{:,.0f} calls".format,
+    "gathered_share": "{:.0%}".format,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One cause."""
+
+    label: str
+    scenarios: tuple[str, ...]
+    lines: tuple[str, ...]
+    command: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.label}: {self.scenarios[0] if len(self.scenarios) == 1 else counted(len(self.scenarios))}"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    entries: Sequence[Entry]
+    #: Whether it decides the exit status.
+    alarming: bool = False
+    advice: str | None = None
+
+
+def counted(count: int, noun: str = "scenario") -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def name_of(revision: Revision) -> str:
+    if revision.spec is None or revision.spec == revision.version:
+        return revision.version
+    return f"{revision.spec[:8] if revision.spec == revision.commit else revision.spec} ({revision.version})"
+
+
+def heading(comparison: Comparison) -> str:
+    base, head = comparison.base_scenarios[0].provenance, comparison.scenarios[0].provenance
+    where = f"{head.placement.device} with {head.placement.backend}"
+    versions = f"{name_of(base.deepspeed)} -> {name_of(head.deepspeed)}"
+    return f"DeepSpeed {versions}, torch {head.stack.torch}, {where}, seed {head.seed}"
+
+
+def describe(change: Change) -> str:
+    if isinstance(change.base, str) or isinstance(change.head, str):
+        reason = f"on BASE, {change.reason}" if change.direction == "better" else change.reason
+        return f"{change.base} -> {change.head}: {reason}"
+    show = _UNITS.get(change.measure, lambda value: units.size(round(value)))
+    factor = change.factor
+    size = (
+        ""
+        if not factor or change.kind == "time"
+        else f" ({factor:.3g}x)"
+        if factor >= 2
+        else f" ({(factor - 1) * 100:+.2g}%)"
+    )
+    return f"{show(change.base)} -> {show(change.head)}{size}: {change.reason}"
+
+
+def sections(comparison: Comparison) -> list[Section]:
+    repeats = {record.id: record.reproduce["native"] for record in comparison.scenarios}
+    accepted = [
+        Entry(entry.label, entry.scenarios, (*entry.lines, f"because: {because}"))
+        for because in dict.fromkeys(change.because for change in comparison.acknowledged)
+        for entry in _entries(change for change in comparison.acknowledged if change.because == because)
+    ]
+    unused = [Entry(excuse.kind, (excuse.scenario,), (excuse.reason,)) for excuse in comparison.unused_acknowledgements]
+    unsure = [Entry("time", (timing.scenario,), (timing.reason,)) for timing in comparison.inconclusive]
+    unreached = [Entry("interrupted", comparison.unmeasured, ())] if comparison.unmeasured else []
+    skipped = [
+        ("skip", head)
+        for base, head in zip(comparison.base_scenarios, comparison.scenarios, strict=True)
+        if base.status == head.status == "skip"
+    ]
+    errors = [(f"error on {side}", record) for side, record in comparison.errors]
+    found = [
+        Section("Worse", _entries(comparison.findings, repeats), alarming=True),
+        Section("Not compared", _by_reason(errors) + unreached, alarming=True),
+        Section("Inconclusive", unsure, advice=ADVICE),
+        Section("Acknowledged", accepted),
+        Section("Mended or cheaper", _entries(comparison.mended)),
+        Section("Broken on both sides", _entries(comparison.standing)),
+        Section("New on HEAD", _entries(comparison.new)),
+        Section("Skipped on both sides", _by_reason(skipped)),
+        Section("Acknowledgements that matched nothing", unused),
+    ]
+    return [section for section in found if section.entries]
+
+
+def summary(comparison: Comparison) -> str:
+    def scenarios(changes: Iterable[Change]) -> int:
+        return len({change.scenario for change in changes})
+
+    counts = {
+        "with an error": len({record.id for _, record in comparison.errors}),
+        "not reached": len(comparison.unmeasured),
+        "inconclusive": len(comparison.inconclusive),
+        "acknowledged": scenarios(comparison.acknowledged),
+        "mended or cheaper": scenarios(comparison.mended),
+        "broken on both sides": scenarios(comparison.standing),
+    }
+    lead = f"{scenarios(comparison.findings) or 'none'} worse"
+    if comparison.measured_nothing:
+        lead = "nothing was measured"
+    total = counted(len(comparison.scenarios) + len(comparison.unmeasured))
+    return f"{total}: {', '.join([lead, *(f'{count} {what}' for what, count in counts.items() if count)])}"
+
+
+def _entries(changes: Iterable[Change], repeats: dict[str, str] | None = None) -> list[Entry]:
+    entries = []
+    for group in by_cause(changes):
+        first, scenarios = group[0], tuple(dict.fromkeys(change.scenario for change in group))
+        shown = group
+        if first.measure == "status":  # one example of each way of failing says it all
+            shown = list({(one.base, one.head, without_figures(one.reason)): one for one in reversed(group)}.values())
+            shown.sort(key=group.index)
+        lines = [f"{change.scenario}: " * (len(scenarios) > 1) + describe(change) for change in shown[:_MOST_LINES]]
+        if len(shown) > _MOST_LINES:
+            lines.append(f"and {len(shown) - _MOST_LINES} more")
+        command = repeats[first.scenario] if repeats and first.measure == "status" else None
+        entries.append(Entry(first.kind, scenarios, tuple(lines), command))
+    return entries
+
+
+def _by_reason(records: Iterable[tuple[str, Record]]) -> list[Entry]:
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for label, record in records:
+        groups.setdefault((label, without_figures(record.reason)), []).append(record)
+    return [
+        Entry(label, tuple(record.id for record in group), (group[0].reason,)) for (label, _), group in groups.items()
+    ]

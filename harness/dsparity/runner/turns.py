@@ -1,0 +1,126 @@
+"""Times two DeepSpeeds side by side: both are launched, and they step in turn.
+
+A shared machine's speed changes several-fold within a second, which is as long as a launch takes. Two steps that are
+milliseconds apart meet the same machine.
+"""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NoReturn
+
+from dsparity.ranks import wire
+from dsparity.ranks.job import Failure, Job
+from dsparity.ranks.parent import Notify
+from dsparity.records.errors import HarnessError
+from dsparity.records.scenario import Scenario
+from dsparity.runner.blame import Stopped, blame
+from dsparity.runner.jobs import Jobs
+from dsparity.runner.measure import time_launch
+from dsparity.runner.station import Rig
+
+ADDRESS_VARIABLE = "DSPARITY_TURNS"
+
+#: A launch goes on for half as long as it took to start, within these bounds.
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 10.0
+_FEWEST_TURNS, _MOST_TURNS = 5, 40
+
+#: The step times of one launch of each of two rigs, in the order of their turns.
+Turns = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+class Dropped(Exception):
+    """One rig's launch failed. If it is the second, it failed at a point that the first had passed."""
+
+    def __init__(self, side: int, stop: Stopped) -> None:
+        super().__init__(stop.reason)
+        self.side, self.stop = side, stop
+
+
+def take_turns(scenario: Scenario, first: Rig, second: Rig, notify: Notify = lambda _: None) -> Turns:
+    if scenario.large:  # two at once might not fit
+        return _alone(0, scenario, first, notify), _alone(1, scenario, second, notify)
+    start = time.monotonic()
+    with contextlib.ExitStack() as stack:
+        sides = [_Side(side, scenario, rig, notify, stack) for side, rig in enumerate((first, second))]
+        for side in sides:
+            side.wait_until_warm()
+        warm = time.monotonic()
+        end = warm + min(max((warm - start) / 2, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+        turns: list[list[float]] = []
+        while len(turns) < _FEWEST_TURNS or (len(turns) < _MOST_TURNS and time.monotonic() < end):
+            turns.append([side.step() for side in sides])
+        for side in sides:
+            side.finish()
+    return tuple(turn[0] for turn in turns), tuple(turn[1] for turn in turns)
+
+
+def _alone(side: int, scenario: Scenario, rig: Rig, notify: Notify) -> tuple[float, ...]:
+    try:
+        return time_launch(scenario, rig, notify)
+    except Stopped as stop:
+        raise Dropped(side, stop) from stop
+
+
+class _Jobs(Jobs):
+    def job(self, address: str) -> Job:
+        launch = self._launch(self._scenario.workload, ("time",))
+        ranks = [self._process(f"rank {rank}", "turn_taker", launch, rank) for rank in range(self.placement.ranks)]
+        told = [rank.but(env=rank.env | {ADDRESS_VARIABLE: address}) for rank in ranks]
+        # It spends as long waiting for the other side as stepping.
+        return Job(processes=tuple(told), timeout=2 * self._timeout + _LONGEST_SECONDS, folder=self._folder)
+
+
+class _Side:
+    """One rig's launch. It is ended when `stack` closes."""
+
+    def __init__(self, side: int, scenario: Scenario, rig: Rig, notify: Notify, stack: contextlib.ExitStack) -> None:
+        parent = rig.parent
+        if isinstance(parent, Failure):
+            raise Dropped(side, blame(parent))
+        self._side, self._stack = side, stack
+        folder = stack.enter_context(parent.folder())
+        address = parent.address.with_name(f"turns-{folder.name}")  # the cache's disk may be one that holds no sockets
+        self._listener = stack.enter_context(wire.listen(address))
+        stack.callback(address.unlink, missing_ok=True)
+        job = _Jobs(scenario, rig, folder, notify, None).job(str(address))
+        self._size = len(job.processes)
+        submitted = stack.enter_context(parent.submit(job))
+        self._outcome = stack.enter_context(ThreadPoolExecutor(1)).submit(parent.outcome, submitted, notify)
+        stack.callback(_hang_up, submitted)  # which cancels a job that has not ended
+        self._ranks: list[tuple[socket.socket, Iterator[dict[str, Any]]]] = []
+
+    def wait_until_warm(self) -> None:
+        self._listener.settimeout(0.1)
+        while len(self._ranks) < self._size:
+            if self._outcome.done():
+                self._drop()
+            with contextlib.suppress(TimeoutError):
+                connection = self._stack.enter_context(self._listener.accept()[0])
+                self._ranks.append((connection, wire.receive(connection)))
+
+    def step(self) -> float:
+        """Seconds on the slowest rank."""
+        try:
+            for connection, _ in self._ranks:
+                wire.send(connection, {})
+            return max([next(answers)["seconds"] for _, answers in self._ranks])
+        except (StopIteration, ConnectionError):
+            self._drop()
+
+    def finish(self) -> None:
+        for connection, _ in self._ranks:
+            _hang_up(connection)
+        self._outcome.result()
+
+    def _drop(self) -> NoReturn:
+        if failure := self._outcome.result().failure:
+            raise Dropped(self._side, blame(failure))
+        raise HarnessError("the ranks left a timing launch before its end")
+
+
+def _hang_up(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_WR)
