@@ -1,5 +1,22 @@
 """Checks that DeepSpeed trains the same model as plain PyTorch.
 
-The public surface is the `dsparity` command, its JSON, the `DSPARITY_*` settings and the stored results.
-Every module in this package is internal.
+The public surface is the `dsparity` command, its JSON, the `DSPARITY_*` settings, dsparity.toml, the stored results,
+and the names in `__all__`. Every module in this package is internal.
 """
+
+import importlib
+from typing import TYPE_CHECKING
+
+from dsparity.records.errors import UsageError
+
+__all__ = ["Result", "UsageError", "check"]
+
+if TYPE_CHECKING:
+    from dsparity.api import Result, check
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imported when first used, since every command and every rank imports this package."""
+        if name in __all__:
+            return getattr(importlib.import_module("dsparity.api"), name)
+        raise AttributeError(f"module 'dsparity' has no attribute {name!r}")

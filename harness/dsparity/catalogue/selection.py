@@ -3,6 +3,7 @@
 import difflib
 import functools
 import importlib
+import os
 import pkgutil
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -25,14 +26,38 @@ def _families() -> tuple[str, ...]:
 #: Each is a module here with `scenarios()`, and with `QUICK`, the ids that it gives the quick suite.
 FAMILIES = _families()
 
+PROJECT_FILE = Path("dsparity.toml")
+
 #: From the smallest to the largest. Each holds the ones before it.
 SUITES: tuple[Suite, ...] = get_args(Suite)
 
 
-@functools.cache
 def catalogue() -> dict[str, Scenario]:
+    """The built-in scenarios, and those of the project file if there is one."""
+    file = _project_file()
+    return _built_in() | _of_project(file) if file else _built_in()
+
+
+@functools.cache
+def _built_in() -> dict[str, Scenario]:
     families = [importlib.import_module(f"dsparity.catalogue.{family}") for family in FAMILIES]
     return {one.id: one.but(quick=one.id in family.QUICK) for family in families for one in family.scenarios()}
+
+
+def _project_file() -> Path | None:
+    named = os.environ.get("DSPARITY_PROJECT")
+    if not named and not PROJECT_FILE.is_file():
+        return None
+    file = Path(named or PROJECT_FILE).absolute()
+    # asv and its benchmarks work in other folders, and must find the same file.
+    os.environ["DSPARITY_PROJECT"] = str(file)
+    return file
+
+
+@functools.cache
+def _of_project(file: Path) -> dict[str, Scenario]:
+    # By name, as an entry is: reading configs and building models belong to a higher layer, and take time to import.
+    return {one.id: one for one in pkgutil.resolve_name("dsparity.configs.project:scenarios")(file)}
 
 
 def select(suite: str | None = None, globs: Sequence[str] = ()) -> list[Scenario]:

@@ -3,6 +3,9 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from dsparity.records.provenance import Provenance, Revision
@@ -11,27 +14,53 @@ from dsparity.records.provenance import Provenance, Revision
 _INSTALLED = re.compile(r"(?P<release>\d+\.\d+\.\d+)(\+(?P<commit>[0-9a-f]{7,40}))?")
 
 
-def commands(scenario_id: str, provenance: Provenance, timeout: float | None) -> dict[str, str]:
-    """By where they run. There is no `docker` where the image has no way to get the same DeepSpeed."""
+@dataclass(frozen=True)
+class Request:
+    """The part of a command that says what to run."""
+
+    words: Sequence[str]
+    #: The absolute paths that it reads.
+    paths: Sequence[str] = ()
+    #: As NAME=VALUE.
+    variables: Sequence[str] = ()
+    against: Revision | None = None
+
+
+def commands(what: str | Request, provenance: Provenance, timeout: float | None) -> dict[str, str]:
+    """By where they run. `what` may be a scenario's id.
+
+    There is no `docker` where the image has no way to get the same DeepSpeed.
+    """
+    request = _of_scenario(what) if isinstance(what, str) else what
     revision = provenance.deepspeed
-    found = {"native": shlex.join(_run(scenario_id, provenance, revision, timeout))}
+    variables = ["env", *request.variables] if request.variables else []
+    found = {"native": shlex.join([*variables, *_run(request, provenance, revision, timeout)])}
     if revision.spec is None and not os.environ.get("DSPARITY_IN_IMAGE"):
         # The image's own DeepSpeed need not be the one that is installed here.
         installed = _INSTALLED.fullmatch(revision.version)
         if installed is None:
             return found
         revision = revision.but(spec=installed["commit"] or installed["release"])
-    words = [*_container(provenance), *_run(scenario_id, provenance, revision, timeout)]
+    words = [*_container(request, provenance), *_run(request, provenance, revision, timeout)]
     return found | {"docker": f'docker run --rm -v "$PWD":/data {shlex.join(words)}'}
 
 
-def _run(scenario_id: str, provenance: Provenance, revision: Revision, timeout: float | None) -> list[str]:
-    placement = provenance.placement
-    words = ["dsparity", "run", "-k", scenario_id]
+def _of_scenario(scenario_id: str) -> Request:
+    words, project = ["run", "-k", scenario_id], os.environ.get("DSPARITY_PROJECT")
+    if not (project and scenario_id.startswith("project/")):
+        return Request(words)
+    return Request(words, paths=[str(Path(project).parent)], variables=[f"DSPARITY_PROJECT={project}"])
+
+
+def _run(request: Request, provenance: Provenance, revision: Revision, timeout: float | None) -> list[str]:
+    placement, against = provenance.placement, request.against
+    words = ["dsparity", *request.words]
     if revision.spec:
         words += ["--deepspeed", revision.spec]
-    if revision.repo:
-        words += ["--repo", revision.repo]
+    if against and against.spec:
+        words += ["--against", against.spec]
+    if repo := revision.repo or (against and against.repo):
+        words += ["--repo", repo]
     words += ["--device", placement.device]
     if placement.nodes == 1:
         words += ["--ranks", str(placement.ranks)]
@@ -44,22 +73,24 @@ def _run(scenario_id: str, provenance: Provenance, revision: Revision, timeout: 
     return words
 
 
-def _container(provenance: Provenance) -> list[str]:
+def _container(request: Request, provenance: Provenance) -> list[str]:
     """The options of `docker run`, and the image."""
     words = ["--shm-size", "2g", "--ulimit", "memlock=-1"]
     if provenance.placement.device == "cuda":
         words += ["--gpus", "all"]
     if provenance.placement.nodes > 1:
         words += ["--network", "host"]
-    if folder := _local_folder(provenance.deepspeed):
+    for variable in request.variables:
+        words += ["--env", variable]
+    sources = [one.repo or one.spec or "" for one in (provenance.deepspeed, request.against) if one]
+    for folder in dict.fromkeys(filter(None, map(_local_path, [*sources, *request.paths]))):
         # Docker reads this value as a line of CSV.
         words += ["--mount", ",".join(map(_csv, ["type=bind", f"source={folder}", f"target={folder}", "readonly"]))]
     return [*words, os.environ.get("DSPARITY_IMAGE") or "dsparity"]
 
 
-def _local_folder(revision: Revision) -> str | None:
-    """The directory or repository on this machine that the sources came from, unless the command mounts it anyway."""
-    source = revision.repo or revision.spec or ""
+def _local_path(source: str) -> str | None:
+    """The path on this machine that it names, unless the command mounts it anyway."""
     folder = unquote(urlsplit(source).path) if source.startswith("file://") else source
     if os.environ.get("DSPARITY_IN_IMAGE") and f"{folder}/".startswith("/data/"):
         return None

@@ -1,0 +1,85 @@
+"""`dsparity check`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dsparity.cli import options
+from dsparity.cli.run import Spec
+from dsparity.ranks.cluster import under_torchrun
+from dsparity.records.errors import UsageError
+from dsparity.records.files import write_whole
+from dsparity.report import progress
+from dsparity.subject import specs
+
+Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="DeepSpeed's JSON or Hjson, or Accelerate's YAML.")]
+Model = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="NAME|DIR|FILE.py:FUNCTION",
+        help="A Hugging Face architecture, or a function that returns a model and its batches. Default: a small Llama.",
+    ),
+]
+Against = Annotated[
+    str | None,
+    typer.Option("--against", metavar="SPEC", help="Also compare with this version, and resume a checkpoint across."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a dotted key of the config; null removes it. Repeatable."),
+]
+FullSize = Annotated[bool, typer.Option("--full-size", help="Do not shrink a Hugging Face architecture.")]
+Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Run the code that comes with a Hugging Face model.")]
+
+
+def check(
+    config: Config,
+    model: Model = None,
+    deepspeed: Spec = None,
+    against: Against = None,
+    repo: options.Repo = None,
+    overrides: Overrides = None,
+    full_size: FullSize = False,
+    trust_remote_code: Trust = False,
+    device: options.Device = None,
+    ranks: options.Ranks = None,
+    seed: options.Seed = 0,
+    timeout: options.Timeout = None,
+    json_file: options.Json = None,
+) -> None:
+    """Judge and measure your own config and model."""
+    from dsparity.configs import models  # the other commands do without the readers of configs
+    from dsparity.history.checking import Check
+    from dsparity.report import check as report
+
+    if under_torchrun():
+        raise UsageError("check runs on one node: keep the check in dsparity.toml, and use `dsparity run`")
+    if repo and deepspeed is None and against is None:
+        raise UsageError("--repo needs a ref to look up: give --deepspeed or --against")
+    settings = options.settings(device, ranks, seed, timeout)
+    options.require_writable(json_file)
+    if json_file and json_file.exists() and config.exists() and json_file.samefile(config):
+        raise UsageError(f"--json would overwrite the config, {config}")
+    wanted = Check(config, dict(map(_override, overrides or ())), models.choose(model, full_size, trust_remote_code))
+    head = specs.resolve(deepspeed, None if deepspeed is None else options.repository(repo), progress.each)
+    base = None if against is None else specs.resolve(against, options.repository(repo), progress.each)
+    with progress.Bar(1 if base is None else 2) as bar:
+        outcome = wanted.run(settings, head, base, bar)
+    if json_file:
+        write_whole(json_file, outcome.model_dump_json(indent=2) + "\n")
+    report.show(outcome)
+    raise typer.Exit(outcome.exit_code)
+
+
+def _override(text: str) -> tuple[str, Any]:
+    from dsparity.configs.reading import scalar
+
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise UsageError(f"--set is {text!r}: write KEY=VALUE, such as zero_optimization.stage=2")
+    return key, scalar(value)
+
+
+COMMANDS = {"check": check}

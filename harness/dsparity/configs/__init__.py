@@ -1,0 +1,1 @@
+"""A user's config file and model, turned into a scenario."""

@@ -1,0 +1,91 @@
+"""A team's own checks, kept in dsparity.toml, as the scenarios of the `project` family."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from dsparity.configs import fitting, given, keys, models, reading
+from dsparity.records.base import Data
+from dsparity.records.errors import UsageError
+from dsparity.records.files import cache_dir, write_whole
+from dsparity.records.scenario import Scenario
+from dsparity.records.user_models import UserModel, digest_of
+from dsparity.runner.station import Settings, Station, open_station
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,79}")
+
+
+class _Entry(Data):
+    config: str
+    model: str | None = None
+    full_size: bool = Field(default=False, strict=True)
+    trust_remote_code: bool = Field(default=False, strict=True)
+    ranks: int | None = Field(default=None, ge=1, le=4096, strict=True)
+    set: dict[str, Any] = Field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+
+
+def scenarios(file: Path) -> list[Scenario]:
+    text = reading.read_text(file)
+    with contextlib.ExitStack() as stack, given.naming(str(file)):
+        station = functools.cache(lambda: stack.enter_context(open_station(Settings(device="cpu"))))
+        found = []
+        for name, entry in _entries(text).items():
+            with given.naming(f"checks.{name}"):
+                found.append(_scenario(name, entry, file.parent, station))
+        return found
+
+
+def _entries(text: str) -> dict[str, _Entry]:
+    try:
+        document = reading.plain(tomllib.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(str(error)) from error
+    checks = document.pop("checks", {})
+    if document or not isinstance(checks, dict) or not all(isinstance(one, dict) for one in checks.values()):
+        raise UsageError(f"`{next(iter(document), 'checks')}` is out of place: each check is a table, [checks.NAME]")
+    entries = {}
+    for name, fields in checks.items():
+        if not _NAME.fullmatch(name):
+            raise UsageError(f"a check's name has lower-case letters, digits and hyphens, unlike {name!r}")
+        try:
+            entries[name] = _Entry.model_validate(fields)
+        except ValidationError as error:
+            problem = error.errors()[-1]
+            unknown = f"not one of {', '.join(_Entry.model_fields)}" if problem["type"] == "extra_forbidden" else None
+            raise UsageError(f"`checks.{name}.{problem['loc'][0]}`: {unknown or problem['msg'].lower()}") from error
+    return entries
+
+
+def _scenario(name: str, entry: _Entry, folder: Path, station: Callable[[], Station]) -> Scenario:
+    config = given.load(Path(entry.config), entry.set | dict.fromkeys(entry.unset), folder)
+    # One scenario serves every version, so there is no DeepSpeed to ask. Any other unknown key leaves it unjudged.
+    for key in config.values.keys() - keys.KNOWN:
+        if hint := keys.suggestion(key):
+            raise UsageError(f"{config.name}: DeepSpeed would ignore `{key}`{hint}")
+    choice = models.choose(entry.model, entry.full_size, entry.trust_remote_code)
+    model = _model(choice, folder, fitting.swaps(config), station) if choice else None
+    return fitting.fit(config, f"project/{name}", model).scenario.but(ranks=entry.ranks)
+
+
+def _model(choice: models.Choice, folder: Path, swaps: bool, station: Callable[[], Station]) -> UserModel:
+    """Kept in the cache until one of its files changes, since building it takes an import of torch."""
+    source = models.locate(choice, folder)
+    versions = [importlib.metadata.version(name) for name in ("dsparity", "torch", "transformers")]
+    key = hashlib.sha256(f"{choice!r} {source!r} {swaps} {versions}".encode()).hexdigest()[:24]
+    kept = cache_dir("models") / key
+    with contextlib.suppress(OSError, ValidationError):
+        model = UserModel.model_validate_json(kept.read_bytes())
+        if all(digest_of(Path(file)) == digest for file, digest in model.digests.items()):
+            return model
+    model = models.inspect(choice, source, station(), swaps=swaps)
+    write_whole(kept, model.model_dump_json())
+    return model

@@ -1,0 +1,189 @@
+"""A file's bytes to plain data: JSON, Hjson or YAML, in the encodings that editors save."""
+
+import codecs
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import hjson
+import yaml
+
+from dsparity.records.errors import UsageError
+
+MOST_BYTES = 1_000_000
+MOST_DEPTH = 50
+
+_TOO_DEEP = f"is nested deeper than {MOST_DEPTH} levels"
+#: UTF-32's little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_ACCELERATE_LINE = re.compile(r"^(compute_environment|distributed_type|deepspeed_config):", re.MULTILINE)
+
+
+class _Pairs(tuple[tuple[Any, Any], ...]):
+    """A mapping as it was written, with any duplicates."""
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_pairs_as_written(self, node: yaml.MappingNode) -> _Pairs:
+        own = sum(key.tag != "tag:yaml.org,2002:merge" for key, _ in node.value)
+        self.flatten_mapping(node)  # puts the merged pairs first, and the mapping's own may replace those
+        pairs = self.construct_pairs(node, deep=True)
+        merged, written = dict(pairs[: len(pairs) - own]), pairs[len(pairs) - own :]
+        replaced = {key for key, _ in written}
+        return _Pairs([*(pair for pair in merged.items() if pair[0] not in replaced), *written])
+
+
+_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_pairs_as_written)
+# YAML 1.1 takes 1e-3 for text.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d.]*[eE][-+]?\d+$"), "-+0123456789")
+
+
+def read(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return parse(text, as_yaml=path.suffix.lower() in (".yaml", ".yml") or bool(_ACCELERATE_LINE.search(text)))
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return decode(file.read(MOST_BYTES + 1))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except (UsageError, ValueError) as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def decode(data: bytes) -> str:
+    if len(data) > MOST_BYTES:
+        raise UsageError("the file is larger than 1 MB, which no config is")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:2]:  # UTF-16 without a mark
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        if encoding:
+            raise UsageError(f"byte {error.start} is not valid {encoding.upper()}") from error
+        text = data.decode("cp1252", errors="replace")  # keys are ASCII, so only comments and paths can differ
+    if "\0" in text:
+        raise UsageError("the file is not text")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse(text: str, *, as_yaml: bool = False) -> dict[str, Any]:
+    found = plain(_parse_yaml(text) if as_yaml else _parse_hjson(text))
+    if found in (None, {}):
+        raise UsageError("the file has no settings")
+    if not isinstance(found, dict):
+        raise UsageError(f"the file holds {shown(found)}, not keys with their values")
+    return found
+
+
+def plain(value: Any, key: str = "", depth: int = 1) -> Any:
+    """A copy that is sure to be JSON: finite numbers, text for keys, each key once."""
+    where = f"`{key}`" if key else "the top level"
+    if isinstance(value, Mapping | list | tuple) and depth > MOST_DEPTH:
+        raise UsageError(f"the config {_TOO_DEEP}")
+    if isinstance(value, Mapping | _Pairs):
+        found: dict[str, Any] = {}
+        for name, item in value.items() if isinstance(value, Mapping) else value:
+            if not isinstance(name, str):
+                raise UsageError(f"{where} has a key that is not text")
+            dotted = f"{key}.{name}" if key else name
+            if name in found:
+                raise UsageError(f"`{dotted}` is given twice")
+            found[name] = plain(item, dotted, depth + 1)
+        return found
+    if isinstance(value, list | tuple):
+        return [plain(item, key, depth + 1) for item in value]
+    if isinstance(value, int | float) and not (abs(value) < 1e300 and math.isfinite(value)):
+        raise UsageError(f"{where} is not a finite number")
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise UsageError(f"{where} holds a {type(value).__name__}, which a DeepSpeed config cannot")
+
+
+def scalar(text: str) -> Any:
+    """A value typed without its surroundings: JSON if it is that, and otherwise text."""
+    try:
+        return plain(json.loads(text))
+    except (ValueError, RecursionError):
+        return text
+
+
+def shown(value: Any) -> str:
+    """A value as a config would have it, cut short."""
+    text = json.dumps(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _parse_hjson(text: str) -> Any:
+    """As DeepSpeed does."""
+    try:
+        return hjson.loads(text, object_pairs_hook=_Pairs)
+    except hjson.HjsonDecodeError as error:
+        raise UsageError(f"line {error.lineno}, column {error.colno}: {error.msg}") from error
+    except RecursionError as error:
+        raise UsageError(f"the config {_TOO_DEEP}") from error
+    except IndexError as error:
+        raise UsageError(f"line {text.count(chr(10)) + 1}: the file ends inside a comment or a string") from error
+    except (OverflowError, ValueError) as error:
+        raise UsageError(f"{_line_of_huge_number(text)}a number or an escape is out of range") from error
+
+
+def _line_of_huge_number(text: str) -> str:
+    huge = re.search(r"\d[eE]\+?\d{3}|\d{309}", text)
+    return f"line {text.count(chr(10), 0, huge.start()) + 1}: " if huge else ""
+
+
+def _parse_yaml(text: str) -> Any:
+    try:
+        _require_small(text)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise UsageError(place + ", ".join(filter(None, [error.context, error.problem]))) from error
+    # PyYAML lets through whatever its conversion of a value raises, as for the date 2024-13-01.
+    except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise UsageError(f"a value cannot be read as YAML: {' '.join(str(error).split())[:200]}") from error
+
+
+def _require_small(text: str) -> None:
+    """Measures the document with its aliases expanded, from the parser's events, without expanding any."""
+    anchored: dict[str | None, tuple[int, int]] = {}
+    #: For each collection that is open: its anchor, the size before it, and the greatest depth reached in it.
+    opened: list[tuple[str | None, int, int]] = []
+    size = 0
+    for event in yaml.parse(text, _Loader):
+        line, depth = f"line {event.start_mark.line + 1 if event.start_mark else 1}", len(opened)
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size, depth + 1))
+            size, depth = size + 1, depth + 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, depth = opened.pop()
+            anchored[anchor] = size - before, depth - len(opened)
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = len(event.value) + 1, 0
+            size += len(event.value) + 1
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchored:
+                raise UsageError(f"{line}: the alias *{event.anchor} names nothing that is complete before it")
+            size, depth = size + anchored[event.anchor][0], depth + anchored[event.anchor][1]
+        if depth > MOST_DEPTH:
+            raise UsageError(f"{line}: the config {_TOO_DEEP}")
+        if size > MOST_BYTES:
+            raise UsageError(f"{line}: its aliases expand the file to more than 1 MB")
+        if opened:
+            opened[-1] = (*opened[-1][:2], max(opened[-1][2], depth))

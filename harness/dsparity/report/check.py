@@ -1,0 +1,49 @@
+"""A check's outcome on the terminal: what was changed to run it, and then the verdict."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from dsparity.configs.reading import shown
+from dsparity.history.checking import Outcome
+from dsparity.records.check import Adjustment
+from dsparity.report import comparison, terminal
+
+
+def show(outcome: Outcome) -> None:
+    out, (record, *resumed) = terminal.console(), outcome.scenarios
+    out.print(Text(terminal.plain(record.description), "bold"), soft_wrap=True)
+    out.print("\nChanged for this check:")
+    for line in _lines(outcome.adjustments):
+        out.print(terminal.plain(line), soft_wrap=True)
+    out.print()
+    for records in (outcome.base_scenarios, [record]):
+        if records:
+            terminal.show_records(records)
+            out.print()
+    if outcome.comparison:
+        comparison.show(outcome.comparison)
+        out.print(Text(f"\n{terminal.plain(resumed[0].description)}", "bold"))
+        terminal.show_records(resumed)
+        out.print()
+    for note in outcome.notes:
+        out.print(terminal.plain(f"note: {note}"), soft_wrap=True)
+    out.print(Text(terminal.plain(summary(outcome)), "bold"), soft_wrap=True)
+
+
+def summary(outcome: Outcome) -> str:
+    version = outcome.scenarios[0].provenance.deepspeed.version
+    if outcome.exit_code == 0:
+        return f"DeepSpeed {version} trains this config as plain PyTorch does."
+    problems = [f"{one.id} {one.status}: {one.reason}" for one in outcome.scenarios if one.status != "pass"]
+    problems += [f"{one.id} error on the base: {one.reason}" for one in outcome.base_scenarios if one.status == "error"]
+    problems += [f"{one.kind}: {one.reason}" for one in outcome.findings if one.measure != "status"]
+    return f"{'A finding' if outcome.exit_code == 1 else 'No verdict'} for DeepSpeed {version}: {'; '.join(problems)}"
+
+
+def _lines(adjustments: Sequence[Adjustment]) -> list[str]:
+    lines = []
+    for one in adjustments:
+        used = "left out" if one.used is None else shown(one.used)
+        lines.append(f"  {one.key}: {'' if one.given is None else f'{shown(one.given)} -> '}{used}  ({one.why})")
+    return lines
