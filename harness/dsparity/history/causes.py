@@ -6,15 +6,15 @@ from typing import TypeVar
 
 from dsparity.history.changes import Change
 
-#: These come before any cost. Silently wrong numbers are the gravest.
-_VERDICT_KINDS = ("parity", "crash", "lost")
+#: Changes of status come before any cost. Silently wrong numbers are the gravest.
+_VERDICT_KINDS = ("parity", "crash", "memory", "traffic", "lost")
 
 AnyChange = TypeVar("AnyChange", bound=Change)
 
 
 def gravity(change: Change) -> tuple[int, float]:
     """A sort key that puts the gravest first: verdicts, then costs by the factor by which they moved."""
-    if change.kind in _VERDICT_KINDS:
+    if change.measure == "status":
         return _VERDICT_KINDS.index(change.kind), 0.0
     factor = change.factor
     return len(_VERDICT_KINDS), -abs(math.log(factor)) if factor and factor > 0 else -math.inf

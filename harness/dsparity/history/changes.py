@@ -2,13 +2,13 @@
 
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from dsparity.records.base import Data
 from dsparity.records.measurement import Metrics
 from dsparity.records.record import Record
-from dsparity.records.verdict import Fault
+from dsparity.records.verdict import Fault, FaultKind
 
 Kind = Literal["parity", "crash", "time", "traffic", "memory", "lost"]
 #: `standing` is broken on both sides. `new` has no result on the base to be compared with.
@@ -32,8 +32,8 @@ _STORED_TIME_FACTOR = 1.2
 #: A failure that stands is worse when it lies this many times further past its bound.
 _DEEPER = 3.0
 
+_KINDS: dict[FaultKind, Kind] = {"crash": "crash", "hang": "crash", "memory": "memory", "traffic": "traffic"}
 _BROKEN = ("fail", "known")
-_NOT_JUDGED = ("skip", "unjudged", "error")
 
 
 class Change(Data):
@@ -75,51 +75,49 @@ def crashed(record: Record) -> bool:
     return any(map(_stops, record.faults))
 
 
-def _of_verdict(base: Record, head: Record) -> Iterator[Change]:
-    def change(direction: Direction, record: Record, fault: Fault | None = None) -> Change:
-        """`record` is the side that has something to tell."""
-        fault = fault or _telling_fault(record)
-        kind: Kind = "lost" if fault is None else "crash" if _stops(fault) else "parity"
-        reason = fault.message if fault and record.status == "fail" else record.reason
-        cause = _cause(fault) if fault else without_figures(reason)
+def _of_verdict(base: Record, head: Record) -> list[Change]:
+    def change(direction: Direction, kind: Kind, reason: str, cause: str | None = None) -> Change:
         return Change(
             scenario=head.id,
-            kind=kind if record.status in _BROKEN or direction != "new" else "parity",
+            kind=kind,
             direction=direction,
             measure="status",
             base=base.status,
             head=head.status,
             reason=reason,
-            cause=cause,
+            cause=cause or without_figures(reason),
         )
 
+    def of_faults(direction: Direction, record: Record, faults: Sequence[Fault] = ()) -> list[Change]:
+        """One for each kind, so that to acknowledge one does not hide another."""
+        firsts: dict[Kind, Fault] = {}
+        for fault in faults or record.faults:
+            firsts.setdefault(_KINDS.get(fault.kind, "parity"), fault)
+        named = record.status == "known" and len(firsts) == 1  # its reason starts with the defect's name
+        found = [
+            change(direction, kind, record.reason if named else one.message, _cause(one))
+            for kind, one in firsts.items()
+        ]
+        return found or [change(direction, "parity", record.reason)]
+
     was, now = base.status, head.status
-    if (now in _NOT_JUDGED and was not in _NOT_JUDGED) or (was, now) == ("unjudged", "skip"):
-        yield change("worse", head)
-    elif was in ("skip", "error"):
-        if now not in ("skip", "error"):
-            # A feature that arrives broken is a finding, unless the defect is a listed one.
-            yield change("worse" if (was, now) == ("skip", "fail") else "new", head)
-    elif now not in _BROKEN:
-        if now == "pass" and was != "pass":
-            yield change("better", base)
-    elif was not in _BROKEN:
-        yield change("worse", head)
-    elif fault := _further_fault(base, head):
-        yield change("worse", head, fault)
-    else:
-        yield change("standing", head)
+    if was in _BROKEN and now in _BROKEN:
+        further = _further_faults(base, head)
+        return of_faults("worse" if further else "standing", head, further)
+    if now in _BROKEN:
+        # A feature that arrives broken is a finding, unless the defect is a listed one.
+        return of_faults("new" if was == "error" or (was, now) == ("skip", "known") else "worse", head)
+    if was in _BROKEN and now in ("pass", "unjudged"):  # the best that some scenarios can do is `unjudged`
+        return of_faults("better", base)
+    if was == now or was == "error" or (now == "error" and was in ("skip", "unjudged")):
+        return []
+    if was == "skip":
+        return [change("new", "parity", head.reason)]
+    return [change("better", "lost", base.reason) if now == "pass" else change("worse", "lost", head.reason)]
 
 
 def _stops(fault: Fault) -> bool:
     return fault.kind in ("crash", "hang")
-
-
-def _telling_fault(record: Record) -> Fault | None:
-    if record.status not in _BROKEN:
-        return None
-    first = record.faults[0] if record.faults else Fault(kind="numbers", message=record.reason)
-    return next(filter(_stops, record.faults), first)
 
 
 def _cause(fault: Fault) -> str:
@@ -127,19 +125,19 @@ def _cause(fault: Fault) -> str:
     return f"{fault.kind}: {fault.quantity}" if fault.quantity else without_figures(fault.message)
 
 
-def _further_fault(base: Record, head: Record) -> Fault | None:
-    """A fault that makes a failure worse than it was, so that an old failure hides no new one."""
-    if (base.status, head.status) == ("known", "fail"):
-        listed = {without_figures(fault.message) for fault in base.faults}
-        if fault := next((one for one in head.faults if without_figures(one.message) not in listed), None):
-            return fault
-    for fault in head.faults:
+def _further_faults(base: Record, head: Record) -> list[Fault]:
+    """The faults that make a failure worse than it was, so that an old failure hides no new one."""
+    seen = {without_figures(fault.message) for fault in base.faults}
+
+    def is_further(fault: Fault) -> bool:
         if head.status == "known" and not _stops(fault):
-            continue
+            return False
+        if (base.status, head.status) == ("known", "fail") and without_figures(fault.message) not in seen:
+            return True
         alike = [old.excess or 1.0 for old in base.faults if _manner(old) == _manner(fault)]
-        if not alike or (fault.excess or 1.0) > _DEEPER * max(alike):
-            return fault
-    return None
+        return not alike or (fault.excess or 1.0) > _DEEPER * max(alike)
+
+    return list(filter(is_further, head.faults))
 
 
 def _manner(fault: Fault) -> str:

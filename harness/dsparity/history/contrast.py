@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from dsparity.history import timing
-from dsparity.history.changes import Change, calls_ratio, compare_records, crashed, of_figure
+from dsparity.history.changes import MEMORY_MARGINS, Change, calls_ratio, compare_records, crashed, of_figure
 from dsparity.history.timing import Timing
 from dsparity.ranks.parent import Notify
 from dsparity.records.base import Data
@@ -16,6 +16,8 @@ from dsparity.runner.measure import measure
 from dsparity.runner.station import Rig
 from dsparity.runner.turns import Dropped, Turns, take_turns
 
+#: Starts the reason of a failure that only a timing launch met.
+WHILE_TIMED = "while being timed: "
 #: How many launches must agree that times are the same, where one is not to be trusted.
 _LAUNCHES_IF_IN_DOUBT = 3
 
@@ -35,12 +37,14 @@ def contrast(
     was = known or measure(scenario, base, notify, timed=False)
     now = measure(scenario, head, notify, timed=False)
     changes = compare_records(was, now)
-    if any(change.kind == "memory" for change in changes):
-        again = compare_records(*(measure(scenario, rig, notify, timed=False) for rig in (base, head)))
+    if any(change.measure in MEMORY_MARGINS for change in changes):
+        first, second = (measure(scenario, rig, notify, timed=False) for rig in (base, head))
         # A second try that measured nothing, perhaps for want of memory, takes nothing back.
-        if not any(change.measure == "status" and change not in changes for change in again):
-            recurring = {(change.measure, change.direction) for change in again}
-            changes = tuple(one for one in changes if one.kind != "memory" or (one.measure, one.direction) in recurring)
+        if (first.status, second.status) == (was.status, now.status):
+            recurring = {(change.measure, change.direction) for change in compare_records(first, second)}
+            changes = tuple(
+                one for one in changes if one.measure not in MEMORY_MARGINS or (one.measure, one.direction) in recurring
+            )
     return Contrast(base=was, head=now, changes=changes)
 
 
@@ -97,7 +101,7 @@ def _timed(record: Record, samples: Sequence[tuple[float, ...]]) -> Record:
 
 def _cut_short(found: Contrast, side: int, stop: Stopped, launches: int) -> Contrast:
     """A timing launch takes more steps than the judged run, so it can meet a crash that the other did not."""
-    reason = f"while being timed: {stop.reason}"
+    reason = f"{WHILE_TIMED}{stop.reason}"
     if side == 0 and stop.fault:  # the head did not get as far, so nothing says that it does better
         timed = Timing(
             scenario=found.head.id, outcome="inconclusive", launches=launches, reason=f"BASE failed {reason}"
