@@ -1,4 +1,4 @@
-"""Makes asv's site work without a network."""
+"""What asv's site gains: local copies of its scripts, and the overview as its front page."""
 
 import re
 import shutil
@@ -6,6 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from asv.publishing import OutputPublisher
+from asv.results import get_filename, iter_results
+
+from dsparity.asv_plugin.refusals import as_asv_errors
+from dsparity.asv_plugin.repository import ChosenRepository
+from dsparity.history import store
+from dsparity.report.dashboard import site
+from dsparity.report.dashboard.timeline import Stored, timelines
 
 _VENDOR = Path(__file__).with_name("vendor")
 
@@ -23,6 +30,8 @@ _COPIES = {
     "bootstrap.min.css": "bootstrap/bootstrap.min.css",
 }
 _REMOTE = re.compile(r'(src|href)="https://[^"]+/([^"/]+)"\s+integrity="[^"]+"\s+crossorigin="anonymous"')
+_FIRST_TAB = '<li id="nav-li-" '
+_GITHUB = re.compile(r"(?:https://|ssh://git@|git@)github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?")
 
 
 class Offline(OutputPublisher):
@@ -32,13 +41,58 @@ class Offline(OutputPublisher):
     order = 10
 
     @classmethod
-    def publish(cls, conf: Any, repo: Any, *_: Any) -> None:
+    def publish(cls, conf: Any, *_: Any) -> None:
         html = Path(conf.html_dir)
         shutil.copytree(_VENDOR, html / "vendor", dirs_exist_ok=True, copy_function=shutil.copyfile)
         for page in html.glob("*.html"):
             page.write_text(_REMOTE.sub(_local, page.read_text(encoding="utf-8")), encoding="utf-8")
-        if repo.is_release_history:  # whose hashes mean nothing to GitHub
-            conf.show_commit_url = "#/?commit="
+
+
+class Overview(OutputPublisher):
+    name = "overview"
+    button_label = None
+    description = "What holds, what broke, and when"
+    order = 2  # before the regressions' feed, which links to commits
+
+    @classmethod
+    def publish(cls, conf: Any, repo: ChosenRepository, benchmarks: Any, graphs: Any, revisions: Any) -> None:
+        html, results = Path(conf.html_dir), Path(conf.results_dir).absolute()
+        page = (html / "index.html").read_text(encoding="utf-8")
+        page = page.replace(_FIRST_TAB, f'<li><a href="./">Overview</a></li>\n{_FIRST_TAB}', 1)
+        (html / "asv.html").write_text(page, encoding="utf-8")
+
+        fork = _GITHUB.fullmatch(repo.source.name)
+        home = f"https://github.com/{fork[1]}" if fork else conf.project_url
+        # The release history's hashes mean nothing to GitHub.
+        conf.show_commit_url = "./#overview?commit=" if repo.is_release_history else f"{home}/commit/"
+
+        drawn = {revision for _, graph in graphs for revision in graph.data_points}
+        commits = {commit for commit, revision in revisions.items() if revision in drawn}
+        branches = [repo.get_branch_name(branch) for branch in conf.branches]
+        project = {"home": home, "releases": repo.is_release_history, "benchmarks": _by_family(benchmarks)}
+        with as_asv_errors():
+            lines = timelines(repo.source, branches, _stored(results, commits))
+            site.write(html, lines, sorted(store.stored_ids(results)), project)
+
+
+def _stored(results: Path, commits: set[str]) -> list[Stored]:
+    series: dict[str, Stored] = {}
+    for result in iter_results(str(results)):
+        if result.commit_hash in commits:
+            machine = result.params["machine"]
+            name = f"{machine}/{result.env_name}"
+            folder = (results / get_filename(machine, result.commit_hash, result.env_name)).with_suffix(".records")
+            shelves = series.setdefault(name, Stored(name, result.params, {})).shelves
+            shelves[result.commit_hash] = store.Shelf(folder=folder)
+    return [series[name] for name in sorted(series)]
+
+
+def _by_family(benchmarks: Any) -> dict[str, list[str]]:
+    families: dict[str, list[str]] = {}
+    for name, benchmark in sorted(benchmarks.items()):
+        for family in {value.strip("'").partition("/")[0] for values in benchmark["params"] for value in values}:
+            families.setdefault(family, []).append(name)
+    return families
 
 
 def _local(match: re.Match[str]) -> str:

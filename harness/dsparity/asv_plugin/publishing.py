@@ -1,9 +1,13 @@
 """`asv publish` over the stored results of one repository."""
 
-from collections.abc import Sequence
+import contextlib
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from asv.results import iter_results
+from asv.results import Results, iter_results_paths
+from asv.util import UserError
+from filelock import FileLock
 
 from dsparity.asv_plugin import driver
 from dsparity.records.errors import UsageError
@@ -11,22 +15,58 @@ from dsparity.subject.git import Repository
 
 
 def require_replaceable(html: Path) -> None:
-    """asv deletes this folder before it publishes."""
+    """Publishing deletes what this folder held."""
     if html.exists() and not (html.is_dir() and ((html / "asv.js").exists() or not any(html.iterdir()))):
         raise UsageError(f"{html} is not a dashboard, and publishing would delete it: choose another --out")
 
 
-def publish(repository: Repository, out: Path) -> int:
-    """Write the dashboard. Returns how many stored commits were left out, being another repository's."""
+def publish(repository: Repository, out: Path) -> list[str]:
+    """Write the dashboard. Returns a line for each thing that was left out of it."""
+    html = (out / "html").resolve()
     require_replaceable(out / "html")
-    stored = {result.commit_hash for result in iter_results(str(out / "results"))}
+    stored, notes = _stored_commits(out / "results")
     commits = [commit for commit in repository.lines("rev-list", "--all", "--date-order") if commit in stored]
     if not commits:
         raise UsageError(f"{out / 'results'} holds no results for {repository.name}: run `dsparity track` first")
-    with driver.workplace(out, {"branches": _branches(repository, commits)}) as folder:
-        only = ["--", " ".join(["--no-walk", *commits])] if len(commits) < len(stored) else []
-        driver.call(["publish", "--no-pull", *only], folder, {"DSPARITY_REPO": repository.name}, lambda: None)
-    return len(stored) - len(commits)
+    only = []
+    if foreign := len(stored) - len(commits):
+        notes.append(f"{foreign} stored commit(s) are not in {repository.name}: kept, but left out of the dashboard")
+        only = ["--", " ".join(["--no-walk", *commits])]
+    with _replacing(html) as fresh, driver.workplace(out, {"branches": _branches(repository, commits)}) as folder:
+        arguments = ["publish", "--no-pull", "--html-dir", str(fresh), *only]
+        driver.call(arguments, folder, {"DSPARITY_REPO": repository.name}, lambda: None)
+    return notes
+
+
+def _stored_commits(results: Path) -> tuple[set[str], list[str]]:
+    commits, notes = set(), []
+    for folder, name, machine in iter_results_paths(str(results)):
+        path = Path(folder, name)
+        try:
+            commits.add(Results.load(str(path), machine).commit_hash)
+        except UserError:
+            notes.append(f"{path} is damaged and left out of the dashboard: `dsparity track` makes it again")
+    return commits, notes
+
+
+@contextlib.contextmanager
+def _replacing(html: Path) -> Iterator[Path]:
+    """A folder to write, which takes the place of `html` once it is whole. Until then the old site stands."""
+    fresh, stale, lock = (html.with_name(f".{html.name}.{part}") for part in ("partial", "stale", "lock"))
+
+    def tidy() -> None:
+        for folder in (fresh, stale):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    with FileLock(lock):
+        tidy()  # after a run that was killed
+        try:
+            yield fresh
+            if html.exists():
+                html.rename(stale)
+            fresh.rename(html)
+        finally:
+            tidy()
 
 
 def _branches(repository: Repository, commits: Sequence[str]) -> list[str]:

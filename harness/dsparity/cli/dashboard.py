@@ -40,8 +40,8 @@ def publish(out: options.Out = options.DEFAULT_OUT, repo: options.Repo = None, m
 def write(repository: Repository, out: Path) -> None:
     from dsparity.asv_plugin import publishing
 
-    if foreign := publishing.publish(repository, out):
-        terminal.tell(f"{foreign} stored commit(s) are not in {repository.name}: kept, but left out of the dashboard")
+    for note in publishing.publish(repository, out):
+        terminal.tell(note)
     command = ["dsparity", "serve", *(["--out", str(out)] if out != options.DEFAULT_OUT else [])]
     print(terminal.plain(f"\nDashboard: {out / 'html'} (view it with `{shlex.join(command)}`)"))
 

@@ -1,0 +1,87 @@
+"""One scenario's row in the grid, and the data of its own page."""
+
+import json
+import statistics
+from typing import Any
+
+from dsparity.history.changes import without_figures
+from dsparity.records.record import Record
+from dsparity.report.dashboard.timeline import History
+
+_FIGURES = (
+    "max_diff", "step_seconds", "plain_step_seconds", "step_ratio", "compile_seconds", "python_calls", "traffic_bytes",
+    "traffic_calls", "traffic_over_law", "all_to_all_over_law", "gpu_bytes", "host_bytes", "tensor_bytes",
+    "state_bytes", "state_bytes_per_parameter", "state_over_law", "gathered_share", "growth_bytes",
+)  # fmt: skip
+#: These seldom differ from one commit to the next, so each distinct value is stored once.
+_SHARED = {"reason", "faults", "margins", "proofs", "notes", "explanation", "detail", "workload", "config"}
+
+
+def row(history: History, newest: Record) -> dict[str, Any]:
+    """`statuses` has a status's first letter for each commit, and a space where there is no record."""
+    reasons: dict[int, tuple[str, str]] = {}
+    last = None
+    for index, record in enumerate(history):
+        if record and record.reason != last:  # a reason holds until the next
+            last = record.reason
+            reasons[index] = (last, without_figures(last))
+    return {
+        "id": newest.id,
+        "description": newest.description,
+        **traits(newest),
+        "statuses": "".join(record.status[0] if record else " " for record in history),
+        "reasons": reasons,
+    }
+
+
+def traits(record: Record) -> dict[str, str | None]:
+    """What the filters choose by. A probe has no stage or precision."""
+    stage, precision = record.workload.get("stage"), record.workload.get("precision")
+    compute = precision.get("autocast") or precision.get("weights") if isinstance(precision, dict) else None
+    return {
+        "family": record.id.partition("/")[0],
+        "stage": None if stage is None else str(stage),
+        "precision": None if compute is None else str(compute),
+    }
+
+
+def page(history: History) -> dict[str, Any]:
+    """A point for each commit. Each field under its `shared` is an index into the page's `shared`."""
+    places: dict[str, int] = {}
+    values: list[Any] = []
+
+    def share(value: Any) -> int:
+        place = places.setdefault(json.dumps(value), len(values))
+        if place == len(values):
+            values.append(value)
+        return place
+
+    def point(record: Record) -> dict[str, Any]:
+        metrics, provenance = record.metrics, record.provenance
+        shared = record.model_dump(mode="json", include=_SHARED) | {
+            "traffic": [flow.model_dump() for flow in metrics.traffic],
+            "placement": provenance.placement.model_dump(),
+            "needs": record.explanation and record.explanation.sentence,
+            "accommodations": provenance.accommodations,
+        }
+        return {
+            "status": record.status,
+            "figures": {name: value for name in _FIGURES if (value := getattr(metrics, name)) is not None},
+            "extra": metrics.extra,
+            "spread": _spread(metrics.step_samples),
+            "reproduce": record.reproduce,
+            "measured": record.started.date().isoformat(),
+            "shared": {name: share(value) for name, value in shared.items()},
+        }
+
+    return {"points": [point(record) if record else None for record in history], "shared": values}
+
+
+def _spread(launches: tuple[tuple[float, ...], ...]) -> tuple[float, float] | None:
+    """The quartiles of all steps, widened to hold every launch's median: launches differ more than steps do."""
+    samples = [seconds for launch in launches for seconds in launch]
+    if len(samples) < 2:
+        return None
+    lower, _, upper = statistics.quantiles(samples, n=4, method="inclusive")
+    medians = [statistics.median(launch) for launch in launches if launch]
+    return min(lower, *medians), max(upper, *medians)

@@ -1,0 +1,66 @@
+"""Writes the overview into a site: its pages, and under data/ a folder for each timeline.
+
+Records are read one scenario at a time, so memory does not grow with scenarios times commits times a record's size.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from dsparity.report.dashboard import scenario
+from dsparity.report.dashboard.events import Event, events_of, grouped
+from dsparity.report.dashboard.stages import Stages
+from dsparity.report.dashboard.timeline import Timeline
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def write(html: Path, timelines: Sequence[Timeline], ids: Sequence[str], project: Mapping[str, Any]) -> None:
+    """`project` is what holds for every timeline. The one that was measured last comes first."""
+    shutil.copytree(_STATIC, html / "overview", copy_function=shutil.copyfile, dirs_exist_ok=True)
+    (html / "overview").chmod(0o755)  # the package may be read-only
+    (html / "overview" / "index.html").replace(html / "index.html")
+    data = html / "overview" / "data"
+    listed = [entry for timeline in timelines if (entry := _write_timeline(data, timeline, ids))]
+    listed.sort(key=lambda entry: entry["measured"], reverse=True)
+    _dump(data / "site.json", {**project, "timelines": listed})
+
+
+def _write_timeline(data: Path, timeline: Timeline, ids: Sequence[str]) -> dict[str, Any] | None:
+    # Links hold this name, so it stays the same from one publishing to the next.
+    name = hashlib.sha256(f"{timeline.series.name}\n{timeline.branch}".encode()).hexdigest()[:8]
+    shelves = timeline.shelves
+    rows: list[dict[str, Any]] = []
+    events: list[Event] = []
+    damaged: list[str] = []
+    measured: list[datetime] = []
+    stages = Stages()
+    for scenario_id in ids:
+        history = [shelf.get(scenario_id) for shelf in shelves]
+        paths = (shelf.path(scenario_id) for shelf, record in zip(shelves, history, strict=True) if not record)
+        damaged += [f"{path.parent.name}/{path.name}" for path in paths if path.exists()]
+        if records := list(filter(None, history)):
+            rows.append(scenario.row(history, records[-1]))
+            events += events_of(history)
+            stages.add(history, records[-1])
+            measured.append(max(record.started for record in records))
+            _dump(data / name / "scenarios" / f"{scenario_id.replace('/', '.')}.json", scenario.page(history))
+    if not rows:
+        return None
+    for index, commit in enumerate(timeline.commits):
+        _dump(data / name / "stages" / f"{commit.hash}.json", stages.at(index))
+    commits = [commit.model_dump() for commit in timeline.commits]
+    overview = {"commits": commits, "rows": rows, "changes": grouped(events), "damaged": damaged}
+    _dump(data / name / "timeline.json", overview)
+    params = {**timeline.series.params, "branch": timeline.branch}
+    hashes = [commit.hash for commit in timeline.commits]
+    return {"name": name, "params": params, "hashes": hashes, "measured": max(measured).isoformat()}
+
+
+def _dump(path: Path, content: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, separators=(",", ":"), allow_nan=False))

@@ -1,0 +1,74 @@
+// The list of changes: each with its commit range, its size, and the scenarios that show it.
+
+import { h, paged } from "./dom.js";
+import { change, count, factor, measure, plural } from "./format.js";
+
+const ARROWS = { worse: "▲", better: "▼", new: "●" };
+const TITLES = {
+  worse: {
+    parity: "Broke", crash: "Crashes", lost: "No longer judged", time: "Slower", traffic: "More traffic",
+    memory: "More memory",
+  },
+  better: {
+    parity: "Mended", crash: "Crash mended", lost: "Judged again", time: "Faster", traffic: "Less traffic",
+    memory: "Less memory",
+  },
+};
+
+/** The scenarios that any of the entries is about. */
+export const scenariosOf = (entries) => new Set(entries.flatMap((entry) => entry.changes.map((one) => one.scenario)));
+
+/** The changes to any of `ids`, newest first. */
+export function changeList(view, ids) {
+  const entries = view.changes
+    .map((entry) => ({ ...entry, changes: entry.changes.filter(({ scenario }) => ids.has(scenario)) }))
+    .filter((entry) => entry.changes.length);
+  const [firm, loose] = [true, false].map((confirmed) => entries.filter((entry) => entry.confirmed === confirmed));
+  const list = (some) => paged(some, (entry) => item(view, entry), 12, "changes");
+  const none = view.commits.length > 1 ? "No change was found." : "Changes show once a second commit is measured.";
+  return [
+    firm.length ? list(firm) : h("p", { class: "quiet" }, none),
+    loose.length > 0 && h("details", { class: "unconfirmed" },
+      h("summary", {}, `${plural(loose.length, "unconfirmed step")} in time`),
+      h("p", { class: "quiet" },
+        "Only the clock saw these, and a busy machine makes them too. ",
+        h("code", {}, "dsparity compare"), " times both ends side by side."),
+      list(loose)),
+  ];
+}
+
+function item(view, entry) {
+  const { direction, kind } = entry;
+  const [first, ...rest] = Map.groupBy(entry.changes, (one) => one.scenario).values();
+  // A mending is best understood from the commit that was still wrong.
+  const mended = first[0].measure === "status" && direction === "better";
+  const line = (changes) => h("div", {},
+    view.scenarioLink(changes[0].scenario, mended ? entry.since : entry.at), " ",
+    h("b", { class: "size" }, changes.map(size).join(", ")));
+  const unfold = ({ target }) => target.children.length > 1 || target.append(...rest.map(line));
+  return h("li", {},
+    span(view, entry),
+    h("div", { class: `what ${direction}` },
+      h("span", { "aria-hidden": "true" }, ARROWS[direction]), " ", TITLES[direction]?.[kind] ?? "Newly run"),
+    h("div", {},
+      line(first),
+      h("div", { class: "reason" }, mended && "was: ", first[0].reason),
+      rest.length > 0 && h("details", { ontoggle: unfold }, h("summary", {}, `and ${count(rest.length)} more`))));
+}
+
+function span(view, { since, at }) {
+  const [from, to] = [view.commits[since], view.commits[at]];
+  const commits = to.position - from.position;
+  const { releases } = view.site;
+  const single = releases ? to.date : to.subject;
+  return h("div", { class: "span" },
+    view.upstream([`${from.label} → `, h("b", {}, to.label)], at, commits > 1 || releases ? since : undefined),
+    h("div", { class: "reason" }, commits > 1 ? `one of ${plural(commits, releases ? "release" : "commit")}` : single));
+}
+
+function size({ measure: name, base, head, excess }) {
+  if (name === "status") return `${base} → ${head}${excess ? `, ${factor(excess)} the bound` : ""}`;
+  const [noun, format] = measure(name);
+  if (format(base) === format(head)) return `${noun} ${format(base)} ${head > base ? "+" : "−"} ${format(Math.abs(head - base))}`;
+  return `${noun} ${format(base)} → ${format(head)} (${change(base, head)})`;
+}

@@ -1,0 +1,157 @@
+// Scenarios by commits. It draws as many commits as fit, under a strip that spans the whole history.
+
+import { h, put, svg } from "./dom.js";
+import { badge, count, reasonAt, SIGNS, statusAt, statusName } from "./format.js";
+
+// In pixels: the least width of a cell, and the most of a name, as in figures.css.
+const CELL = 24;
+const NAMES = 340;
+const HINT = "Arrow keys move, and Enter opens a scenario at that commit.";
+
+export function grid(view, unsorted) {
+  const { commits } = view;
+  const rows = troubledFirst(unsorted, view.index);
+  const last = commits.length - 1;
+  const available = document.querySelector("main").clientWidth - 90;
+  const width = Math.min(commits.length, Math.max(5, Math.floor((available - Math.min(NAMES, innerWidth / 2.5)) / CELL)));
+  // A short history leaves room for wider cells, and for a word on each scenario.
+  const spare = available - NAMES - width * CELL;
+  const cell = Math.min(2 * CELL, CELL + Math.max(0, spare) / width);
+  const remarks = available - NAMES - width * cell > 200;
+  const clamp = (value, most) => Math.max(0, Math.min(most, value));
+  let start = clamp(view.index - Math.floor(width / 2), commits.length - width);
+  // Row -1 is the commits' headings, and column -1 the scenarios' names.
+  let cursor = { row: 0, column: view.index };
+
+  const table = h("table", {
+    class: "grid", role: "grid", "aria-label": "Scenarios by commits", style: { "--cell": `${Math.floor(cell)}px` },
+  });
+  const readout = h("p", { class: "readout" }, HINT);
+  const range = h("span", { class: "quiet" });
+  const older = h("button", { id: "older", onclick: () => slide(start - width) }, "← Older");
+  const newer = h("button", { id: "newer", onclick: () => slide(start + width) }, "Newer →");
+  const frame = svg("rect", { class: "frame", y: 0.5, width, height: 29 });
+
+  const cellAt = ({ row, column }) => table.rows[row + 1].cells[column < 0 ? 0 : column - start + 1];
+  const stop = (place) => cellAt(place).querySelector("a") ?? cellAt(place);
+  function placeOf(target) {
+    const found = target.closest("td, th");
+    const offset = found?.cellIndex - 1;
+    return found && { row: found.parentNode.rowIndex - 1, column: offset >= 0 && offset < width ? start + offset : -1 };
+  }
+
+  function draw() {
+    const columns = Array.from({ length: width }, (_, offset) => start + offset);
+    const chosen = (index) => (index === view.index ? "chosen" : null);
+    const heading = (index) => {
+      const link = { href: view.href("overview", view.at(index)), id: `commit-${index}`, tabindex: -1 };
+      return h("th", { scope: "col", class: chosen(index) }, h("a", link, commits[index].label));
+    };
+    const line = (row) => {
+      const name = view.scenarioLink(row.id);
+      name.tabIndex = -1;
+      const element = h("tr", {}, h("th", { scope: "row" }, name));
+      for (const index of columns) element.append(CELLS[statusAt(row, index)].cloneNode(true));
+      if (remarks) element.append(h("td", { class: "remark" }, remark(row, view.index)));
+      return element;
+    };
+    put(table,
+      h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "Scenario"), columns.map(heading), remarks && h("th"))),
+      h("tbody", {}, rows.map(line)));
+    if (cursor.column >= 0) cursor.column = start + clamp(cursor.column - start, width - 1);
+    stop(cursor).tabIndex = 0;
+    put(range, `${count(start + 1)} to ${count(start + width)} of ${count(commits.length)}`);
+    older.ariaDisabled = start === 0;
+    newer.ariaDisabled = start + width > last;
+    frame.setAttribute("x", start);
+  }
+
+  function slide(to) {
+    start = clamp(to, commits.length - width);
+    draw();
+  }
+
+  function press(event) {
+    const { row, column } = placeOf(event.target);
+    const moves = {
+      ArrowUp: [row - 1, column], ArrowDown: [row + 1, column], ArrowLeft: [row, column - 1],
+      ArrowRight: [row, column < 0 ? start : column + 1], PageUp: [row - 10, column], PageDown: [row + 10, column],
+      Home: [row, 0], End: [row, last],
+    };
+    if (event.key === "Enter") return open(event);
+    if (!moves[event.key] || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const next = { row: clamp(moves[event.key][0] + 1, rows.length) - 1, column: clamp(moves[event.key][1] + 1, last + 1) - 1 };
+    if (next.row < 0 && next.column < 0) return;
+    if (next.column >= 0 && (next.column < start || next.column >= start + width)) {
+      slide(next.column - Math.floor(width / 2));
+    }
+    stop(cursor).tabIndex = -1;
+    cursor = next;
+    stop(cursor).tabIndex = 0;
+    stop(cursor).focus();
+  }
+
+  function open(event) {
+    const { row, column } = placeOf(event.target) ?? {};
+    if (row >= 0 && column >= 0) location.hash = view.href("scenario", { id: rows[row].id, ...view.at(column) });
+  }
+
+  function tell(event) {
+    const place = placeOf(event.target);
+    if (!place) return;
+    const [row, commit] = [rows[place.row], commits[place.column]];
+    if (row && commit) {
+      const reason = reasonAt(row, place.column)[0];
+      put(readout, badge(statusAt(row, place.column)), h("b", {}, ` ${row.id} at ${commit.label}`), reason && `: ${reason}`);
+    } else if (row) put(readout, h("b", {}, row.id), `: ${row.description}`);
+    else put(readout, commit ? [h("b", {}, commit.label), ` · ${commit.date} · ${commit.subject}`] : HINT);
+  }
+
+  table.addEventListener("keydown", press);
+  table.addEventListener("click", open);
+  table.addEventListener("focusin", tell);
+  table.addEventListener("pointerover", tell);
+  draw();
+  const present = Object.keys(SIGNS).filter((one) => rows.some((row) => row.statuses.includes(one === "absent" ? " " : one[0])));
+  return [
+    h("div", { class: "lead" },
+      h("h2", {}, `Scenarios by ${view.site.releases ? "release" : "commit"}`),
+      h("div", { class: "legend" }, present.map(badge))),
+    width <= last && h("div", { class: "pager" },
+      older, strip(rows, commits.length, frame, (index) => slide(index - Math.floor(width / 2))), newer, range),
+    h("div", { class: "window" }, table),
+    readout,
+  ];
+}
+
+const CELLS = Object.fromEntries(Object.entries(SIGNS).map(([status, sign]) =>
+  [status, h("td", { class: status, "aria-label": statusName(status) }, sign)]));
+
+function remark(row, index) {
+  return ["pass", "absent"].includes(statusAt(row, index)) ? row.description : reasonAt(row, index)[0];
+}
+
+/** What fails at the commit, then what failed at any, then the rest by name. */
+function troubledFirst(rows, index) {
+  const rank = (row) =>
+    [/[fe]/.test(row.statuses[index]), row.statuses[index] === "k", /[fke]/.test(row.statuses), true].indexOf(true);
+  return rows.toSorted((one, other) => rank(one) - rank(other));
+}
+
+/** How many of the rows fail at each commit. */
+function strip(rows, length, frame, choose) {
+  const failing = Array.from({ length }, (_, index) => rows.filter((row) => /[fe]/.test(row.statuses[index])).length);
+  const most = Math.max(...failing);
+  const bars = failing.map((number, index) => {
+    const height = number && 3 + (24 * number) / most;
+    return number > 0 && svg("rect", { class: "bar", x: index + 0.1, width: 0.8, y: 29 - height, height });
+  });
+  const onclick = (event) => {
+    const box = event.currentTarget.getBoundingClientRect();
+    choose(Math.floor((length * (event.clientX - box.left)) / box.width));
+  };
+  const about = `Failures and errors at each commit, at most ${count(most)}`;
+  return svg("svg", { class: "strip", viewBox: `0 0 ${length} 30`, preserveAspectRatio: "none", role: "img", onclick },
+    svg("title", {}, about), frame, bars);
+}

@@ -1,0 +1,159 @@
+// One scenario: its verdict at a commit, its measures across history, and how to run it again.
+
+import { changeList } from "./changes.js";
+import { chart } from "./chart.js";
+import { card, h, table } from "./dom.js";
+import { badge, count, duration, factor, measure, plural, size, small } from "./format.js";
+
+export async function scenario(view) {
+  const row = view.rows.find((one) => one.id === view.params.id);
+  if (!row) return [h("h1", {}, "No such scenario"), h("p", {}, `This series has no record of ${view.params.id}.`)];
+  const page = await view.load(`scenarios/${row.id.replace("/", ".")}.json`);
+  const points = page.points.map((point) => point && {
+    ...point, ...Object.fromEntries(Object.entries(point.shared).map(([name, place]) => [name, page.shared[place]])),
+  });
+  const point = points[view.index];
+  const statuses = points.map((one) => one?.status);
+  return [
+    verdict(view, row, point),
+    point?.faults.length > 0 && faults(point),
+    h("div", { class: "columns" }, charts(points).map((one) => chart(view, statuses, one))),
+    graphs(view, row),
+    h("section", { class: "card", id: "changes" }, h("h2", {}, "Its changes"), changeList(view, new Set([row.id]))),
+    point && h("div", { class: "columns" }, details(point)),
+  ];
+}
+
+function verdict(view, row, point) {
+  const status = point?.status ?? "absent";
+  return h("section", { class: `card state is-${status}`, id: "state" },
+    h("div", { class: "lead" },
+      h("div", {}, h("h1", {}, row.id), h("p", { class: "quiet" }, row.description)),
+      h("div", { class: "controls" }, view.commitChoice())),
+    h("p", { class: "verdict" }, badge(status), " at ", view.upstream(view.commit.label, view.index),
+      !view.site.releases && ` (${view.commit.subject})`, point && `: ${point.reason}`),
+    point?.explanation && h("details", { class: "needs" },
+      h("summary", {}, `It ${point.needs}: the smallest config that still fails`),
+      h("pre", { tabindex: 0 }, JSON.stringify(point.explanation.config, null, 2))),
+    point?.notes.map((note) => h("p", { class: "reason" }, `Note: ${note}`)),
+    Object.entries(point?.reproduce ?? {}).map(([where, text]) => command(where, text)));
+}
+
+function command(where, text) {
+  const code = h("code", {}, text);
+  async function copy({ target }) {
+    getSelection().selectAllChildren(code); // a page without HTTPS has no clipboard
+    target.textContent = await navigator.clipboard?.writeText(text).then(() => "Copied", () => null) ?? "Selected";
+  }
+  return h("div", { class: "command" },
+    h("span", { class: "quiet" }, where === "native" ? "Repeat" : `In ${where}`), code,
+    h("button", { onclick: copy, "aria-label": `Copy the ${where} command` }, "Copy"));
+}
+
+function faults({ faults, detail }) {
+  const worst = faults.toSorted((one, other) => (other.excess ?? Number.MAX_VALUE) - (one.excess ?? Number.MAX_VALUE));
+  const rows = worst.map((fault) => {
+    const subject = [fault.quantity, fault.tensor].filter(Boolean).join(" of ");
+    const how = fault.message.replace(/^step \d+: /, "");
+    return [subject || fault.kind, count(fault.step), factor(fault.excess), subject ? how.replace(`${subject} `, "") : how];
+  });
+  return card(faults.some((fault) => fault.tensor) ? "The worst tensors" : "What went wrong",
+    table(["where", "step", "over its bound", "how"], rows, "faults"),
+    detail && h("details", {}, h("summary", {}, "Traceback"), h("pre", { tabindex: 0 }, detail)));
+}
+
+const closeness = ({ error, bound }) => (bound ? error / bound : error && Infinity);
+const byCloseness = (margins) => Object.entries(margins).sort(([, one], [, other]) => closeness(other) - closeness(one));
+
+function charts(points) {
+  const line = (name, read, more) => ({ name, values: points.map((point) => point && read(point)), ...more });
+  const figure = (key, name = measure(key)[0], more = {}) => line(name, (point) => point.figures[key], more);
+  const closest = (point) => byCloseness(point.margins)[0]?.[1];
+  const operations = [...new Set(points.flatMap((point) => point?.traffic.map((flow) => flow.operation) ?? []))].sort();
+  const bytes = (operation) => ({ figures, traffic }) => figures.traffic_bytes === undefined ? null :
+    traffic.reduce((sum, flow) => sum + (flow.operation === operation ? flow.wire_bytes : 0), 0);
+  const law = ({ figures }) => (figures.state_over_law ? figures.state_bytes / figures.state_over_law : null);
+  return [
+    {
+      title: "Difference from the reference", format: small, log: true,
+      caption: "The bound is on the relative error, shown for the tensor nearest to it or furthest past it. " +
+        "Max diff is absolute, over all tensors.",
+      lines: [
+        line("relative error", (point) => closest(point)?.error),
+        line("allowed", (point) => closest(point)?.bound, { guide: true }),
+        figure("max_diff"),
+      ],
+    },
+    {
+      title: "Step time", format: duration,
+      caption: "The median on the slowest rank. A bar spans the quartiles of all steps, and every launch's median.",
+      lines: [
+        figure("step_seconds", "DeepSpeed", { spreads: points.map((point) => point?.spread) }),
+        figure("plain_step_seconds", "plain PyTorch"),
+      ],
+    },
+    {
+      title: "Traffic by collective", format: size, caption: "Wire bytes in one step, on the busiest rank.",
+      lines: [figure("traffic_bytes", "all"), ...operations.map((operation) => line(operation, bytes(operation)))],
+    },
+    {
+      title: "Memory", format: size,
+      caption: "On the largest rank. The model's state is its weights, gradients and optimizer state.",
+      lines: [figure("state_bytes"), line("its law", law, { guide: true }), figure("tensor_bytes"), figure("gpu_bytes")],
+    },
+    {
+      title: "Against the laws", format: factor, caption: "Measured over what ZeRO's and Ulysses' papers predict.",
+      lines: [
+        figure("traffic_over_law", "traffic"), figure("all_to_all_over_law", "all-to-all"),
+        figure("state_over_law", "model state"), { name: "the law", values: points.map(() => 1), guide: true },
+      ],
+    },
+    {
+      title: "Python calls", format: count, caption: "In one step. They follow DeepSpeed's overhead without any noise.",
+      lines: [figure("python_calls", "calls")],
+    },
+  ];
+}
+
+function details(point) {
+  const { placement } = point;
+  const margins = byCloseness(point.margins).map(([quantity, one]) =>
+    [[quantity, h("div", { class: "reason" }, one.tensor)], small(one.error), small(one.yardstick), small(one.bound),
+      one.bound ? factor(closeness(one)) : "–"]);
+  const figures = Object.entries({ ...point.figures, ...point.extra }).map(([key, value]) =>
+    [measure(key)[0], measure(key)[1](value)]);
+  const flows = point.traffic.map((flow) =>
+    [flow.operation, flow.dtype, count(flow.calls), count(flow.elements), size(flow.wire_bytes)]);
+  const list = (heading, items) => items.length > 0 && [h("h3", {}, heading), h("ul", {}, items.map((one) => h("li", {}, one)))];
+  const where = `${plural(placement.ranks, "rank")} on ${placement.device} with ${placement.backend}` +
+    `${placement.shared_gpu ? ", sharing a GPU, so step times are not typical" : ""}. Measured on ${point.measured}.`;
+  return [
+    (margins.length > 0 || flows.length > 0) && card(margins.length ? "Nearest to each bound" : "Collectives",
+      margins.length > 0 && table(["quantity", "relative error", "yardstick", "allowed", "over allowed"], margins, "figures"),
+      margins.length > 0 && flows.length > 0 && h("h3", {}, "Collectives in one step"),
+      flows.length > 0 && table(["operation", "dtype", "calls", "elements", "on the wire"], flows, "figures")),
+    figures.length > 0 && card("Figures", table(["measure", "value"], figures, "figures")),
+    card("What it runs", h("p", {}, where), settings(point.workload),
+      list("Proof that the path ran", point.proofs), list("Accommodations", point.accommodations)),
+    point.config && card("DeepSpeed's config", h("pre", { id: "config", tabindex: 0 }, JSON.stringify(point.config, null, 2))),
+  ];
+}
+
+/** A workload's fields, but for those that are off. */
+function settings(workload) {
+  const isMapping = (value) => typeof value === "object" && !Array.isArray(value);
+  const set = (fields) => Object.entries(fields).filter(([, value]) =>
+    value !== null && value !== false && !(isMapping(value) && !Object.keys(value).length));
+  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  return h("dl", {}, set(workload).map(([name, value]) => [
+    h("dt", {}, name),
+    h("dd", {}, isMapping(value) ? set(value).map(([key, one]) => `${key} ${text(one)}`).join(", ") : text(value)),
+  ]));
+}
+
+function graphs(view, row) {
+  const query = new URLSearchParams({ ...view.series.params, "p-scenario": `'${row.id}'`, commits: view.commit.hash });
+  const links = (view.site.benchmarks[row.family] ?? []).map((name) =>
+    h("a", { href: `asv.html#${name}?${query}` }, name.replace(/.*track_/, "")));
+  return links.length > 0 && h("div", { class: "card links", id: "graphs" }, h("b", {}, "In asv's graphs"), links);
+}
