@@ -40,7 +40,13 @@ def swaps(given: Given) -> bool:
 
 
 def fit(
-    given: Given, scenario_id: str, model: UserModel | None, *, clipping: float = CLIPPING, gpu: bool = False
+    given: Given,
+    scenario_id: str,
+    model: UserModel | None,
+    *,
+    clipping: float = CLIPPING,
+    ranks: int = 2,
+    gpu: bool = False,
 ) -> Fitted:
     """`clipping` is DeepSpeed's default. With `gpu`, lossy features run, so that they are measured."""
     draft = Draft(given)
@@ -49,7 +55,10 @@ def fit(
             training = _training(draft, model, clipping, gpu)
         except ValidationError as error:
             raise UsageError(error.errors()[0]["msg"].removeprefix("Value error, ")) from error
-    adjustments = [*draft.adjustments(deepspeed_config(training, 1))]
+    config = deepspeed_config(training, ranks)
+    if "train_batch_size" in (*given.values, *given.autos):  # DeepSpeed works it out
+        config["train_batch_size"] = training.model.batch * training.accumulation * ranks
+    adjustments = [*draft.adjustments(config)]
     if training.optimizer.source == "torch":
         why = f"the config has none, so one is passed in, with lr {training.optimizer.lr:g}"
         adjustments.append(Adjustment(key="optimizer", used="torch.optim.AdamW", why=why))
@@ -82,10 +91,7 @@ def _training(draft: Draft, own: UserModel | None, clipping: float, gpu: bool) -
     schedule = recipe.schedule(draft, optimizer.lr)
     optimizer, schedule = recipe.quickened(draft, optimizer, schedule, _least_rate(model, precision, stage))
     clipping = draft.take("gradient_clipping", clipping, "not set, so DeepSpeed's default")
-    _sizes(draft, model, stage)
     lossy = [key for key in keys.LOSSY if gpu and draft.left.get(key)]
-    draft.settings |= {key: draft.take(key) for key in [*draft.left] if key in keys.PASSED or key in lossy}
-    _settle_the_rest(draft)
     launch = draft.given.launch
     training = Training(
         model=model.but(batch=rows),
@@ -102,6 +108,9 @@ def _training(draft: Draft, own: UserModel | None, clipping: float, gpu: bool) -
     )
     if schedule:
         training = training.but(steps=recipe.SCHEDULED_STEPS)
+    _sizes(draft, training)
+    draft.settings |= {key: draft.take(key) for key in [*draft.left] if key in keys.PASSED or key in lossy}
+    _settle_the_rest(draft)
     made = keys.flatten(deepspeed_config(training, 1))
     return training.but(settings={key: value for key, value in draft.settings.items() if made.get(key) != value})
 
@@ -152,10 +161,13 @@ def _least_rate(model: Model, precision: Precision, stage: int) -> float:
     return GENTLE_ADAM.lr if model.parameters > _LARGE else Optimizer().lr
 
 
-def _sizes(draft: Draft, model: Model, stage: int) -> None:
+def _sizes(draft: Draft, bare: Training) -> None:
+    model, stage = bare.model, bare.stage
     if stage < 3:
         draft.drop(f"{ZERO}.stage3_", "it acts only at stage 3")
     sizes = {key: draft.take(key, why=_SCALED) for key in keys.SCALED if stage == 3 or "stage3_" not in key}
+    for key in sizes.keys() - keys.flatten(deepspeed_config(bare, 1)).keys():
+        draft.explain(key, "it would make no difference to a model of this size")
     # By default a model's norms and biases are small enough to stay gathered, and its matrices are not.
     threshold = f"{ZERO}.stage3_param_persistence_threshold"
     if stage == 3 and sizes[threshold] != 0:
@@ -163,6 +175,7 @@ def _sizes(draft: Draft, model: Model, stage: int) -> None:
         draft.explain(threshold, "scaled to the model, so that only small tensors stay gathered")
     if stage == 3 and sizes[f"{ZERO}.sub_group_size"] and not swaps(draft.given):
         draft.settings[f"{ZERO}.sub_group_size"] = min(sizes[f"{ZERO}.sub_group_size"], model.parameters // 4)
+        draft.explain(f"{ZERO}.sub_group_size", _SCALED)
     if not swaps(draft.given):
         draft.drop("aio.", "nothing is swapped")
     elif block := draft.take("aio.block_size", why=_SCALED):

@@ -103,7 +103,6 @@ def _download(choice: Choice) -> Path:
     """Its config.json, and if they are trusted its Python files. No weights."""
     import huggingface_hub  # slow to import
 
-    huggingface_hub.utils.disable_progress_bars()
     try:
         file = Path(huggingface_hub.hf_hub_download(choice.model, "config.json"))
         if choice.trust_remote_code and "auto_map" in reading.read_text(file):

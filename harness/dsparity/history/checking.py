@@ -20,6 +20,7 @@ from dsparity.records.check import Adjustment
 from dsparity.records.files import cache_dir, write_whole
 from dsparity.records.record import FORMAT, Record
 from dsparity.records.scenario import Scenario
+from dsparity.records.training import Training
 from dsparity.records.user_models import Function
 from dsparity.runner import reproduce
 from dsparity.runner.explain import explain
@@ -88,9 +89,7 @@ class Check:
             watcher.begin(scenario.id)
             record = measure(scenario, head, watcher.note)
             watcher.advance(f"{scenario.id} {record.status}")
-        if record.status == "fail":
-            watcher.begin(f"{scenario.id}: finding the settings that it needs")
-            record = record.but(explanation=explain(scenario, record, head, watcher.note))
+        record = _explained(scenario, record, head, watcher)
         outcome = Outcome(scenarios=(self._repeatable(record, head),), adjustments=adjustments, notes=tuple(notes))
         if not (base and compared):
             return outcome
@@ -111,7 +110,10 @@ class Check:
             watcher.begin(f"trying {self._choice.model} in plain PyTorch")
             model = models.inspect(self._choice, self._source, station, swaps=fitting.swaps(self._given))
             changed = models.adjustments(self._source, model)
-        fitted = fitting.fit(self._given, self._id, model, clipping=clipping, gpu=station.place().device == "cuda")
+        placement = station.place()
+        fitted = fitting.fit(
+            self._given, self._id, model, clipping=clipping, ranks=placement.ranks, gpu=placement.device == "cuda"
+        )
         return fitted.scenario, (*fitted.adjustments, *changed)
 
     def _resume(self, scenario: Scenario, base: Rig, head: Rig, watcher: comparison.Watcher) -> Record:
@@ -154,6 +156,23 @@ class Check:
         file = cache_dir("configs") / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}" / "config.json"
         write_whole(file, text)
         return file
+
+
+def _explained(scenario: Scenario, record: Record, rig: Rig, watcher: comparison.Watcher) -> Record:
+    """With the settings that a failure needs. A training that clips must hold without clipping too.
+
+    So small a model is clipped at every step, and that would hide gradients that are all too large by one factor.
+    """
+    training = scenario.workload
+    if isinstance(training, Training) and training.clipping and record.status in ("pass", "unjudged"):
+        watcher.begin(f"{scenario.id}: without clipping")
+        scenario = scenario.but(workload=training.but(clipping=0.0))
+        bare = measure(scenario, rig, watcher.note, timed=False)
+        if bare.status in ("fail", "error"):
+            reason = f"at steps that are not clipped: {bare.reason}"
+            record = record.but(status=bare.status, reason=reason, faults=bare.faults, detail=bare.detail)
+    watcher.begin(scenario.id)
+    return record.but(explanation=explain(scenario, record, rig, watcher.note))
 
 
 def _is_older(one: Tree, other: Tree) -> bool:

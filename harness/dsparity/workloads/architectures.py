@@ -64,7 +64,9 @@ def prepared(source: Architecture, *, shrink: bool, wide: bool) -> Architecture:
 def seeded(source: Architecture, seed: int) -> nn.Module:
     torch.manual_seed(seed)
     builder = getattr(transformers, _TASKS[source.task][0])
-    model = builder.from_config(_config(source), trust_remote_code=source.code is not None)
+    config = _config(source)
+    config._experts_implementation = "eager"  # the grouped matrix product has no float64
+    model = builder.from_config(config, trust_remote_code=source.code is not None)
     norms = {id(getattr(module, "weight", None)) for module in model.modules() if "Norm" in type(module).__name__}
     with torch.no_grad():
         for name, parameter in model.named_parameters():

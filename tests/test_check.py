@@ -1,0 +1,219 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+import transformers
+
+import dsparity as package
+import planting
+from commands import DSPARITY, dsparity, run
+from dsparity.configs import given, models, project, vetting
+from dsparity.history.checking import Check
+from dsparity.history.comparison import Unwatched
+from dsparity.records.errors import UsageError
+from dsparity.runner.station import mount
+from dsparity.subject import specs, tree
+
+SAMPLES = Path(__file__).parent / "data" / "configs"
+STAGE_3 = {"zero_optimization": {"stage": 3}, "bf16": {"enabled": True}, "gradient_clipping": 0}
+
+MODEL = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, WIDTH), nn.GELU(), nn.Dropout(0.5), nn.Linear(WIDTH, 3))
+
+    def forward(self, features, labels):
+        return nn.functional.cross_entropy(self.layers(features).float(), labels)
+
+WIDTH = 32
+
+def build():
+    return Net(), [(torch.randn(6, 8), torch.randint(3, (6,))) for _ in range(16)]
+
+def one_batch():
+    return Net(), build()[1][:1]
+
+def no_loss():
+    return nn.Linear(8, 3), [torch.randn(6, 8) for _ in range(8)]
+
+def unseeded():
+    return Net(), [(torch.randn(6, 8) + __import__("time").time() % 1 * 99, labels) for _, labels in build()[1]]
+
+def broken():
+    return 1 / 0
+"""
+
+
+def check(rig, config, model=None, base=None):
+    return Check(config, {}, models.choose(model, False, False)).run_on(rig, base, Unwatched())
+
+
+def inspect(station, model, **flags):
+    choice = models.Choice(model=str(model), **flags)
+    return models.inspect(choice, models.locate(choice), station, swaps=False)
+
+
+@pytest.fixture(scope="module")
+def old(station):
+    with mount(station, specs.resolve("0.18.2", None)) as rig:
+        yield rig
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    (tmp_path / "net.py").write_text(MODEL)
+    return tmp_path / "net.py"
+
+
+def test_the_command_fails_a_release_that_loses_gradients_and_names_the_settings(tmp_path):
+    config = tmp_path / "my config.json"
+    config.write_bytes((SAMPLES / "commented.json").read_bytes())
+    done = dsparity("check", config.name, "--deepspeed", "0.18.2", "--json", "out.json", cwd=tmp_path)
+    assert done.returncode == 1, done.stderr
+    assert "reduce_bucket_size: 200000000 -> " in done.stdout
+    (record,) = json.loads((tmp_path / "out.json").read_text())["scenarios"]
+    assert (record["id"], record["status"]) == ("check/my-config", "fail")
+    assert record["explanation"]["needs"] == ["stage 2", "accumulation"]
+    assert shlex.split(record["reproduce"]["native"])[:5] == ["dsparity", "check", str(config), "--deepspeed", "0.18.2"]
+    assert f"source={config}" in record["reproduce"]["docker"]
+
+
+def test_the_next_release_mends_it_and_resumes_the_older_ones_checkpoint(station, old):
+    with mount(station, specs.resolve("0.18.3", None)) as new:
+        outcome = check(new, SAMPLES / "commented.json", base=old)
+    assert [one.status for one in (*outcome.base_scenarios, *outcome.scenarios)] == ["fail", "pass", "pass"]
+    assert outcome.scenarios[1].description == "A checkpoint saved by 0.18.2 and resumed on 0.18.3"
+    assert "--deepspeed 0.18.3 --against 0.18.2" in outcome.scenarios[1].reproduce["native"]
+    assert not [finding for finding in outcome.findings if finding.measure == "status"]
+
+
+def test_clipping_hides_no_common_factor_on_the_gradients(station, tmp_path, model_file):
+    root = planting.copy_of_deepspeed(tmp_path / "planted")
+    planting.append(
+        root,
+        "runtime/engine.py",
+        """
+        _backward = DeepSpeedEngine.backward
+        DeepSpeedEngine.backward = lambda self, loss: _backward(self, 2 * loss)
+        """,
+    )
+    with mount(station, tree.of_directory(root)) as rig:
+        outcome = check(rig, {"gradient_clipping": 0.01}, f"{model_file}:build")
+    assert outcome.exit_code == 1
+    assert "not clipped" in outcome.scenarios[0].reason
+    assert "scaled by 2" in outcome.scenarios[0].reason
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (SAMPLES / "misspelt.json", "would ignore `zero_optimisation`: did you mean `zero_optimization`"),
+        ({"offload_optimizer": {"device": "cpu"}}, "did you mean `zero_optimization.offload_optimizer`"),
+        ({"zero_optimization": {"overlap_com": True}}, "has no `zero_optimization.overlap_com`: did you mean"),
+        ({"activation_checkpointing": {"partition_activation": True}}, "checkpointing.partition_activations`"),
+        ({"amp": {"enabled": True}}, "refuses it: .*AMP"),
+    ],
+)
+def test_a_key_that_deepspeed_would_ignore_or_refuse_is_named(rig, config, message):
+    with pytest.raises(UsageError, match=message):
+        vetting.vet(given.load(config, {}), rig)
+
+
+def test_the_deepspeed_under_test_says_which_keys_it_reads(rig, old):
+    config = given.load({"gradient_allreduce_op": "mean"}, {})
+    assert vetting.vet(config, rig).clipping == 1.0
+    with pytest.raises(UsageError, match=r"0\.18\.2 would ignore `gradient_allreduce_op`"):
+        vetting.vet(config, old)
+    for name in ("trainer-auto.json", "cluster.json", "accelerate.yaml", "commented.json"):
+        assert all(vetting.vet(given.load(SAMPLES / name, {}), one).unread == () for one in (rig, old))
+
+
+@pytest.mark.parametrize("name", ["GPT2Config", "LlamaConfig", "Qwen2Config", "BertConfig"])
+def test_an_architecture_is_shrunk_and_passes_on_stage_3(rig, tmp_path, name):
+    getattr(transformers, name)().save_pretrained(tmp_path)
+    outcome = check(rig, STAGE_3, str(tmp_path))
+    assert (outcome.exit_code, outcome.scenarios[0].reason) == (0, "within every bound")
+    assert outcome.scenarios[0].workload["model"]["parameters"] < 150_000
+    assert sum(one.used == "frozen" for one in outcome.adjustments) == (2 if name == "BertConfig" else 0)
+
+
+def test_remote_code_runs_only_when_it_is_trusted(station, tmp_path):
+    folder, mark = tmp_path / "model", tmp_path / "ran"
+    folder.mkdir()
+    (folder / "own.py").write_text(
+        f"import transformers\nopen({str(mark)!r}, 'w').close()\n"
+        "class Config(transformers.LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(transformers.LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
+    with pytest.raises(UsageError, match="--trust-remote-code"):
+        inspect(station, folder)
+    assert not mark.exists()
+    assert inspect(station, folder, trust_remote_code=True).parameters == 115_008
+    assert mark.exists()
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        ("absent", "has no function `absent`"),
+        ("one_batch", "1 different batches"),
+        ("no_loss", "must return its loss"),
+        ("unseeded", "batches differ from one call to the next"),
+        ("broken", r"line \d+: ZeroDivisionError"),
+    ],
+)
+def test_a_fault_in_the_users_model_is_not_laid_to_deepspeed(station, model_file, function, message):
+    with pytest.raises(UsageError, match=message):
+        inspect(station, f"{model_file}:{function}")
+
+
+def test_the_api_gives_no_pass_for_a_key_that_was_not_judged(model_file):
+    config = {"zero_optimization": {"stage": 2, "zero_quantized_gradients": True}}
+    result = package.check(config, model=f"{model_file}:build", device="cpu")
+    assert not result
+    assert (result.exit_code, result.document["scenarios"][0]["status"]) == (2, "unjudged")
+    assert "`zero_optimization.zero_quantized_gradients`" in result.summary
+    assert package.__all__ == ["Result", "UsageError", "check"]
+    with pytest.raises(package.UsageError, match="ranks"):
+        package.check(config, ranks=0)
+
+
+def test_a_projects_check_is_listed_and_tracked(tmp_path, model_file):
+    (tmp_path / "ds.json").write_text(json.dumps(STAGE_3))
+    (tmp_path / "dsparity.toml").write_text('[checks.ours]\nconfig = "ds.json"\nmodel = "net.py:build"\n')
+    done = dsparity("track", "0.20.3", "-k", "project/*", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (file,) = tmp_path.glob("dsparity-out/results/*/*.records/project.ours.record")
+    record = json.loads(file.read_text())
+    assert record["status"] == "pass"
+    assert f"DSPARITY_PROJECT={tmp_path}/dsparity.toml dsparity run -k project/ours" in record["reproduce"]["native"]
+    assert list(tmp_path.glob("dsparity-out/html/graphs/**/project.Project.track_score.json"))
+    listed = run(
+        [*DSPARITY[:1], "-X", "importtime", *DSPARITY[1:], "list"], DSPARITY_PROJECT=tmp_path / "dsparity.toml"
+    )
+    assert "net.py:build with 387 parameters" in listed.stdout
+    assert " torch\n" not in listed.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[checks.a]\nconfig = "misspelt.json"', "checks.a: misspelt.json: .*did you mean `zero_optimization`"),
+        ('[checks.a]\nconfg = "x"', "`checks.a.confg`: not one of config"),
+        ('[checks.A]\nconfig = "x"', "lower-case"),
+        ('[check.a]\nconfig = "x"', "`check` is out of place"),
+        ("[checks.a", "Expected"),
+    ],
+)
+def test_a_wrong_project_file_is_refused(tmp_path, text, message):
+    (tmp_path / "misspelt.json").write_bytes((SAMPLES / "misspelt.json").read_bytes())
+    (tmp_path / "dsparity.toml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        project.scenarios(tmp_path / "dsparity.toml")
