@@ -147,7 +147,8 @@ def test_any_value_of_any_key_gives_a_scenario_or_a_clear_error(name, overrides)
 
 
 CALLS = st.builds(
-    "h:1:1 [0] NCCL INFO {}: opCount 1 sendbuff 0x1 recvbuff 0x1 count {} datatype {} op 0 root {} comm 0x{} [nranks={}]".format,
+    "h:1:1 [0] NCCL INFO {}: opCount 1 sendbuff 0x1 recvbuff 0x1 "
+    "count {} datatype {} op 0 root {} comm 0x{} [nranks={}]".format,
     st.sampled_from(["AllReduce", "AllGather", "ReduceScatter", "AlltoAll", "Send", "Recv", "Other"]),
     st.integers(0, 10**21),
     st.integers(0, 12),

@@ -24,6 +24,8 @@ _MOST_ROWS, _MOST_ACCUMULATION = 4, 8
 _LARGE = 10**7
 #: A smaller update would be lost in the rounding of a bf16 master weight.
 _BOLD_RATE = 2e-2
+#: SGD multiplies its rate by the gradient, where the others take a step of about the rate itself.
+_SGD_RATE = 0.1
 #: DeepSpeed swaps no shard smaller than a block, nor any under this.
 _BLOCK_BYTES = 2**20
 _SCALED = "scaled to the model, so that it still fills"
@@ -89,7 +91,7 @@ def _training(draft: Draft, own: UserModel | None, clipping: float, gpu: bool) -
     precision = recipe.precision(draft)
     optimizer = recipe.optimizer(draft, offload_optimizer is not None)
     schedule = recipe.schedule(draft, optimizer.lr)
-    optimizer, schedule = recipe.quickened(draft, optimizer, schedule, _least_rate(model, precision, stage))
+    optimizer, schedule = recipe.quickened(draft, optimizer, schedule, _least_rate(model, precision, optimizer, stage))
     clipping = draft.take("gradient_clipping", clipping, "not set, so DeepSpeed's default")
     lossy = [key for key in keys.LOSSY if gpu and draft.left.get(key)]
     launch = draft.given.launch
@@ -154,8 +156,10 @@ def _batch(draft: Draft, own: UserModel | None) -> tuple[int, int]:
     return own.batch if own and fixed else min(rows or 2, _MOST_ROWS), min(steps or 1, _MOST_ACCUMULATION)
 
 
-def _least_rate(model: Model, precision: Precision, stage: int) -> float:
+def _least_rate(model: Model, precision: Precision, optimizer: Optimizer, stage: int) -> float:
     """A rate whose updates the master weights can show, and that does not wreck the model."""
+    if optimizer.rule == "sgd":
+        return _SGD_RATE
     if precision.masters == "bf16" or (stage == 0 and precision.weights == "bf16"):
         return _BOLD_RATE
     return GENTLE_ADAM.lr if model.parameters > _LARGE else Optimizer().lr
