@@ -19,6 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
+          fetch-depth: 2 # the pull request's merge commit, and the base that it was merged into
           persist-credentials: false
       - uses: actions/checkout@v6
         with:
@@ -35,11 +36,21 @@ jobs:
           key: dsparity-ops-${{ hashFiles('csrc/**', 'op_builder/**', '.dsparity/constraints.txt') }}
           restore-keys: dsparity-ops-
 
-      # Exit 1 is a finding, and exit 2 an error of the machine. Upstream's known defects leave it at 0.
-      - run: dsparity run --deepspeed . --json parity.json
+      # Exit 1 is a finding, and exit 2 an error of the machine. What is broken on both sides leaves it at 0.
+      # Acknowledgements count only in a pull request that edits them, so that an old one hides nothing new.
+      - name: Compare with the base
+        run: |
+          options=(--repo . --json parity.json --junit parity.xml --markdown parity.md)
+          if [ -f acknowledged.toml ] && ! git diff --quiet HEAD^1 HEAD -- acknowledged.toml; then
+            options+=(--acknowledged acknowledged.toml)
+          fi
+          dsparity compare HEAD^1 HEAD "${options[@]}"
+
+      - if: ${{ !cancelled() && hashFiles('parity.md') != '' }}
+        run: cat parity.md >> "$GITHUB_STEP_SUMMARY"
 
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v6
         with:
           name: parity
-          path: parity.json
+          path: parity.*

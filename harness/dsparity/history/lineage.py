@@ -1,5 +1,6 @@
 """The line of commits between the two ends of a bisection, each with its name, subject and link."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,17 +44,20 @@ class Lineage:
         if isinstance(point, Tree):
             return Commit(name=str(point.root), subject="uncommitted edits")
         subject = "".join(self.repository.lines("log", "-1", "--no-show-signature", "--format=%s", point))
+        site = web_site(self.repository)
         if self.repository.name == releases.NAME:
             version = self.repository.label(point)
-            return Commit(name=version, subject=subject, link=f"{_site(specs.UPSTREAM)}/releases/tag/v{version}")
-        site = _site(self.repository.name) or _site(self._origin())
+            return Commit(name=version, subject=subject, link=f"{site}/releases/tag/v{version}")
         return Commit(name=point, subject=subject, link=site and f"{site}/commit/{point}")
 
-    def _origin(self) -> str:
-        try:
-            return self.repository.lines("config", "--get", "remote.origin.url")[0]
-        except (GitError, IndexError):
-            return ""
+
+def web_site(repository: Repository) -> str | None:
+    """Where a repository's commits can be read: by its URL, or by a clone's `origin`."""
+    urls = [specs.UPSTREAM if repository.name == releases.NAME else repository.name]
+    with contextlib.suppress(GitError):
+        urls += repository.lines("config", "--get", "remote.origin.url")
+    match = next(filter(None, map(_REMOTE.fullmatch, urls)), None)
+    return f"https://{match[1]}/{match[2]}" if match else None
 
 
 def between(good: str, bad: str, repo: str | None, progress: Progress = silently) -> Lineage:
@@ -97,8 +101,3 @@ def _checkout(spec: str) -> Tree:
 def _has_edits(checkout: Tree) -> bool:
     changed = Repository(checkout.root, str(checkout.root)).lines("status", "--porcelain", "--", *tree.PARTS)
     return any("__pycache__" not in line for line in changed)
-
-
-def _site(url: str) -> str | None:
-    match = _REMOTE.fullmatch(url)
-    return f"https://{match[1]}/{match[2]}" if match else None

@@ -1,5 +1,6 @@
 """The entry of a rank that takes a timed step each time it is told to. `turns.py` does the telling."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from dsparity.workloads.work import Context
 
 def main(payload: dict[str, Any]) -> None:
     launch = Launch.model_validate(payload)
+    _keep_to_own_cores(launch.placement.ranks)
     arithmetic.configure(launch)
     group = groups.join(launch.placement)
     work = rank._build(launch, Context(group, launch.seed, launch.tree))
@@ -26,3 +28,10 @@ def main(payload: dict[str, Any]) -> None:
         for _ in wire.receive(connection):
             wire.send(connection, {"seconds": timing.measure(work.next_step, group, 0, 1).steps[0]})
     group.barrier()
+
+
+def _keep_to_own_cores(ranks: int) -> None:
+    """A rank gets the same cores on both sides. Left to the scheduler, one side can sit on a busier core throughout."""
+    cores = sorted(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, cores[int(os.environ["RANK"]) % len(cores) :: ranks])

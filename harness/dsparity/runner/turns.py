@@ -25,7 +25,7 @@ ADDRESS_VARIABLE = "DSPARITY_TURNS"
 
 #: A launch goes on for half as long as it took to start, within these bounds.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 10.0
-_FEWEST_TURNS, _MOST_TURNS = 5, 40
+_FEWEST_TURNS, _MOST_TURNS = 8, 40
 
 #: The step times of one launch of each of two rigs, in the order of their turns.
 Turns = tuple[tuple[float, ...], tuple[float, ...]]

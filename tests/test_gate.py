@@ -1,0 +1,203 @@
+"""`compare` and `bisect` on the real DeepSpeed, with changes planted in it."""
+
+import json
+import re
+
+import pytest
+from junitparser import JUnitXml
+
+import planting
+from commands import dsparity, git
+from dsparity.catalogue.selection import select
+from dsparity.history import lineage
+from dsparity.history.bisection import bisect
+from dsparity.history.comparison import compare
+from dsparity.records.errors import UsageError
+from dsparity.report import bisection as view
+from dsparity.runner.station import mount
+from dsparity.subject import tree
+
+CHEAP = "zero/stage1-fp32-mlp-torch-adam"
+
+# Added to the engine once. Each commit then names the changes that are on.
+CHANGES = """
+import pathlib as _pathlib, time as _time
+
+_backward = DeepSpeedEngine.backward
+
+
+def _on(name):
+    return name in (_pathlib.Path(__file__).parent / "planted.txt").read_text().split()
+
+
+def _changed_backward(self, loss, **kwargs):
+    if _on("crash") or (_on("late-crash") and self.global_steps == 9):
+        raise KeyError("planted")
+    if _on("slow"):
+        _time.sleep(0.1)
+    if _on("chatty"):
+        torch.distributed.all_reduce(torch.zeros(4))
+    if _on("hoarding"):
+        self.hoard = torch.zeros(100_000)
+    return _backward(self, loss * 1.01 if _on("wrong") else loss, **kwargs)
+
+
+if _on("unimportable"):
+    raise KeyError("planted")
+DeepSpeedEngine.backward = _changed_backward
+"""
+
+#: By the number of the commit at which they start.
+HISTORY = {0: "", 3: "chatty", 14: "chatty unimportable", 15: "chatty", 19: "chatty wrong"}
+HISTORY |= {30: "chatty", 32: "chatty crash", 33: "chatty slow"}
+
+
+def switch(root, changes):
+    (root / "deepspeed" / "runtime" / "planted.txt").write_text(changes)
+
+
+@pytest.fixture(scope="module")
+def fork(tmp_path_factory):
+    """A repository whose commits are tagged c0 to c33."""
+    root = planting.copy_of_deepspeed(tmp_path_factory.mktemp("gate") / "a fork")
+    planting.append(root, "runtime/engine.py", CHANGES)
+    (root / ".gitignore").write_text("__pycache__\n")
+    git(root, "init")
+    git(root, "remote", "add", "origin", "https://user:token@git.example/team/fork.git")
+    for number in range(34):
+        if number in HISTORY:
+            switch(root, HISTORY[number])
+        git(root, "add", "--all")
+        git(root, "commit", "--allow-empty", "-m", f"Change [bold]{number}")
+        git(root, "tag", f"c{number}")
+    return root
+
+
+@pytest.fixture
+def edited(fork):
+    yield lambda changes: switch(fork, changes)
+    git(fork, "checkout", ".")
+
+
+@pytest.fixture
+def search(station, fork, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DSPARITY_CACHE", str(tmp_path_factory.getbasetemp() / "gate-cache"))  # for the commits' trees
+    return lambda good, bad, kind=None: bisect(
+        lineage.between(good, bad, str(fork)), select(None, [CHEAP]), station, kind
+    )
+
+
+def test_compare_reports_each_kind_in_each_form(fork, edited, tmp_path):
+    edited("wrong chatty hoarding slow")
+    (tmp_path / "ok.toml").write_text('[[change]]\nscenario = "zero/*"\nkind = "traffic"\nreason = "It is needed."\n')
+    files = ["--json", "out.json", "--markdown", "out.md", "--junit", "out.xml", "--acknowledged", "ok.toml"]
+
+    done = dsparity("compare", planting.RELEASE, fork, "-k", CHEAP, *files, cwd=tmp_path)
+
+    assert done.returncode == 1, done.stderr
+    document = json.loads((tmp_path / "out.json").read_text())
+    findings = {finding["measure"]: finding for finding in document["findings"]}
+    assert {finding["kind"] for finding in findings.values()} == {"parity", "memory", "time"}
+    assert {"scenario": CHEAP, "base": "pass", "head": "fail"}.items() <= findings["status"].items()
+    assert findings["state_bytes"]["head"] - findings["state_bytes"]["base"] == 400_000
+    assert [(one["head"] - one["base"], one["because"]) for one in document["acknowledged"]] == [
+        (16, "It is needed."),
+        (1, "It is needed."),
+    ]
+    [record] = document["scenarios"]
+    assert (document["schema"], document["inconclusive"], record["status"]) == (1, [], "fail")
+    assert record["metrics"]["step_seconds"] > 0.1 and len(record["metrics"]["step_samples"]) >= 4
+    for text in (done.stdout, (tmp_path / "out.md").read_text(), (tmp_path / "out.xml").read_text()):
+        assert "is scaled by 1.01" in text and "more calls of all_reduce" in text
+    assert JUnitXml.fromfile(str(tmp_path / "out.xml")).failures == 1
+
+
+def test_a_crash_that_only_a_timing_launch_meets_is_blamed_on_its_side(station, rig, fork, edited):
+    edited("late-crash")
+    with mount(station, tree.of_directory(fork)) as changed:
+        worse, better, both = (
+            compare(select(None, [CHEAP]), *rigs) for rigs in ((rig, changed), (changed, rig), (changed, changed))
+        )
+    [finding] = worse.findings
+    assert (finding.kind, worse.exit_code) == ("crash", 1)
+    assert re.fullmatch(r"while being timed: crash: rank \d raised KeyError: 'planted'", finding.reason)
+    for comparison in (better, both):
+        assert (comparison.exit_code, len(comparison.inconclusive)) == (0, 1)
+
+
+def test_bisect_finds_a_commit_among_30_and_steps_over_one_that_cannot_run(fork, tmp_path):
+    done = dsparity(
+        "bisect", "c0", "c29", "--repo", fork, "-k", CHEAP, "--json", "out.json", cwd=tmp_path, DSPARITY_CACHE=tmp_path
+    )
+
+    culprit, document = git(fork, "rev-parse", "c19"), json.loads((tmp_path / "out.json").read_text())
+    assert (done.returncode, document["first_bad"]) == (1, culprit), done.stderr
+    assert (
+        f"First bad:\n  {culprit[:8]}  Change [bold]19\n  https://git.example/team/fork/commit/{culprit}\n"
+        in done.stdout
+    )
+    assert [step["subject"] for step in document["steps"] if step["answer"] == "untestable"] == ["Change [bold]14"]
+    assert {other["kind"] for other in document["others"]} >= {"traffic"}
+
+
+@pytest.mark.parametrize("ends", [("c29", "c31"), ("c31", "c29")])
+def test_bisect_finds_the_commit_that_mended(search, fork, ends):
+    found = search(*ends, "parity")
+    assert (found.mended_by, found.first_bad, found.exit_code) == (git(fork, "rev-parse", "c30"), None, 0)
+
+
+def test_bisect_follows_a_cost(search, fork):
+    assert search("c2", "c4", "traffic").first_bad == git(fork, "rev-parse", "c3")
+
+
+def test_bisect_names_every_candidate_when_one_cannot_be_tested(search, capsys):
+    found = search("c31", "c33")
+    view.show(found)
+    assert (found.outcome, found.first_bad, found.change.kind, found.exit_code) == ("ambiguous", None, "time", 1)
+    assert [commit.subject for commit in found.commits] == ["Change [bold]32", "Change [bold]33"]
+    assert "one of these 2" in capsys.readouterr().out
+
+
+def test_bisect_says_when_there_is_nothing_to_find(search, capsys):
+    found = search("c19", "c29", "parity")
+    view.show(found)
+    assert (found.first_bad, found.steps, found.exit_code) == (None, (), 0)
+    assert f"no change to find between the two ends.\nbroken at both ends: {CHEAP}" in capsys.readouterr().out
+
+
+def test_a_checkout_ends_the_line_with_its_edits(fork, edited):
+    assert len(lineage.between("c31", str(fork), None).points) == 3
+    with pytest.raises(UsageError, match="the same commit"):
+        lineage.between("c33", str(fork), None)
+    edited("wrong")
+    for ends, backwards in ((("c33", str(fork)), False), ((str(fork), "c33"), True)):
+        line = lineage.between(*ends, None)
+        assert (line.backwards, line.commit(1).subject, line.tree(1).root) == (backwards, "uncommitted edits", fork)
+
+
+def test_a_release_is_named_and_linked_as_one():
+    line = lineage.between("0.17.4", "0.18.2", None)
+    assert line.commit(2).model_dump() == {
+        "name": "0.17.6",
+        "subject": "DeepSpeed 0.17.6",
+        "link": "https://github.com/deepspeedai/DeepSpeed/releases/tag/v0.17.6",
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["compare", "0.20.3", ""], "HEAD is empty"),
+        (["compare", "0.20.2", "0.20.3", "--junit", "."], "it is a directory"),
+        (["compare", "0.20.2", "0.20.3", "--json", "a", "--junit", "a"], "named by two options"),
+        (["compare", "0.20.2", "0.20.3", "--acknowledged", "absent"], "cannot read absent"),
+        (["bisect", "0.20.2", "0.20.3"], "-k"),
+        (["bisect", "0.20.2..0.20.3", "0.20.3", "-k", CHEAP], "give one release"),
+        (["bisect", "0.20.3", "0.20.3", "-k", CHEAP], "the same commit"),
+    ],
+)
+def test_bad_input_gets_one_line_and_exit_2(tmp_path, arguments, words):
+    done = dsparity(*arguments, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert re.fullmatch(r"dsparity: .*\n", done.stderr)
+    assert words in done.stderr
