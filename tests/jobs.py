@@ -1,8 +1,15 @@
 """Entries for the processes that the tests of `dsparity.ranks` start."""
 
+import contextlib
+import ctypes
+import mmap
+import multiprocessing
 import os
+import resource
+import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -33,7 +40,7 @@ def leave_quietly(_payload):
 
 
 def sleep_with_a_child(pid_file):
-    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], process_group=0)  # as ninja does
     Path(pid_file).write_text(f"{os.getpid()} {child.pid}")
     time.sleep(600)
 
@@ -42,3 +49,58 @@ def build_slowly(seconds):
     with pause("building an op"):
         time.sleep(seconds)
     return "built"
+
+
+def litter(payload):
+    """Makes what NCCL, multiprocessing and a compiler make, writes down the names, and stays."""
+    descriptor, segment = tempfile.mkstemp(prefix="nccl-", dir="/dev/shm")
+    os.ftruncate(descriptor, 4096)
+    with mmap.mmap(descriptor, 4096):
+        os.close(descriptor)
+        lock = multiprocessing.get_context("spawn").Lock()
+        Path("swap").write_bytes(b"optimizer state")
+        files = [segment, f"/dev/shm/sem.{lock._semlock.name[1:]}", tempfile.mkstemp()[1], Path("swap").absolute()]
+        Path(payload[0]).write_text("\n".join(map(str, files)))
+        sleep_with_a_child(payload[1])
+
+
+def lose_peer(_payload):
+    raise RuntimeError("Connection closed by peer")
+
+
+def die_slowly(number):
+    time.sleep(0.5)
+    die(number)
+
+
+def fill_the_disk(ending):
+    with contextlib.suppress(OSError), Path("swap").open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
+    if ending == "finish":  # with room for the result, but not for what a careless writer lost
+        os.truncate("swap", Path("swap").stat().st_size - 2**16)
+        return
+    {"raise": lambda: fail("short write"), "segfault": lambda: die(signal.SIGSEGV), "hang": signal.pause}[ending]()
+
+
+def exhaust_memory(ending):
+    """Really runs out, under a limit that spares the rest of the machine."""
+    import psutil
+    import torch
+
+    allowed = psutil.Process().memory_info().vms + 2**28
+    resource.setrlimit(resource.RLIMIT_AS, (allowed, allowed))
+    if ending == "abort":
+        ctypes.CDLL("libstdc++.so.6")._Znwm(ctypes.c_size_t(2**31))  # operator new, with nobody to catch
+    source = "try:\n  torch.empty(2**31)\nexcept RuntimeError:\n  raise AssertionError('cannot partition')"
+    exec(source, {"__name__": "deepspeed.runtime", "torch": torch})
+
+
+def answer_of_native_op(source):
+    """Builds or loads a one-line op through the cache, as DeepSpeed's builders do."""
+    from torch.utils import cpp_extension
+
+    from dsparity.subject import native_ops
+
+    native_ops.install(Path(source).parent, pause)
+    return cpp_extension.load("answer", [source]).value

@@ -79,6 +79,28 @@ def test_a_download_that_fails_its_hash_is_not_kept(index):
     assert not list(cache_dir("sdists").iterdir())
 
 
+def test_a_cut_download_is_named_and_the_next_try_fetches_only_the_rest(index, monkeypatch):
+    def cut_the_second(handler, source, output):
+        output.write(source.read(50_000 if "0.14.5" in handler.path else -1))
+
+    index("0.14.4", "0.14.5")
+    with monkeypatch.context() as patch:
+        patch.setattr(SimpleHTTPRequestHandler, "copyfile", cut_the_second)
+        with pytest.raises(UsageError, match=r"download of DeepSpeed 0\.14\.5 broke off"):
+            specs.resolve("0.14.5", None)
+    (first,) = cache_dir("sdists").iterdir()
+    written = first.stat().st_mtime_ns
+    assert specs.resolve("0.14.5", None).revision.commit == "8c95a9578245f9d1efb76bfff3881be5282e0bc3"
+    assert first.stat().st_mtime_ns == written
+
+
+def test_a_damaged_archive_is_named(index):
+    index("0.14.4")
+    (cache_dir("sdists") / "deepspeed-0.14.4.tar.gz").write_bytes(b"\x1f\x8b")
+    with pytest.raises(UsageError, match=r"deepspeed-0\.14\.4\.tar\.gz is damaged .*delete it"):
+        specs.resolve("0.14.4", None)
+
+
 def test_no_network_gets_one_line_but_cached_releases_still_resolve(archives, tmp_path, monkeypatch):
     with socket.socket() as closed:  # bound and not listening, so connections are refused
         closed.bind(("127.0.0.1", 0))

@@ -6,18 +6,18 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from asv import util
 from asv.results import Results, get_filename
+from asv.util import UserError
 
 from dsparity.asv_plugin.orders import TrackOrder
 from dsparity.history.series import Series
 from dsparity.history.store import Shelf
+from dsparity.ranks.leftovers import temporary_folder
 from dsparity.ranks.process import die_with_parent
-from dsparity.records.errors import HarnessError
+from dsparity.records.errors import HarnessError, UsageError
 
 _POLL_SECONDS = 0.5
 
@@ -34,13 +34,12 @@ def run(order: TrackOrder, commits: Sequence[str], out: Path, tick: Callable[[],
 def is_stored(results: Path, series: Series, commit: str, scenario_ids: Sequence[str]) -> bool:
     """Whether asv's result file for the commit is there, and as new as its records."""
     file, shelf = results / get_filename(series.machine, commit, series.name), Shelf.of(results, series, commit)
-    if not (file.exists() and (results / "benchmarks.json").exists()):
+    if not all(path.exists() for path in (file, file.with_name("machine.json"), results / "benchmarks.json")):
         return False
     try:
         stored = Results.load(str(file))
-    except util.UserError:
-        file.replace(file.with_suffix(".damaged"))  # asv would refuse it; the records can make it again
-        return False
+    except UserError as error:  # another version of asv wrote it
+        raise UsageError(str(error)) from error
     listed = {
         (key.rpartition(".")[2], name)
         for key in stored.get_all_result_keys()
@@ -60,9 +59,9 @@ def workplace(out: Path, changes: dict[str, object]) -> Iterator[Path]:
     config = json.loads((suite / "asv.conf.json").read_text()) | changes
     config |= {"benchmark_dir": str(suite / "benchmarks")}
     config |= {f"{name}_dir": str(out.absolute() / name) for name in ("results", "html")}
-    with tempfile.TemporaryDirectory(prefix="dsparity-") as folder:
-        Path(folder, "asv.conf.json").write_text(json.dumps(config))
-        yield Path(folder)
+    with temporary_folder() as folder:
+        (folder / "asv.conf.json").write_text(json.dumps(config))
+        yield folder
 
 
 def call(

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -78,7 +79,12 @@ class MountedEnvironment(Environment):
         self._set_commit_hash(commit_hash)
 
     def run(self, args: list[str], **options: Any) -> Any:
-        env = {**options.pop("env", os.environ), **self._global_env_vars, **self._order}
+        env = {
+            **options.pop("env", os.environ),
+            **self._global_env_vars,
+            **self._order,
+            "TMPDIR": tempfile.gettempdir(),
+        }
         return util.check_output([sys.executable, *args], env=env, **options)
 
     def __reduce__(self) -> NoReturn:

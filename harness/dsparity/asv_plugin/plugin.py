@@ -4,22 +4,30 @@ import platform
 import tempfile
 from pathlib import Path
 
+from asv import util
 from asv.machine import Machine, MachineCollection
 
-from dsparity.asv_plugin import environment, publisher, repository
+from dsparity.asv_plugin import environment, publisher, repository, upkeep
 from dsparity.history.series import machine_name
 from dsparity.meters import host
+from dsparity.ranks.leftovers import temporary_folder
 
 __all__ = ["environment", "publisher", "repository", "setup"]
 
 
 def setup() -> None:
-    """Name the machine by its hardware, without asking, and without touching the user's own ~/.asv-machine.json."""
+    scratch = environment.UNTIL_EXIT.enter_context(temporary_folder())
+    tempfile.tempdir = str(scratch)  # so that asv's own temporary files are swept after a kill
+    util.write_json = upkeep.write_json
+    _name_machine(scratch / "machine.json")
+
+
+def _name_machine(file: Path) -> None:
+    """By its hardware, without asking, and without touching the user's own ~/.asv-machine.json."""
     hardware = host.hardware()
     name = machine_name(hardware)
-    scratch = Path(environment.UNTIL_EXIT.enter_context(tempfile.TemporaryDirectory(prefix="dsparity-")))
     Machine.hardcoded_machine_name = name
-    MachineCollection.get_machine_file_path = staticmethod(lambda: str(scratch / "machine.json"))
+    MachineCollection.get_machine_file_path = staticmethod(lambda: str(file))
     facts = {
         "machine": name,
         "os": platform.system(),  # with the kernel's version, every update would start a new series

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import math
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from dsparity.asv_plugin.orders import CommitOrder, activity_file, settings_from_environment, suite_from_environment
 from dsparity.catalogue.selection import catalogue, select
 from dsparity.history.store import Shelf
+from dsparity.ranks.process import die_with_parent
 from dsparity.records.errors import HarnessError
 from dsparity.records.record import Record
 from dsparity.runner.measure import measure
@@ -17,6 +19,9 @@ from dsparity.runner.station import mount, open_station
 from dsparity.subject import specs
 
 Benchmark = Callable[[Any, str, str], Any]
+
+if CommitOrder.received():  # this is asv's fork server, which would wait for ever on an asv that has been killed
+    die_with_parent(signal.SIGKILL)
 
 
 def scenario_ids(family: str) -> list[list[str]]:
@@ -116,6 +121,7 @@ def _record(scenario_id: str, measure_name: str) -> Record | None:
 
 
 def _obtain(scenario_id: str, order: CommitOrder | None) -> Record:
+    die_with_parent(signal.SIGKILL)
     scenario = catalogue()[scenario_id]
     if order is None:  # `asv run --python=same`
         with open_station(settings_from_environment()) as station, mount(station, specs.resolve(None, None)) as rig:

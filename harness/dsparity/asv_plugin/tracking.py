@@ -8,6 +8,7 @@ from dsparity.asv_plugin import driver
 from dsparity.asv_plugin.orders import TrackOrder, activity_file
 from dsparity.history.series import series_of
 from dsparity.history.store import Shelf
+from dsparity.ranks import shortage
 from dsparity.records.errors import HarnessError
 from dsparity.records.record import Record
 from dsparity.records.scenario import Scenario
@@ -42,11 +43,10 @@ class Tracking:
 
     def run(self, watcher: Watcher) -> None:
         results = self._out / "results"
-        # The check comes first, as it also sets a damaged file aside.
         commits = [
             commit
             for commit in self._shelves
-            if not driver.is_stored(results, self._series, commit, self._ids) or self._missing[commit]
+            if self._missing[commit] or not driver.is_stored(results, self._series, commit, self._ids)
         ]
         if commits:
             order = TrackOrder(
@@ -55,7 +55,10 @@ class Tracking:
                 repository_path=self._repository.path,
                 repository_name=self._repository.name,
             )
-            driver.run(order, commits, self._out, lambda: self._report(watcher))
+            try:
+                driver.run(order, commits, self._out, lambda: self._report(watcher))
+            except HarnessError as error:
+                raise HarnessError(self._full_disk() or str(error)) from error
 
     def records(self) -> list[tuple[str, list[Record]]]:
         """Each commit's label and records, oldest first."""
@@ -64,10 +67,15 @@ class Tracking:
             records = [record for name in self._ids if (record := shelf.get(name))]
             if len(records) < len(self._ids):
                 raise HarnessError(
-                    f"asv left no record of some scenarios at {self._labels[commit]}: try them with `dsparity run`"
+                    self._full_disk()
+                    or f"asv left no record of some scenarios at {self._labels[commit]}: try them with `dsparity run`"
                 )
             history.append((self._labels[commit], records))
         return history
+
+    def _full_disk(self) -> str | None:
+        lack = shortage.of_disk(self._out) or shortage.of_disk(self._station.parent.scratch)
+        return lack and f"{lack}: make room, and the same command goes on"
 
     def _report(self, watcher: Watcher) -> None:
         for commit, missing in self._missing.items():

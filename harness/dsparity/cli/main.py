@@ -28,7 +28,9 @@ for module in pkgutil.iter_modules(cli.__path__):
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _frame: sys.exit(128 + number))
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="dsparity", standalone_mode=False)
     except (UsageError, HarnessError, OSError) as error:

@@ -35,7 +35,7 @@ def track(
     shard: Shard = None,
 ) -> None:
     """Run the asv suite over a range, measuring only what is missing, and write the dashboard."""
-    from dsparity.asv_plugin import publishing  # asv is slow to import, and the other commands do without it
+    from dsparity.asv_plugin import publishing, upkeep  # asv is slow to import, and the other commands do without it
     from dsparity.asv_plugin.tracking import Tracking
 
     if under_torchrun():
@@ -50,15 +50,16 @@ def track(
         terminal.tell(f"shard {shard} has no commit, since the range has only {len(commits)}")
         return
     commits = commits[part]
-    with open_station(settings) as station:
-        tell_of_unused_gpus(station)
-        tracking = Tracking(station, repository, commits, scenarios, out)
-        terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
-        with progress.Bar(tracking.missing) as bar:
-            tracking.run(bar)
-    history = tracking.records()
-    terminal.show_history(history)
-    dashboard.write(repository, out)
+    with upkeep.keeping(out / "results", terminal.tell):
+        with open_station(settings) as station:
+            tell_of_unused_gpus(station)
+            tracking = Tracking(station, repository, commits, scenarios, out)
+            terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
+            with progress.Bar(tracking.missing) as bar:
+                tracking.run(bar)
+            history = tracking.records()
+        terminal.show_history(history)
+        dashboard.write(repository, out)
     raise typer.Exit(exit_code([record for _, records in history for record in records], findings_count=False))
 
 

@@ -42,6 +42,8 @@ class Failure(Data):
     packages: tuple[str, ...] = ()
     exit_code: int | None = None
     time: float = 0.0
+    #: What the machine had run out of by then.
+    shortage: str | None = None
 
     @property
     def is_echo(self) -> bool:

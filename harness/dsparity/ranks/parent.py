@@ -6,14 +6,13 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pydantic import JsonValue
 
-from dsparity.ranks import wire
+from dsparity.ranks import leftovers, wire
 from dsparity.ranks.job import SERVING, Failure, Job, Outcome, Process
 from dsparity.records.base import Data
 from dsparity.records.errors import HarnessError
@@ -94,11 +93,11 @@ def start(entry: str, env: Mapping[str, str]) -> Iterator[WarmParent]:
 
     It ends its jobs and removes its folders when this process ends, however that happens.
     """
-    with tempfile.TemporaryDirectory(prefix="dsparity-", ignore_cleanup_errors=True) as private:
-        parent = WarmParent(address=Path(private, "parent"), scratch=Path(tempfile.mkdtemp(dir=cache_dir("scratch"))))
-        with wire.listen(parent.address) as listener, Path(private, "parent.log").open("wb") as log:
+    with leftovers.temporary_folder() as private, leftovers.temporary_folder(cache_dir("scratch")) as scratch:
+        parent = WarmParent(address=private / "parent", scratch=scratch)
+        with wire.listen(parent.address) as listener, (private / "parent.log").open("wb") as log:
             server = subprocess.Popen(
-                [sys.executable, "-m", "dsparity.ranks.server", entry, str(listener.fileno()), private, parent.scratch],
+                [sys.executable, "-m", "dsparity.ranks.server", entry, str(listener.fileno()), private, scratch],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -113,7 +112,6 @@ def start(entry: str, env: Mapping[str, str]) -> Iterator[WarmParent]:
         finally:
             if os.getpid() == owner:
                 _stop(server)
-                shutil.rmtree(parent.scratch, ignore_errors=True)
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:

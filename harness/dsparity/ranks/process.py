@@ -14,19 +14,41 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import psutil
+
 from dsparity.ranks.job import Failure, Process, class_name
 from dsparity.records.files import write_whole
 
 #: Makes a process write every thread's stack to its log.
 DUMP_STACKS = signal.SIGUSR1
 
+#: The exit status of a process that could not write down its result.
+UNREPORTED = os.EX_IOERR
+
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _job_folder: Path | None = None
 
 
 def die_with_parent(how: signal.Signals) -> None:
     _LIBC.prctl(_PR_SET_PDEATHSIG, int(how))
+
+
+@contextlib.contextmanager
+def owning_descendants() -> Iterator[None]:
+    """Nothing started in the block outlives it, not even a compiler that ninja has put in a group of its own."""
+    _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans become our children
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with contextlib.suppress(ChildProcessError):  # none is left
+            while True:
+                if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                    for child in psutil.Process().children():
+                        os.kill(child.pid, signal.SIGKILL)
+                    os.wait()
 
 
 def fork(body: Callable[[], object], on_orphan: signal.Signals) -> int:
@@ -53,24 +75,28 @@ def run(process: Process, stem: Path) -> None:
     """Call the entry, leaving its output in `stem`.log and its result in `stem`.value or `stem`.failure."""
     global _job_folder
     _job_folder = stem.parent
-    os.setpgid(0, 0)  # so that compilers and other children end with it
+    os.setpgid(0, 0)  # so that a signal to its group, as libraries send, reaches none of ours
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.chdir(stem.parent)
     os.environ.update(process.env)
-    with stem.with_suffix(".log").open("ab") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
-    faulthandler.enable()
-    faulthandler.register(DUMP_STACKS)
     try:
+        with stem.with_suffix(".log").open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        faulthandler.enable()
+        faulthandler.register(DUMP_STACKS)
         value = pkgutil.resolve_name(process.entry)(process.payload)
         write_whole(stem.with_suffix(".value"), json.dumps(value))
     except BaseException as error:
-        write_whole(stem.with_suffix(".failure"), _describe(process.name, error).model_dump_json())
+        status = 1
+        try:
+            write_whole(stem.with_suffix(".failure"), _describe(process.name, error).model_dump_json())
+        except (OSError, MemoryError):
+            status = UNREPORTED
         _flush()
         # Leave at once: unwinding would close this rank's sockets, and its peers would report that instead.
-        os._exit(1)
+        os._exit(status)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import shutil
 import signal
 import socket
 import sys
-import time
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -56,33 +56,24 @@ def _handle(client: socket.socket, listener: socket.socket) -> None:
     listener.close()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with contextlib.suppress(ConnectionError, StopIteration):
-        with Supervisor(Job.model_validate(next(wire.receive(client)))) as supervisor:
+        job = Job.model_validate(next(wire.receive(client)))
+        with process.owning_descendants(), Supervisor(job) as supervisor:
             outcome = supervisor.watch(client, lambda note: wire.send(client, {"note": note}))
         wire.send(client, {"outcome": outcome.model_dump(mode="json")})
 
 
-def main(entry: str, listener_fd: str, *folders: str) -> None:
-    """Warm up by calling `entry`, serve until standard input closes, then remove the folders."""
-    try:
-        lifeline = os.dup(0)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+def main(entry: str, listener_fd: str, private: str, scratch: str) -> None:
+    """Warm up by calling `entry`, serve until standard input closes, then remove the two folders."""
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with process.owning_descendants():
         _warm_up(entry)
+        # Not before the imports, which fix where torch keeps its precompiled headers from one run to the next.
+        tempfile.tempdir = os.environ["TMPDIR"] = private
         serve(socket.socket(fileno=int(listener_fd)), lifeline)
-    except Exception:
-        folders = ()  # the log in them says what went wrong
-        raise
-    finally:
-        for folder in folders:
-            _remove(Path(folder))
-    os._exit(0)  # tearing down torch takes a second
-
-
-def _remove(folder: Path) -> None:
-    for _ in range(20):  # a rank that is being killed may still add a file
+    for folder in (private, scratch):
         shutil.rmtree(folder, ignore_errors=True)
-        if not folder.exists():
-            return
-        time.sleep(0.05)
+    os._exit(0)  # tearing down torch takes a second
 
 
 if __name__ == "__main__":

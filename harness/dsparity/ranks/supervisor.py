@@ -1,4 +1,4 @@
-"""Owns the life of one job: forks its processes, watches them against a deadline, and leaves none behind."""
+"""Owns the life of one job: forks its processes, and watches them against a deadline."""
 
 import contextlib
 import functools
@@ -7,17 +7,20 @@ import os
 import select
 import signal
 import socket
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from dsparity.ranks import process
+from dsparity.ranks import process, shortage
 from dsparity.ranks.job import SERVING, Failure, Job, Outcome, class_name
 from dsparity.records.errors import HarnessError
 
 _POLL_SECONDS = 0.05
 _IDLE_POLL_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 3600.0
+#: How long a process that has only lost its peer waits for that peer's own end to show.
+_ECHO_SECONDS = 2.0
 
 
 class Supervisor:
@@ -27,6 +30,7 @@ class Supervisor:
         self._job = job
         self._pids: list[int] = []
         self._running: set[int] = set()
+        self._memory_kills = shortage.memory_kills()
 
     def __enter__(self) -> "Supervisor":
         self._job.folder.mkdir(parents=True, exist_ok=True)
@@ -41,21 +45,32 @@ class Supervisor:
 
     def __exit__(self, *_: object) -> None:
         for pid in self._pids:
-            for kill in (os.killpg, os.kill):
-                with contextlib.suppress(ProcessLookupError):
-                    kill(pid, signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL)
         for pid in self._pids:
             os.waitpid(pid, 0)
 
     def watch(self, client: socket.socket, notify: Callable[[str], None]) -> Outcome:
         """Wait for the job to end. The client cancels it by closing or shutting down its side."""
+        outcome = self._follow(client, notify)
+        # Asked of a job that ended well too, since native code may pass over a write that failed.
+        lack = shortage.of_disk(self._job.folder)
+        if outcome.failure is None:
+            names = tuple(spec.name for spec in self._job.processes)
+            failure = Failure(cause="exit", processes=names, message="finished on a full disk", shortage=lack)
+            return Outcome(failure=failure) if lack else outcome
+        lack = lack or shortage.of_disk(Path(tempfile.gettempdir())) or shortage.of_memory(self._memory_kills)
+        if outcome.failure.exit_code == -signal.SIGBUS:  # how a mapping meets a full file system
+            lack = lack or shortage.of_disk(Path("/dev/shm"))
+        return Outcome(failure=outcome.failure.but(shortage=lack))
+
+    def _follow(self, client: socket.socket, notify: Callable[[str], None]) -> Outcome:
         spent = paused = 0.0
         told = None
         while self._running:
             start = time.monotonic()
             cancelled = self._wait(client, _IDLE_POLL_SECONDS if told == SERVING else _POLL_SECONDS)
             if failures := self._collect():
-                return Outcome(failure=min(failures, key=lambda failure: failure.time))
+                return Outcome(failure=self._first(failures))
             if cancelled:
                 return self._stuck("was stopped")
             if (reason := self._pause_reason()) != told:
@@ -72,6 +87,14 @@ class Supervisor:
         return Outcome(
             values=tuple(json.loads(self._stem(index).with_suffix(".value").read_text()) for index in indices)
         )
+
+    def _first(self, failures: list[Failure]) -> Failure:
+        """A process's peers can notice that it has gone before its own end shows."""
+        deadline = time.monotonic() + _ECHO_SECONDS
+        while self._running and all(failure.is_echo for failure in failures) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            failures += self._collect()
+        return min(failures, key=lambda failure: (failure.is_echo, failure.time))
 
     def _wait(self, client: socket.socket, seconds: float) -> bool:
         """Sleep until a process ends or the time is up. Returns whether the client has cancelled the job."""
@@ -95,12 +118,7 @@ class Supervisor:
             if (report := self._stem(index).with_suffix(".failure")).exists():
                 failures.append(Failure.model_validate_json(report.read_text()))
             elif code != 0 or not self._stem(index).with_suffix(".value").exists():
-                message = (
-                    f"killed by signal {-code} ({signal.strsignal(-code)})"
-                    if code < 0
-                    else f"exited with status {code}"
-                )
-                name = self._job.processes[index].name
+                name, message = self._job.processes[index].name, _ending(code)
                 failures.append(
                     Failure(cause="exit", processes=(name,), message=message, detail=self._tail(index), exit_code=code)
                 )
@@ -127,3 +145,9 @@ class Supervisor:
     def _tail(self, index: int) -> str:
         log = self._stem(index).with_suffix(".log")
         return log.read_bytes()[-12_000:].decode(errors="replace") if log.exists() else ""
+
+
+def _ending(code: int) -> str:
+    if code < 0:
+        return f"killed by signal {-code} ({signal.strsignal(-code)})"
+    return "had no room to write its result" if code == process.UNREPORTED else f"exited with status {code}"

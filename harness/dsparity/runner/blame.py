@@ -5,21 +5,27 @@ import signal
 
 from dsparity.ranks.job import Failure, class_name
 from dsparity.ranks.parent import IMPORT
+from dsparity.ranks.process import UNREPORTED
 from dsparity.records.errors import HarnessError, Unequipped, Unsupported
 from dsparity.records.verdict import Fault, Status
 
 _MACHINE_CLASSES = {class_name(HarnessError), class_name(MemoryError), "torch.OutOfMemoryError"}
+#: Looked for in every line that is not indented, which leaves out the source that a traceback quotes.
+_EXHAUSTION = re.compile(
+    r"^(?! ).*(out of memory|can(not|'t) allocate memory|std::bad_alloc|_ALLOC_FAILED|memory exhausted"
+    r"|failed to map segment|No space left on device|Disk quota exceeded|File too large"
+    r"|Too many open files|can't start new thread|Thread creation failed).*",
+    re.IGNORECASE | re.MULTILINE,
+)
 _MACHINE_MESSAGE = re.compile(
-    r"out of memory|can(not|'t) allocate memory|No space left on device|Disk quota exceeded|Too many open files"
-    r"|can't start new thread|ncclSystemError|CUDAMismatchException|MissingCUDAException"
-    r"|_ALLOC_FAILED"
+    r"ncclSystemError|CUDAMismatchException|MissingCUDAException"
     r"|ModuleNotFoundError: No module named '(?!deepspeed|op_builder|accelerator)",
     re.IGNORECASE,
 )
 #: A native build that fails for want of a tool. One that fails on DeepSpeed's own sources is DeepSpeed's fault.
 _TOOLCHAIN_OUTPUT = re.compile(
     r"fatal error: (nccl|cu\w+|libaio|omp|Python)\.h: No such file.*|unsupported (GNU|clang) version.*"
-    r"|Unsupported gpu architecture.*|Killed signal terminated program.*|cannot find -l\w+|No space left on device"
+    r"|Unsupported gpu architecture.*|Killed signal terminated program.*|cannot find -l\w+"
 )
 #: Sent from outside: by the kernel's out-of-memory killer, a scheduler or a user.
 _OUTSIDE_SIGNALS = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}
@@ -53,10 +59,14 @@ def blame(failure: Failure, *, plain: bool = False) -> Stopped:
     for lack in (Unsupported, Unequipped):
         if class_name(lack) in failure.classes:
             return Stopped("skip", failure.message.partition(": ")[2], settled=lack is Unsupported)
+    if failure.shortage:
+        return Stopped("error", f"{failure.shortage} ({who}: {failure.message})", detail=failure.detail)
     if plain:
         return Stopped("error", f"in plain PyTorch, {reason}", detail=failure.detail)
     if failure.cause == "exception" and (output := _TOOLCHAIN_OUTPUT.search(failure.detail)):
         return Stopped("error", f"this machine cannot build a native op: {output[0]}", detail=failure.detail)
+    if line := _EXHAUSTION.search(f"{failure.message}\n{failure.detail}"):
+        return Stopped("error", f"{who}: {line[0][:500]}", detail=failure.detail)
     if _is_ours(failure):
         return Stopped("error", f"{who}: {failure.message}", detail=failure.detail)
     fault = Fault(kind="hang" if failure.cause == "hang" else "crash", message=reason)
@@ -70,4 +80,4 @@ def _is_ours(failure: Failure) -> bool:
         # A syntax error is raised by the importer, and names its file only in the text.
         unreadable = class_name(SyntaxError) in failure.classes and "/deepspeed/" in failure.detail
         return not ("deepspeed" in failure.packages or unreadable or failure.processes == (IMPORT,))
-    return failure.exit_code in _OUTSIDE_SIGNALS
+    return failure.exit_code in {*_OUTSIDE_SIGNALS, UNREPORTED}

@@ -1,6 +1,7 @@
 """The machine, ready to run scenarios: a warm parent with torch, and what is known of the hardware."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 
 from pydantic import Field, JsonValue
@@ -9,13 +10,16 @@ from dsparity.meters import host
 from dsparity.ranks import parent, placement
 from dsparity.ranks.job import Failure, Process
 from dsparity.ranks.parent import WarmParent
+from dsparity.records import cache, leases
 from dsparity.records.base import Data
 from dsparity.records.errors import HarnessError
+from dsparity.records.files import cache_dir
 from dsparity.records.provenance import Hardware, Placement, Stack
 from dsparity.records.scenario import Device
 from dsparity.subject.tree import Tree
 
 _IMPORT_SECONDS = 300.0
+_SECONDS_BETWEEN_TRIMS = 300.0
 _SOFTWARE = Process(name="the probe of torch", entry="dsparity.meters.host:software")
 
 
@@ -55,9 +59,10 @@ class Rig(Data):
 def open_station(settings: Settings) -> Iterator[Station]:
     env = placement.parent_environment() | ({"CUDA_VISIBLE_DEVICES": ""} if settings.device == "cpu" else {})
     with parent.start("dsparity.runner.warm_up:import_torch", env) as warm:
+        _trim_cache(warm)  # while it imports
         outcome = warm.run([_SOFTWARE], _IMPORT_SECONDS)
         if outcome.failure:
-            raise HarnessError(f"cannot use torch: {outcome.failure.message}")
+            raise HarnessError(outcome.failure.shortage or f"cannot use torch: {outcome.failure.message}")
         found = outcome.values[0]
         assert isinstance(found, dict)
         station = Station.model_validate({"parent": warm, "settings": settings, "hardware": host.hardware(), **found})
@@ -71,12 +76,26 @@ def mount(station: Station, tree: Tree) -> Iterator[Rig]:
     device = station.place().device
     payload: JsonValue = {"tree": tree.model_dump(mode="json"), "device": device}
     timeout = max(station.settings.timeout, 60.0) if station.settings.timeout else _IMPORT_SECONDS
-    with station.parent.branch("dsparity.runner.warm_up:import_deepspeed", payload, timeout) as branch:
+    _trim_cache(station.parent)
+    with contextlib.ExitStack() as stack:
+        for name in cache.COMPILED:
+            stack.enter_context(leases.shared(cache_dir(name)))
+        branch = stack.enter_context(
+            station.parent.branch("dsparity.runner.warm_up:import_deepspeed", payload, timeout)
+        )
         if device == "cuda" and isinstance(branch, WarmParent) and not _forks_with_cuda(branch):
             # Some versions start CUDA on import, which a fork does not survive. Their ranks import for themselves.
             yield Rig(station=station, tree=tree, parent=station.parent)
         else:
             yield Rig(station=station, tree=tree, parent=branch)
+
+
+def _trim_cache(warm: WarmParent) -> None:
+    """Not at every commit of a range, since measuring a full cache takes seconds."""
+    stamp = warm.scratch / "trimmed"
+    if not stamp.exists() or time.time() - stamp.stat().st_mtime > _SECONDS_BETWEEN_TRIMS:
+        cache.trim()
+        stamp.touch()
 
 
 def _forks_with_cuda(branch: WarmParent) -> bool:

@@ -43,6 +43,17 @@ class Repository:
     def lines(self, *arguments: str) -> list[str]:
         return self.run(*arguments).decode(errors="replace").splitlines()
 
+    def recover(self) -> bool:
+        """Clear the locks that a killed git left in a bare repository of the cache. Returns whether it is sound."""
+        for lock in self.path.rglob("*.lock"):
+            lock.unlink(missing_ok=True)
+        try:
+            # Named outright, or git would take a repository around the cache for a folder that has lost its HEAD.
+            git("--git-dir", self.path, "fsck", "--connectivity-only", "--no-dangling")
+        except GitError:
+            return False
+        return True
+
     def find(self, ref: str) -> str | None:
         """The commit that `ref` names. A bare version finds its `v` tag."""
         for name in (ref, f"v{ref}"):

@@ -6,19 +6,20 @@ import importlib.util
 import os
 import platform
 import re
-import shutil
 import subprocess
 import sysconfig
+import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 from torch.utils import cpp_extension
 
-from dsparity.records.files import cache_dir, write_whole
+from dsparity.records import cache, leases
+from dsparity.records.files import cache_dir
 from dsparity.subject import toolchain
 
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
@@ -33,24 +34,38 @@ def install(package: Path, pause: Pause) -> None:
     def load(name: str, sources: Sequence[str], **options: Any) -> Any:
         options.pop("verbose", None)
         library = cache_dir("ops") / f"{name}-{build_key(package, sources, options)}" / f"{name}.so"
-        if not library.exists():
-            # The kernel frees this lock when its holder dies, unlike the one that torch keeps in a build folder.
-            with pause(f"building {name}"), FileLock(f"{library.parent}.lock"):
-                if not library.exists():
-                    return _build(library, functools.partial(build, name, list(sources), **options))
-        return _open(name, library, options.get("is_python_module", True))
+        with leases.shared(library.parent):
+            if not _is_whole(library):
+                with pause(f"building {name}"), cache.changing(library.parent):
+                    if not _is_whole(library):
+                        return _build(library, functools.partial(build, name, list(sources), **options))
+            os.utime(library.parent)  # the cache goes by last use
+            return _open(name, library, options.get("is_python_module", True))
 
     cpp_extension.load = load  # type: ignore[assignment]
 
 
 def _build(library: Path, build: Callable[..., Any]) -> Any:
-    folder = library.parent / "build"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    module = build(build_directory=str(folder))
-    write_whole(library, (folder / library.name).read_bytes())
-    shutil.rmtree(folder, ignore_errors=True)
+    """In a fresh folder, since torch waits for ever on the lock that a killed build leaves in one."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        module = build(build_directory=folder)
+        content = Path(folder, library.name).read_bytes()
+    with cache.replacing(library.parent) as partial:
+        (partial / library.name).write_bytes(content)
+        cache.beside(library.parent, "checksum").write_bytes(_checksum(content))
     return module
+
+
+def _is_whole(library: Path) -> bool:
+    """A damaged library would crash or compute wrongly, and DeepSpeed would be blamed."""
+    try:
+        return cache.beside(library.parent, "checksum").read_bytes() == _checksum(library.read_bytes())
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(content: bytes) -> bytes:
+    return b"%d %08x" % (len(content), zlib.crc32(content))
 
 
 def _open(name: str, library: Path, is_python_module: bool) -> Any:

@@ -4,6 +4,7 @@ Everything in a commit comes from its archive, so every machine arrives at the s
 """
 
 import os
+import shutil
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -40,6 +41,8 @@ def updated(progress: sdists.Progress = sdists.silently) -> Repository:
     history = cached()
     with FileLock(f"{history.path}.lock"):
         archives = _archives(progress)
+        if not history.recover():
+            shutil.rmtree(history.path, ignore_errors=True)
         git("init", "--quiet", "--bare", "--object-format=sha1", history.path)
         history.run("symbolic-ref", "HEAD", _BRANCH)
         built = {tag.removeprefix("v") for tag in history.lines("tag")}
@@ -51,9 +54,9 @@ def updated(progress: sdists.Progress = sdists.silently) -> Repository:
         start = next(position for position, version in enumerate(order) if version not in built)
         parent = history.find(order[start - 1]) if start else None
         for version in progress(order[start:], "Building the release history"):
-            history.run(
-                "fast-import", "--quiet", "--force", stdin=_commit(version, archives[version], dates[version], parent)
-            )
+            stream = _commit(version, archives[version], dates[version], parent)
+            # With --done, git refuses a stream that a kill has cut short.
+            history.run("fast-import", "--quiet", "--force", "--done", stdin=stream + b"done\n")
             parent = history.find(version)
     return history
 

@@ -45,18 +45,25 @@ def fetch(folder: Path, progress: Progress = silently) -> dict[str, Path]:
             packages = index.get_project_page("deepspeed", timeout=30).packages
             offered = {version: package for package in packages if (version := _version_of(package.filename))}
             for version in progress(sorted(offered.keys() - in_folder(folder).keys()), "Downloading releases"):
-                partial = folder / f".{offered[version].filename}.partial"
-                index.download_package(offered[version], partial, verify=True, timeout=60)
-                partial.replace(folder / offered[version].filename)
+                _download(index, offered[version], folder)
     except (requests.RequestException, pypi_simple.NoSuchProjectError) as error:
         host = urlsplit(endpoint).hostname or endpoint  # never the whole URL, which may hold a password
         raise UsageError(
             f"cannot get DeepSpeed's releases from the package index at {host} ({type(error).__name__}); "
             "without a network, set DSPARITY_RELEASES to a folder of them"
         ) from error
-    except (pypi_simple.DigestMismatchError, pypi_simple.NoDigestsError) as error:
-        raise UsageError(f"the download of DeepSpeed {version} cannot be checked against the index's hash") from error
     return in_folder(folder)
+
+
+def _download(index: pypi_simple.PyPISimple, package: pypi_simple.DistributionPackage, folder: Path) -> None:
+    what, partial = f"the download of DeepSpeed {package.version}", folder / f".{package.filename}.partial"
+    try:
+        index.download_package(package, partial, verify=True, timeout=60)
+    except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError) as error:
+        raise UsageError(f"{what} broke off: try again, and it will go on from there") from error
+    except (pypi_simple.DigestMismatchError, pypi_simple.NoDigestsError) as error:
+        raise UsageError(f"{what} cannot be checked against the index's hash") from error
+    partial.replace(folder / package.filename)
 
 
 def _version_of(filename: str) -> str | None:

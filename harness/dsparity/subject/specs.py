@@ -3,12 +3,11 @@
 import hashlib
 import os
 import re
-import shutil
 from pathlib import Path
 
-from filelock import FileLock
 from packaging.version import Version
 
+from dsparity.records import cache, leases
 from dsparity.records.errors import UsageError
 from dsparity.records.files import cache_dir
 from dsparity.subject import releases, tree
@@ -107,15 +106,15 @@ def _mirror(url: str, update: bool) -> Repository:
     mirror = Repository(
         cache_dir("repos") / f"{hashlib.sha256(os.fsencode(public_url)).hexdigest()[:16]}.git", public_url
     )
+    leases.share_with(mirror, mirror.path)
     try:
-        with FileLock(f"{mirror.path}.lock"):
-            if not mirror.path.is_dir():
-                partial = mirror.path.with_suffix(".partial")
-                shutil.rmtree(partial, ignore_errors=True)
-                git("clone", "--quiet", "--mirror", "--", url, partial)
-                partial.rename(mirror.path)
+        with cache.changing(mirror.path):
+            if not mirror.recover():
+                with cache.replacing(mirror.path) as partial:
+                    git("clone", "--quiet", "--mirror", "--", url, partial)
             elif update:
                 mirror.run("fetch", "--quiet", "--prune", "--", url, "+refs/*:refs/*")
+            os.utime(mirror.path)  # the cache goes by last use
     except GitError as error:
         raise UsageError(f"cannot reach {public_url} ({str(error).replace(url, public_url)})") from error
     return mirror

@@ -4,13 +4,14 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import io
+import marshal
+import os
 import re
-import shutil
+import sys
 import tarfile
 from pathlib import Path
 
-from filelock import FileLock
-
+from dsparity.records import cache, leases
 from dsparity.records.base import Data
 from dsparity.records.errors import UsageError
 from dsparity.records.files import cache_dir
@@ -59,34 +60,63 @@ def of_directory(directory: Path) -> Tree:
 
 
 def of_commit(repository: Repository, commit: str, spec: str, repo: str | None) -> Tree:
-    """A commit, unpacked into the cache. `spec` and `repo` are the flags that name it."""
+    """A commit, unpacked into the cache, where it stays while the tree lives. `spec` and `repo` name it as flags."""
     root = cache_dir("trees") / commit
-    with FileLock(f"{root}.lock"):
-        if not root.is_dir():
-            _export(repository, commit, root)
-    return Tree(
-        root=root, revision=Revision(version=_version(root), commit=commit, digest=_digest(root), spec=spec, repo=repo)
-    )
+    checksum = cache.beside(root, "checksum")
+    with cache.changing(root):
+        if not (checksum.is_file() and checksum.read_bytes() == _checksum(root)):
+            with cache.replacing(root) as partial:
+                _export(repository, commit, partial)
+                checksum.write_bytes(_checksum(partial))
+        _drop_damaged_bytecode(root)
+        os.utime(root)  # the cache goes by last use
+        revision = Revision(version=_version(root), commit=commit, digest=_digest(root), spec=spec, repo=repo)
+        tree = Tree(root=root, revision=revision)
+        leases.share_with(tree, root)
+    return tree
 
 
 def require_deepspeed(repository: Repository, commit: str) -> None:
+    if not _read(repository, "ls-tree", commit, "--", "deepspeed"):
+        raise UsageError(f"{repository.name} is not DeepSpeed: commit {commit[:8]} has no deepspeed folder")
+
+
+def _read(repository: Repository, command: str, commit: str, *arguments: str) -> bytes:
     try:
-        repository.run("cat-file", "-e", f"{commit}:deepspeed")
+        return repository.run(command, commit, *arguments)
     except GitError as error:
-        raise UsageError(f"{repository.name} is not DeepSpeed: commit {commit[:8]} has no deepspeed folder") from error
+        ours = repository.path.is_relative_to(cache_dir("repos"))
+        mend = ": delete that folder, and it will be made again" if ours else ""
+        raise UsageError(f"cannot read commit {commit[:8]} from {repository.path} ({error}){mend}") from error
 
 
 def _export(repository: Repository, commit: str, root: Path) -> None:
     present = repository.lines("ls-tree", "--name-only", commit, "--", *PARTS)
-    partial = root.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
     if present:
-        with tarfile.open(fileobj=io.BytesIO(repository.run("archive", commit, "--", *present))) as tar:
+        with tarfile.open(fileobj=io.BytesIO(_read(repository, "archive", commit, "--", *present))) as tar:
             # Python before 3.11.4 has no filter; git itself never writes a path outside the tree.
             tar.extraction_filter = getattr(tarfile, "tar_filter", None)
-            tar.extractall(partial)
-    partial.rename(root)
+            tar.extractall(root)
+
+
+def _checksum(root: Path) -> bytes:
+    """Of every file and link, so that a damaged copy is never judged as if it were the commit."""
+    digest = hashlib.sha256()
+    for folder, folders, files in os.walk(root):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for path in (Path(folder, name) for name in folders + sorted(files)):
+            content = bytes(path.readlink()) if path.is_symlink() else path.read_bytes() if path.is_file() else b""
+            digest.update(b"%b\0%b\0" % (bytes(path).removeprefix(bytes(root)), content))
+    return digest.hexdigest().encode()
+
+
+def _drop_damaged_bytecode(root: Path) -> None:
+    """Python trusts such a file by its header alone, and the import then fails as if DeepSpeed were broken."""
+    for file in root.rglob(f"*.{sys.implementation.cache_tag}.pyc"):
+        try:
+            marshal.loads(file.read_bytes()[16:])
+        except (EOFError, ValueError, TypeError):
+            file.unlink()
 
 
 def _version(root: Path) -> str:

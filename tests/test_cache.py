@@ -1,0 +1,203 @@
+"""A cache that is damaged, shared or too large. Every test has one of its own."""
+
+import gc
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from commands import eventually, git, is_gone
+from dsparity.ranks.job import Job, Process
+from dsparity.records import cache
+from dsparity.records.errors import UsageError
+from dsparity.records.files import cache_dir
+from dsparity.subject import releases, specs
+
+VERSIONS = ("0.14.4", "0.14.5")
+OP = """
+#include <Python.h>
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "answer"};
+PyMODINIT_FUNC PyInit_answer() {
+    PyObject* module = PyModule_Create(&definition);
+    PyModule_AddIntConstant(module, "value", 42);
+    return module;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def archives(tmp_path_factory):
+    releases.updated()
+    folder = tmp_path_factory.mktemp("archives")
+    for version in VERSIONS:
+        shutil.copy(cache_dir("sdists") / f"deepspeed-{version}.tar.gz", folder)
+    return folder
+
+
+@pytest.fixture
+def own(archives, station, tmp_path, monkeypatch):
+    """The cache's folder. The station is opened first, so that it keeps the usual one."""
+    monkeypatch.setenv("DSPARITY_CACHE", str(tmp_path / "the caché"))
+    monkeypatch.setenv("DSPARITY_RELEASES", str(archives))
+    return tmp_path / "the caché"
+
+
+@pytest.fixture
+def fork(tmp_path):
+    """A repository of three commits, each with a MiB of sources."""
+    root = tmp_path / "fork"
+    (root / "deepspeed").mkdir(parents=True)
+    git(root, "init")
+    for name in "abc":
+        (root / "deepspeed" / "__init__.py").write_text(f"#{name * 2**20}")
+        git(root, "add", "--all")
+        git(root, "commit", "--message", name)
+        git(root, "tag", name)
+    return root
+
+
+@pytest.fixture
+def op(own, tmp_path):
+    """A process that loads a native op which builds in a second."""
+    source = tmp_path / "the sourcés" / "answer.cpp"
+    source.parent.mkdir()
+    source.write_text(OP)
+    return Process(
+        name="rank 0", entry="jobs:answer_of_native_op", payload=str(source), env={"DSPARITY_CACHE": str(own)}
+    )
+
+
+def contents(root):
+    return {
+        path: path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes() for path in root.rglob("*")
+    }
+
+
+def test_a_damaged_tree_is_unpacked_again(own):
+    root = specs.resolve("0.14.4", None).root
+    whole, engine = contents(root), root / "deepspeed" / "runtime" / "engine.py"
+    bytecode = root / "deepspeed" / "__pycache__" / f"__init__.{sys.implementation.cache_tag}.pyc"
+    for damage in (
+        lambda: engine.write_bytes(engine.read_bytes().replace(b"loss /", b"loss *")),
+        (root / "csrc" / "includes" / "simd.h").unlink,
+        (root / "deepspeed" / "accelerator").unlink,
+        lambda: cache.beside(root, "checksum").write_bytes(b"\xff"),
+    ):
+        damage()
+        assert contents(specs.resolve("0.14.4", None).root) == whole
+
+    subprocess.run([sys.executable, "-m", "py_compile", root / "deepspeed" / "__init__.py"], check=True)
+    specs.resolve("0.14.4", None)
+    os.truncate(bytecode, 100)  # which also shows that sound bytecode was kept
+    specs.resolve("0.14.4", None)
+    assert not bytecode.exists()
+
+
+def test_a_release_history_that_is_locked_or_damaged_is_mended(own, archives, tmp_path, monkeypatch):
+    (first := tmp_path / "first").mkdir()
+    shutil.copy(archives / "deepspeed-0.14.4.tar.gz", first)
+    with monkeypatch.context() as patch:
+        patch.setenv("DSPARITY_RELEASES", str(first))
+        history = releases.updated()
+    for lock in ("HEAD.lock", "config.lock", "refs/heads/master.lock"):  # as a killed git leaves them
+        (history.path / lock).touch()
+    commit = specs.resolve("0.14.5", None).revision.commit
+
+    for pack in history.path.rglob("*.pack"):
+        pack.chmod(0o644)
+        os.truncate(pack, 1000)
+    assert specs.resolve("0.14.5", None).revision.commit == commit
+
+
+def test_damage_that_git_meets_only_on_reading_is_named(own):
+    pack = max(releases.updated().path.rglob("*.pack"), key=lambda path: path.stat().st_size)
+    pack.chmod(0o644)
+    with pack.open("r+b") as file:
+        file.seek(pack.stat().st_size // 2)
+        file.write(bytes(2**16))
+    with pytest.raises(UsageError, match=r"cannot read commit .*releases\.git .*delete that folder"):
+        specs.resolve("0.14.4", None)
+
+
+def test_a_damaged_mirror_is_cloned_again_and_the_repository_around_the_cache_is_left_alone(own, fork, tmp_path):
+    git(tmp_path, "init")
+    mirror = specs.open_repository(fork.as_uri())
+    (mirror.path / "HEAD").unlink()
+    assert specs.resolve("b", fork.as_uri()).revision.commit == git(fork, "rev-parse", "b")
+    assert git(tmp_path, "for-each-ref") == ""
+
+
+def test_a_native_op_is_built_once_by_two_jobs_and_again_when_damaged(station, op, own):
+    def load():
+        notes = []
+        assert station.parent.run([op], 60, notes.append).values == (42,)
+        return notes
+
+    with ThreadPoolExecutor() as pool:
+        for job in [pool.submit(load), pool.submit(load)]:
+            job.result()
+    (library,) = own.rglob("*.so")
+    assert load() == []
+
+    os.truncate(library, 5000)
+    assert load()[0] == "building answer"
+    assert load() == []
+
+
+def test_a_build_that_is_cut_short_leaves_no_compiler_and_no_lock(station, op, tmp_path):
+    pid, stall, compiler = tmp_path / "pid", tmp_path / "stall", tmp_path / "g++"
+    compiler.write_text(
+        f'#!/bin/sh\ncase "$*" in *" -c "*) [ -e {stall} ] && echo $$ >{pid} && exec sleep 600;; esac\nexec g++ "$@"\n'
+    )
+    compiler.chmod(0o755)
+    stall.touch()
+    op = op.but(env=op.env | {"CXX": str(compiler)})
+    with station.parent.folder() as folder, station.parent.submit(Job(processes=(op,), timeout=60, folder=folder)):
+        eventually(lambda: pid.exists() and pid.read_text())
+    eventually(lambda: is_gone(int(pid.read_text())))
+
+    stall.unlink()
+    assert station.parent.run([op], 60).values == (42,)
+
+
+def test_the_limit_removes_what_was_used_longest_ago(own, fork, monkeypatch):
+    roots = {name: specs.resolve(name, str(fork)).root for name in "abca"}
+    (stranger := own / "trees" / "thesis").mkdir()
+    (killed := cache.beside(roots["c"], "partial")).mkdir()
+    gc.collect()
+    monkeypatch.setenv("DSPARITY_CACHE_GIB", str(2.5 / 1024))
+
+    cache.trim()
+
+    assert [name for name, root in roots.items() if root.exists()] == ["a", "c"]
+    assert not list(own.glob(f"trees/{roots['b'].name}*"))
+    assert (stranger.exists(), killed.exists()) == (True, False)
+    assert specs.resolve("b", str(fork)).mentions("__init__.py", "bbb")
+
+
+def test_the_limit_spares_what_another_run_is_using_until_that_run_dies(own, fork, monkeypatch):
+    program = f"""
+from dsparity.subject import specs
+repository = specs.open_repository({fork.as_uri()!r})
+tree = specs.tree_at(repository, repository.find("a"))
+print(repository.path, tree.root, sep="\\n", flush=True)
+input()
+"""
+    monkeypatch.setenv("DSPARITY_CACHE_GIB", "0")
+    with subprocess.Popen([sys.executable, "-c", program], stdin=-1, stdout=-1, text=True) as other:
+        used = [own / other.stdout.readline().strip() for _ in range(2)]
+        cache.trim()
+        assert all(path.exists() for path in used)
+        other.kill()
+    cache.trim()
+    assert not any(path.exists() for path in used)
+
+
+@pytest.mark.parametrize("value", ["5G", "-1", "nan", "inf"])
+def test_a_bad_limit_is_named(monkeypatch, value):
+    monkeypatch.setenv("DSPARITY_CACHE_GIB", value)
+    with pytest.raises(UsageError, match=f"DSPARITY_CACHE_GIB is '{value}'"):
+        cache.limit()
