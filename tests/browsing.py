@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-_PATIENCE = 60_000
+_PATIENCE = 30_000
 
 
 class _Quiet(SimpleHTTPRequestHandler):

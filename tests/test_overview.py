@@ -1,0 +1,175 @@
+"""The overview of a made-up history, which has what real releases seldom do: two series, markup, gaps and damage."""
+
+import random
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+import browsing
+from commands import dsparity
+from dsparity.history.store import Shelf
+from dsparity.records.measurement import Metrics
+from dsparity.records.verdict import Fault
+from trials import synthetic
+
+MARKUP = '</script><img src="nowhere.png"> <b>&amp; "é"</b>'
+COMMITS, SCENARIOS = 55, 16
+FOUR_RANKS = synthetic.SERIES.but(facts=synthetic.SERIES.facts | {"ranks": "4"})
+
+
+def record(number, **traits):
+    return synthetic.record(number, random.Random(number), **traits)
+
+
+def without_verdict(number, status, **more):
+    return record(number).but(status=status, reason=MARKUP, metrics=Metrics(), margins={}, **more)
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    out = tmp_path_factory.mktemp("overview") / "out é"
+    repository, hashes = synthetic.repository(out / "repo", [*(["Plain"] * (COMMITS - 1)), MARKUP])
+    *older, newest = synthetic.history(SCENARIOS, COMMITS)
+    older[-1][4] = record(4, wrong=True)
+    crash = {"faults": (Fault(kind="crash", message=MARKUP),), "detail": MARKUP, "notes": (MARKUP,)}
+    newest[12:] = [
+        without_verdict(12, "fail", **crash, description=MARKUP, config={MARKUP: MARKUP}, reproduce={"native": MARKUP}),
+        record(13, wrong=True).but(status="known"),
+        without_verdict(14, "skip"),
+        without_verdict(15, "error"),
+    ]
+    for commit, records in zip(hashes, [*older, newest], strict=True):
+        synthetic.store(out / "results", commit, records)
+    Shelf.of(out / "results", synthetic.SERIES, hashes[-1]).path(record(4).id).write_text('{"schema": 1, "id')
+    for commit in hashes[:2]:
+        four = record(0, buckets=99, wrong=True)
+        synthetic.store(out / "results", commit, [four.but(started=four.started.replace(year=2020))], FOUR_RANKS)
+    done = dsparity("publish", "--out", out, "--repo", repository.name)
+    assert done.returncode == 0, done.stderr
+    return out, hashes
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with browsing.chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, history):
+    with browsing.under_a_sub_path(history[0]) as site, browsing.watched_page(browser, site) as page:
+        page.goto("")
+        yield page
+
+
+def names(page):
+    return page.locator(".grid tbody th")
+
+
+def test_the_state_counts_every_scenario_and_forgets_no_failure(page):
+    expect(page.locator("h1")).to_contain_text("1 scenario fails")
+    tallies = [re.sub(r"\W+", " ", text) for text in page.locator(".tallies li").all_inner_texts()]
+    assert tallies[:5] == ["1 fail", "1 error", "1 Kknown", f"{SCENARIOS - 5} pass", "1 skip"]
+    assert tallies[5:] == ["1 not measured"]
+    expect(page.locator(".causes li").first).to_contain_text(f"{record(4).id} Failed when last measured")
+    expect(page.locator("#state .warning")).to_contain_text(re.compile(r"1 damaged record.*zero\.stage0-bf16-mlp2"))
+
+
+def test_each_status_has_a_sign_and_a_name_of_its_own(page):
+    page.wait_for_selector(".grid")
+    pairs = page.eval_on_selector_all(".grid td[aria-label]", "all => all.map(one => [one.ariaLabel, one.textContent])")
+    signs = dict(pairs)
+    assert signs.keys() == {"pass", "fail", "known", "skip", "error", "not measured"}
+    assert len(set(signs.values())) == len(signs)
+
+
+def test_the_filters_narrow_the_grid_and_the_changes_and_outlast_a_reload(page):
+    page.select_option("#family", "zero")
+    expect(names(page)).to_have_count(12)
+    page.select_option("#stage", "0")
+    expect(names(page)).to_have_count(3)
+    page.select_option("#precision", "bf16")
+    page.reload()
+    expect(names(page)).to_have_text(["zero/stage0-bf16-mlp2"])
+    assert set(page.locator("#changes a[href^='#scenario']").all_inner_texts()) == {"zero/stage0-bf16-mlp2"}
+    page.fill("#find", "nothing like it")
+    expect(page.locator("main")).to_contain_text("No scenario fits")
+
+
+def test_the_keyboard_reaches_every_commit_and_opens_it(page, history):
+    _, hashes = history
+    page.focus("#newer")
+    page.keyboard.press("Tab")
+    expect(page.locator(".readout")).to_contain_text(f"{record(12).id} at {hashes[-1][:8]}")
+    assert page.locator(".grid thead a").count() < COMMITS
+    for key in ("Home", "ArrowRight", "ArrowDown"):
+        page.keyboard.press(key)
+    expect(page.locator(".readout")).to_contain_text(f"{record(15).id} at {hashes[1][:8]}")
+    page.keyboard.press("Enter")
+    expect(page.locator(".verdict")).to_contain_text(f"pass at {hashes[1][:8]}")
+    page.focus("#chart-step-time")
+    for index in (2, 3):
+        page.keyboard.press("ArrowRight")
+        expect(page.locator(".verdict")).to_contain_text(hashes[index][:8])
+
+
+def test_subjects_and_errors_stay_text(page):
+    for place in ("#state .lead", ".causes", "#changes .span", "#changes li:has-text('Crashes') > :last-child"):
+        expect(page.locator(place).first).to_contain_text(MARKUP)
+    assert page.locator("main img").count() == 0
+    page.locator(".causes").get_by_text(record(12).id).click()
+    for place in ("#state .lead", ".verdict", ".command code", ".faults", "details pre"):
+        expect(page.locator(place).first).to_contain_text(MARKUP)
+    assert page.locator("main img").count() == 0
+
+
+def test_series_are_never_mixed(page, history):
+    expect(page.locator("#timeline option")).to_have_text([re.compile("ranks 2"), re.compile("ranks 4")])
+    page.select_option("#timeline", index=1)
+    expect(page.locator(".grid td[aria-label]")).to_have_text(["✕", "✕"])
+    expect(page.locator("#changes")).to_contain_text("No change was found")
+    names(page).locator("a").click()
+    page.locator("#graphs").get_by_text("traffic_calls").click()
+    drawn = "window.$?.('#main-graph').data('plot')?.getData().map(one => one.data.map(point => point[1]))"
+    assert page.wait_for_function(f"{drawn}?.[0]?.length && {drawn}").json_value() == [[100, 100]]
+
+
+def test_stage_against_stage_gives_each_cost_and_saving(page, history):
+    page.goto(f"#stages?commit={history[1][0]}&family=zero&precision=fp32")
+    expect(page.locator("#stages h2")).to_have_text(["zero/stage*-fp32-mlp2"])
+    headings = page.locator("#stages thead th").all_inner_texts()
+    last = dict(zip(headings, page.locator("#stages tbody tr:last-child > *").all_inner_texts(), strict=True))
+    assert last["stage"] == "stage 3"
+    assert "+75%" in last["traffic"]
+    assert "\N{MINUS SIGN}50%" in last["model state"]
+
+
+def test_a_link_to_what_is_not_there_says_so(page):
+    page.goto("#overview?commit=ffffffff&series=gone")
+    expect(page.get_by_role("alert")).to_have_text([re.compile("series .* not here"), re.compile("no results for f+")])
+    page.goto("#scenario?id=zero/gone")
+    expect(page.locator("h1")).to_have_text("No such scenario")
+
+
+def test_a_failed_publishing_leaves_the_last_site_and_a_damaged_file_is_named(history, tmp_path):
+    source, hashes = history
+    results, page = tmp_path / "results", tmp_path / "html" / "index.html"
+    for commit in hashes[:2]:
+        synthetic.store(results, commit, [record(0)])
+    (damaged,) = results.glob(f"*/{hashes[1][:8]}*.json")
+    damaged.write_text("{")
+    shutil.copytree(results, tmp_path / ".html.partial")  # as a killed run leaves it
+
+    done = dsparity("publish", "--out", tmp_path, "--repo", source / "repo")
+    assert done.returncode == 0, done.stderr
+    assert f"{damaged} is damaged" in done.stderr
+    written = page.stat().st_mtime_ns
+
+    Shelf.of(results, synthetic.SERIES, hashes[0]).path(record(0).id).write_text('{"schema": 99}')
+    done = dsparity("publish", "--out", tmp_path, "--repo", source / "repo")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "from a newer dsparity" in done.stderr
+    assert page.stat().st_mtime_ns == written
+    assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"html", "results"}
