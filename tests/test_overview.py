@@ -153,6 +153,24 @@ def test_a_link_to_what_is_not_there_says_so(page):
     expect(page.locator("h1")).to_have_text("No such scenario")
 
 
+def test_a_page_left_open_over_a_publishing_pins_no_record_on_the_wrong_commit(browser, history, tmp_path):
+    source, hashes = history
+
+    def publish(commit, **traits):
+        synthetic.store(tmp_path / "results", commit, [record(0, **traits)])
+        assert dsparity("publish", "--out", tmp_path, "--repo", source / "repo").returncode == 0
+
+    publish(hashes[1])
+    with browsing.under_a_sub_path(tmp_path) as site, browsing.watched_page(browser, site) as page:
+        page.goto("")
+        page.wait_for_selector(".grid")
+        publish(hashes[0], wrong=True)
+        names(page).locator("a").click()
+        expect(page.locator("h1")).to_have_text("There are newer results")
+        page.reload()
+        expect(page.locator(".verdict")).to_contain_text(f"pass at {hashes[1][:8]}")
+
+
 def test_a_failed_publishing_leaves_the_last_site_and_a_damaged_file_is_named(history, tmp_path):
     source, hashes = history
     results, page = tmp_path / "results", tmp_path / "html" / "index.html"

@@ -74,7 +74,8 @@ def main() -> int:
     for name, cost in (("a tenth of the commits", scaling.tenth), ("all commits", scaling.whole)):
         sizes = f"{cost.peak_bytes / 1e6:.0f} MB of memory, a site of {cost.site_bytes / 1e6:.0f} MB"
         print(f"{name}: {cost.seconds:.1f} s ({cost.cpu_seconds:.1f} s of CPU), {sizes}")
-    print(f"{scaling.ratio:.1f} times as long (target: at most {MOST_RATIO:g}, and under {MOST_BYTES / 1e9:g} GB)")
+    print(f"{scaling.ratio:.1f} times as long, and {scaling.whole.cpu_seconds / scaling.tenth.cpu_seconds:.1f} the CPU")
+    print(f"target: at most {MOST_RATIO:g} times as long, and under {MOST_BYTES / 1e9:g} GB")
     return 0 if scaling.holds else 1
 
 

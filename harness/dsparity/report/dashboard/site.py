@@ -32,7 +32,10 @@ def write(html: Path, timelines: Sequence[Timeline], ids: Sequence[str], project
 
 def _write_timeline(data: Path, timeline: Timeline, ids: Sequence[str]) -> dict[str, Any] | None:
     # Links hold this name, so it stays the same from one publishing to the next.
-    name = hashlib.sha256(f"{timeline.series.name}\n{timeline.branch}".encode()).hexdigest()[:8]
+    name = _digest(timeline.series.name, timeline.branch)
+    hashes = [commit.hash for commit in timeline.commits]
+    # Commits are known by their index, so a page that was opened before a publishing must not read what came after.
+    edition = {"edition": _digest(*hashes)}
     shelves = timeline.shelves
     rows: list[dict[str, Any]] = []
     events: list[Event] = []
@@ -48,17 +51,20 @@ def _write_timeline(data: Path, timeline: Timeline, ids: Sequence[str]) -> dict[
             events += events_of(history)
             stages.add(history, records[-1])
             measured.append(max(record.started for record in records))
-            _dump(data / name / "scenarios" / f"{scenario_id.replace('/', '.')}.json", scenario.page(history))
+            _dump(data / name / "scenarios" / f"{scenario_id.replace('/', '.')}.json", scenario.page(history) | edition)
     if not rows:
         return None
     for index, commit in enumerate(timeline.commits):
         _dump(data / name / "stages" / f"{commit.hash}.json", stages.at(index))
     commits = [commit.model_dump() for commit in timeline.commits]
     overview = {"commits": commits, "rows": rows, "changes": grouped(events), "damaged": damaged}
-    _dump(data / name / "timeline.json", overview)
+    _dump(data / name / "timeline.json", overview | edition)
     params = {**timeline.series.params, "branch": timeline.branch}
-    hashes = [commit.hash for commit in timeline.commits]
     return {"name": name, "params": params, "hashes": hashes, "measured": max(measured).isoformat()}
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:8]
 
 
 def _dump(path: Path, content: object) -> None:

@@ -52,7 +52,7 @@ function item(view, entry) {
       h("span", { "aria-hidden": "true" }, ARROWS[direction]), " ", TITLES[direction]?.[kind] ?? "Newly run"),
     h("div", {},
       line(first),
-      h("div", { class: "reason" }, mended && "was: ", first[0].reason),
+      h("span", { class: "reason" }, mended && "was: ", first[0].reason),
       rest.length > 0 && h("details", { ontoggle: unfold }, h("summary", {}, `and ${count(rest.length)} more`))));
 }
 
@@ -69,6 +69,7 @@ function span(view, { since, at }) {
 function size({ measure: name, base, head, excess }) {
   if (name === "status") return `${base} → ${head}${excess ? `, ${factor(excess)} the bound` : ""}`;
   const [noun, format] = measure(name);
-  if (format(base) === format(head)) return `${noun} ${format(base)} ${head > base ? "+" : "−"} ${format(Math.abs(head - base))}`;
+  const slight = `${head > base ? "+" : "−"} ${format(Math.abs(head - base))}`;
+  if (format(base) === format(head)) return `${noun} ${format(base)} ${slight}`;
   return `${noun} ${format(base)} → ${format(head)} (${change(base, head)})`;
 }

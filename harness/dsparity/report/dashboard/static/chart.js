@@ -26,20 +26,22 @@ export function chart(view, statuses, { title, caption, format, log = false, lin
   const band = (index, className) =>
     svg("rect", { class: className, x: LEFT + slot * index, width: slot, y: TOP, height: HEIGHT - TOP - BOTTOM });
 
-  const styles = lines.map((line) => (line.guide ? "guide" : `line-${lines.filter((one) => !one.guide).indexOf(line) % 6}`));
+  const measured = lines.filter((line) => !line.guide);
+  const styles = lines.map((line) => (line.guide ? "guide" : `line-${measured.indexOf(line) % MARKERS.length}`));
   const marker = (place) => (lines[place].guide ? "m-4,0h8" : MARKERS[styles[place].at(-1)]);
-  const drawn = lines.map(({ values, spreads }, place) => {
+  const drawn = lines.map(({ name, values, spreads, guide }, place) => {
     const points = values.flatMap((value, index) => (isNumber(value) ? [index] : []));
     const at = (index) => `${x(index)},${y(values[index])}`;
     const alone = (index) => !isNumber(values[index - 1]) && !isNumber(values[index + 1]);
-    const marked = points.filter((index) => alone(index) || (!lines[place].guide && index % Math.ceil(12 / slot) === 0));
+    const marked = points.filter((index) => alone(index) || (!guide && index % Math.ceil(26 / slot) === 0));
+    const stroke = points.map((index) => (isNumber(values[index - 1]) ? "L" : "M") + at(index));
     const bar = (index) => {
       const [low, high, cap] = [y(spreads[index][0]), y(spreads[index][1]), Math.min(3, slot / 3)];
       return `M${x(index) - cap},${low}h${2 * cap}m${-cap},0V${high}m${-cap},0h${2 * cap}`;
     };
-    return svg("g", { class: styles[place], "data-line": lines[place].name },
+    return svg("g", { class: styles[place], "data-line": name },
       spreads && svg("path", { class: "bars", d: points.filter((index) => spreads[index]).map(bar).join("") }),
-      svg("path", { class: "stroke", d: points.map((index) => (isNumber(values[index - 1]) ? "L" : "M") + at(index)).join("") }),
+      svg("path", { class: "stroke", d: stroke.join("") }),
       svg("path", { class: "marks", d: marked.map((index) => `M${at(index)}${marker(place)}`).join("") }));
   });
 
@@ -60,7 +62,8 @@ export function chart(view, statuses, { title, caption, format, log = false, lin
     return Math.max(0, Math.min(commits.length - 1, index));
   }
   function press(event) {
-    const index = { ArrowLeft: view.index - 1, ArrowRight: view.index + 1, Home: 0, End: commits.length - 1 }[event.key];
+    const moves = { ArrowLeft: view.index - 1, ArrowRight: view.index + 1, Home: 0, End: commits.length - 1 };
+    const index = moves[event.key];
     if (!commits[index] || event.altKey || event.metaKey) return;
     event.preventDefault();
     view.go(view.at(index));
@@ -70,8 +73,8 @@ export function chart(view, statuses, { title, caption, format, log = false, lin
   const stride = Math.ceil(64 / slot);
   const broken = (index) => ["fail", "known", "error"].includes(statuses[index]);
   const picture = svg("svg", {
-    id: `chart-${title.toLowerCase().replaceAll(" ", "-")}`, viewBox: `0 0 ${WIDTH} ${HEIGHT}`, tabindex: 0, role: "img",
-    "aria-label": `${title} at each commit. The left and right keys choose one.`,
+    id: `chart-${title.toLowerCase().replaceAll(" ", "-")}`, viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+    tabindex: 0, role: "img", "aria-label": `${title} at each commit. The left and right keys choose one.`,
     onpointermove: (event) => tell(pointed(event)), onpointerleave: () => tell(view.index),
     onclick: (event) => view.go(view.at(pointed(event))), onkeydown: press,
   },
@@ -89,7 +92,7 @@ export function chart(view, statuses, { title, caption, format, log = false, lin
 }
 
 function fromZero(values) {
-  const most = Math.max(...values) || 1;
+  const most = 1.02 * Math.max(...values) || 1;
   const unit = 10 ** Math.floor(Math.log10(most / 5));
   const step = unit * [1, 2, 5, 10].find((one) => one * unit * 5 >= most);
   const steps = Math.ceil(most / step);

@@ -3,28 +3,22 @@
 import { h, put, svg } from "./dom.js";
 import { badge, count, reasonAt, SIGNS, statusAt, statusName } from "./format.js";
 
-// In pixels: the least width of a cell, and the most of a name, as in figures.css.
-const CELL = 24;
-const NAMES = 340;
+const CELL = 24; // the least width, in pixels
 const HINT = "Arrow keys move, and Enter opens a scenario at that commit.";
 
 export function grid(view, unsorted) {
   const { commits } = view;
   const rows = troubledFirst(unsorted, view.index);
   const last = commits.length - 1;
-  const available = document.querySelector("main").clientWidth - 90;
-  const width = Math.min(commits.length, Math.max(5, Math.floor((available - Math.min(NAMES, innerWidth / 2.5)) / CELL)));
-  // A short history leaves room for wider cells, and for a word on each scenario.
-  const spare = available - NAMES - width * CELL;
-  const cell = Math.min(2 * CELL, CELL + Math.max(0, spare) / width);
-  const remarks = available - NAMES - width * cell > 200;
+  const { names, width, cell, remarks } = layout(rows, commits.length);
   const clamp = (value, most) => Math.max(0, Math.min(most, value));
   let start = clamp(view.index - Math.floor(width / 2), commits.length - width);
   // Row -1 is the commits' headings, and column -1 the scenarios' names.
   let cursor = { row: 0, column: view.index };
 
   const table = h("table", {
-    class: "grid", role: "grid", "aria-label": "Scenarios by commits", style: { "--cell": `${Math.floor(cell)}px` },
+    class: "grid", role: "grid", "aria-label": "Scenarios by commits",
+    style: { "--names": `${names}px`, "--cell": `${cell}px` },
   });
   const readout = h("p", { class: "readout" }, HINT);
   const range = h("span", { class: "quiet" });
@@ -71,6 +65,8 @@ export function grid(view, unsorted) {
     draw();
   }
 
+  const centre = (index) => slide(index - Math.floor(width / 2));
+
   function press(event) {
     const { row, column } = placeOf(event.target);
     const moves = {
@@ -81,15 +77,19 @@ export function grid(view, unsorted) {
     if (event.key === "Enter") return open(event);
     if (!moves[event.key] || event.altKey || event.metaKey) return;
     event.preventDefault();
-    const next = { row: clamp(moves[event.key][0] + 1, rows.length) - 1, column: clamp(moves[event.key][1] + 1, last + 1) - 1 };
+    const [down, across] = moves[event.key];
+    const next = { row: clamp(down + 1, rows.length) - 1, column: clamp(across + 1, last + 1) - 1 };
     if (next.row < 0 && next.column < 0) return;
-    if (next.column >= 0 && (next.column < start || next.column >= start + width)) {
-      slide(next.column - Math.floor(width / 2));
-    }
+    if (next.column >= 0 && (next.column < start || next.column >= start + width)) centre(next.column);
+    rest(next);
+    stop(next).focus();
+  }
+
+  /** The grid is one stop for the Tab key: the cell that was last left. */
+  function rest(place) {
     stop(cursor).tabIndex = -1;
-    cursor = next;
+    cursor = place;
     stop(cursor).tabIndex = 0;
-    stop(cursor).focus();
   }
 
   function open(event) {
@@ -103,23 +103,27 @@ export function grid(view, unsorted) {
     const [row, commit] = [rows[place.row], commits[place.column]];
     if (row && commit) {
       const reason = reasonAt(row, place.column)[0];
-      put(readout, badge(statusAt(row, place.column)), h("b", {}, ` ${row.id} at ${commit.label}`), reason && `: ${reason}`);
+      const where = h("b", {}, ` ${row.id} at ${commit.label}`);
+      put(readout, badge(statusAt(row, place.column)), where, reason && `: ${reason}`);
     } else if (row) put(readout, h("b", {}, row.id), `: ${row.description}`);
     else put(readout, commit ? [h("b", {}, commit.label), ` · ${commit.date} · ${commit.subject}`] : HINT);
   }
 
   table.addEventListener("keydown", press);
   table.addEventListener("click", open);
-  table.addEventListener("focusin", tell);
+  table.addEventListener("focusin", (event) => {
+    rest(placeOf(event.target));
+    tell(event);
+  });
   table.addEventListener("pointerover", tell);
   draw();
-  const present = Object.keys(SIGNS).filter((one) => rows.some((row) => row.statuses.includes(one === "absent" ? " " : one[0])));
+  const occurs = (status) => rows.some((row) => row.statuses.includes(status === "absent" ? " " : status[0]));
   return [
     h("div", { class: "lead" },
       h("h2", {}, `Scenarios by ${view.site.releases ? "release" : "commit"}`),
-      h("div", { class: "legend" }, present.map(badge))),
+      h("div", { class: "legend" }, Object.keys(SIGNS).filter(occurs).map(badge))),
     width <= last && h("div", { class: "pager" },
-      older, strip(rows, commits.length, frame, (index) => slide(index - Math.floor(width / 2))), newer, range),
+      older, strip(rows, commits.length, frame, centre), newer, range),
     h("div", { class: "window" }, table),
     readout,
   ];
@@ -127,6 +131,15 @@ export function grid(view, unsorted) {
 
 const CELLS = Object.fromEntries(Object.entries(SIGNS).map(([status, sign]) =>
   [status, h("td", { class: status, "aria-label": statusName(status) }, sign)]));
+
+/** The pixels for a name and for a cell, how many commits fit, and whether a remark on each scenario does too. */
+function layout(rows, commits) {
+  const available = document.querySelector("main").clientWidth - 104;
+  const names = Math.min(20 + 6.5 * Math.max(...rows.map((row) => row.id.length)), 0.4 * available);
+  const width = Math.min(commits, Math.max(5, Math.floor((available - names) / CELL)));
+  const cell = Math.max(CELL, Math.min(2 * CELL, Math.floor((available - names) / width)));
+  return { names, width, cell, remarks: available - names - width * cell > 200 };
+}
 
 function remark(row, index) {
   return ["pass", "absent"].includes(statusAt(row, index)) ? row.description : reasonAt(row, index)[0];

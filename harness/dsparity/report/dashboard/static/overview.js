@@ -93,7 +93,7 @@ function causes(view, rows) {
   const stale = (rows.get("absent") ?? []).filter((row) => row.statuses.slice(0, view.index).trimEnd().endsWith("f"));
   if (stale.length) {
     const at = (row) => row.statuses.lastIndexOf("f", view.index);
-    groups.unshift({ status: "absent", group: stale, text: "Failed when last measured, and was not measured here.", at });
+    groups.unshift({ status: "absent", group: stale, text: "Failed when last measured, and has no record here.", at });
   }
   const draw = ({ status, group, text, at }) => {
     const [first, ...rest] = group.map((row) => view.scenarioLink(row.id, at?.(row)));

@@ -9,6 +9,7 @@ export async function scenario(view) {
   const row = view.rows.find((one) => one.id === view.params.id);
   if (!row) return [h("h1", {}, "No such scenario"), h("p", {}, `This series has no record of ${view.params.id}.`)];
   const page = await view.load(`scenarios/${row.id.replace("/", ".")}.json`);
+  if (page.edition !== view.edition) return [h("h1", {}, "There are newer results"), h("p", {}, "Reload this page.")];
   const points = page.points.map((point) => point && {
     ...point, ...Object.fromEntries(Object.entries(point.shared).map(([name, place]) => [name, page.shared[place]])),
   });
@@ -34,10 +35,12 @@ function verdict(view, row, point) {
       !view.site.releases && ` (${view.commit.subject})`, point && `: ${point.reason}`),
     point?.explanation && h("details", { class: "needs" },
       h("summary", {}, `It ${point.needs}: the smallest config that still fails`),
-      h("pre", { tabindex: 0 }, JSON.stringify(point.explanation.config, null, 2))),
+      json(point.explanation.config)),
     point?.notes.map((note) => h("p", { class: "reason" }, `Note: ${note}`)),
     Object.entries(point?.reproduce ?? {}).map(([where, text]) => command(where, text)));
 }
+
+const json = (value) => h("pre", { tabindex: 0 }, JSON.stringify(value, null, 2));
 
 function command(where, text) {
   const code = h("code", {}, text);
@@ -54,8 +57,8 @@ function faults({ faults, detail }) {
   const worst = faults.toSorted((one, other) => (other.excess ?? Number.MAX_VALUE) - (one.excess ?? Number.MAX_VALUE));
   const rows = worst.map((fault) => {
     const subject = [fault.quantity, fault.tensor].filter(Boolean).join(" of ");
-    const how = fault.message.replace(/^step \d+: /, "");
-    return [subject || fault.kind, count(fault.step), factor(fault.excess), subject ? how.replace(`${subject} `, "") : how];
+    const how = fault.message.replace(/^step \d+: /, "").replace(subject && `${subject} `, "");
+    return [subject || fault.kind, count(fault.step), factor(fault.excess), how];
   });
   return card(faults.some((fault) => fault.tensor) ? "The worst tensors" : "What went wrong",
     table(["where", "step", "over its bound", "how"], rows, "faults"),
@@ -63,7 +66,8 @@ function faults({ faults, detail }) {
 }
 
 const closeness = ({ error, bound }) => (bound ? error / bound : error && Infinity);
-const byCloseness = (margins) => Object.entries(margins).sort(([, one], [, other]) => closeness(other) - closeness(one));
+const byCloseness = (margins) =>
+  Object.entries(margins).sort(([, one], [, other]) => closeness(other) - closeness(one));
 
 function charts(points) {
   const line = (name, read, more) => ({ name, values: points.map((point) => point && read(point)), ...more });
@@ -99,7 +103,9 @@ function charts(points) {
     {
       title: "Memory", format: size,
       caption: "On the largest rank. The model's state is its weights, gradients and optimizer state.",
-      lines: [figure("state_bytes"), line("its law", law, { guide: true }), figure("tensor_bytes"), figure("gpu_bytes")],
+      lines: [
+        figure("state_bytes"), line("its law", law, { guide: true }), figure("tensor_bytes"), figure("gpu_bytes"),
+      ],
     },
     {
       title: "Against the laws", format: factor, caption: "Measured over what ZeRO's and Ulysses' papers predict.",
@@ -124,18 +130,20 @@ function details(point) {
     [measure(key)[0], measure(key)[1](value)]);
   const flows = point.traffic.map((flow) =>
     [flow.operation, flow.dtype, count(flow.calls), count(flow.elements), size(flow.wire_bytes)]);
-  const list = (heading, items) => items.length > 0 && [h("h3", {}, heading), h("ul", {}, items.map((one) => h("li", {}, one)))];
+  const list = (heading, items) =>
+    items.length > 0 && [h("h3", {}, heading), h("ul", {}, items.map((one) => h("li", {}, one)))];
   const where = `${plural(placement.ranks, "rank")} on ${placement.device} with ${placement.backend}` +
     `${placement.shared_gpu ? ", sharing a GPU, so step times are not typical" : ""}. Measured on ${point.measured}.`;
   return [
     (margins.length > 0 || flows.length > 0) && card(margins.length ? "Nearest to each bound" : "Collectives",
-      margins.length > 0 && table(["quantity", "relative error", "yardstick", "allowed", "over allowed"], margins, "figures"),
+      margins.length > 0 &&
+        table(["quantity", "relative error", "yardstick", "allowed", "over allowed"], margins, "figures"),
       margins.length > 0 && flows.length > 0 && h("h3", {}, "Collectives in one step"),
       flows.length > 0 && table(["operation", "dtype", "calls", "elements", "on the wire"], flows, "figures")),
     figures.length > 0 && card("Figures", table(["measure", "value"], figures, "figures")),
     card("What it runs", h("p", {}, where), settings(point.workload),
       list("Proof that the path ran", point.proofs), list("Accommodations", point.accommodations)),
-    point.config && card("DeepSpeed's config", h("pre", { id: "config", tabindex: 0 }, JSON.stringify(point.config, null, 2))),
+    point.config && card("DeepSpeed's config", h("div", { id: "config" }, json(point.config))),
   ];
 }
 
@@ -143,7 +151,7 @@ function details(point) {
 function settings(workload) {
   const isMapping = (value) => typeof value === "object" && !Array.isArray(value);
   const set = (fields) => Object.entries(fields).filter(([, value]) =>
-    value !== null && value !== false && !(isMapping(value) && !Object.keys(value).length));
+    value !== null && value !== false && !(typeof value === "object" && !Object.keys(value).length));
   const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
   return h("dl", {}, set(workload).map(([name, value]) => [
     h("dt", {}, name),

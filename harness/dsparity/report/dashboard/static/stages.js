@@ -42,8 +42,10 @@ function compared(view, group, columns) {
       h("div", { class: `meter ${COLUMNS[name]}`, style: { width: `${most ? (100 * one[name]) / most : 0}%` } }),
     ];
   };
-  const rows = group.map((one) =>
-    [view.scenarioLink(one.id, view.index, `stage ${one.stage}`), badge(one.status), ...columns.map((name) => cell(one, name))]);
+  const rows = group.map((one) => [
+    view.scenarioLink(one.id, view.index, `stage ${one.stage}`), badge(one.status),
+    ...columns.map((name) => cell(one, name)),
+  ]);
   return h("section", { class: "card" },
     h("h2", {}, base.id.replace(/stage\d/, "stage*")),
     table(["stage", "status", ...columns.map((name) => measure(name)[0])], rows, "stages"));
