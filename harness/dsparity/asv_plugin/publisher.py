@@ -11,6 +11,7 @@ from asv.results import get_filename, iter_results
 from dsparity.asv_plugin.refusals import as_asv_errors
 from dsparity.asv_plugin.repository import ChosenRepository
 from dsparity.history import store
+from dsparity.history.lineage import web_site
 from dsparity.report.dashboard import site
 from dsparity.report.dashboard.timeline import Stored, timelines
 
@@ -31,7 +32,6 @@ _COPIES = {
 }
 _REMOTE = re.compile(r'(src|href)="https://[^"]+/([^"/]+)"\s+integrity="[^"]+"\s+crossorigin="anonymous"')
 _FIRST_TAB = '<li id="nav-li-" '
-_GITHUB = re.compile(r"(?:https://|ssh://git@|git@)github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?")
 
 
 class Offline(OutputPublisher):
@@ -61,10 +61,9 @@ class Overview(OutputPublisher):
         page = page.replace(_FIRST_TAB, f'<li><a href="./">Overview</a></li>\n{_FIRST_TAB}', 1)
         (html / "asv.html").write_text(page, encoding="utf-8")
 
-        fork = _GITHUB.fullmatch(repo.source.name)
-        home = f"https://github.com/{fork[1]}" if fork else conf.project_url
-        # The release history's hashes mean nothing to GitHub.
-        conf.show_commit_url = "./#overview?commit=" if repo.is_release_history else f"{home}/commit/"
+        home = web_site(repo.source)
+        on_the_web = home and not repo.is_release_history  # whose hashes mean nothing to GitHub
+        conf.show_commit_url = f"{home}/commit/" if on_the_web else "./#overview?commit="
 
         drawn = {revision for _, graph in graphs for revision in graph.data_points}
         commits = {commit for commit, revision in revisions.items() if revision in drawn}
