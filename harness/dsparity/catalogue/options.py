@@ -47,7 +47,7 @@ OPTIONS = (
     _option("bucket-per-rank", _FLAT, _zero(use_multi_rank_bucket_allreduce=False)),
     _option("round-robin", _FLAT, _zero(round_robin_gradients=True)),
     _option("prescale", "stage0", {"prescale_gradients": True}, axis="divide"),
-    _option("predivide", "", {"gradient_predivide_factor": 4.0}, axis="divide"),
+    _option("predivide", "stage0|stage1", {"gradient_predivide_factor": 4.0}, axis="divide"),
     _option("sub-groups", "stage3", _zero(sub_group_size=4096)),
     _option("nothing-kept", "stage3", _keeping(0), "nothing prefetched or kept", axis="keep", alone=("stage3",)),
     _option("everything-kept", "stage3", _keeping(_AMPLE), "everything prefetched and kept", axis="keep"),
@@ -56,8 +56,15 @@ OPTIONS = (
     _option("plain-linear", "stage3", _zero(memory_efficient_linear=False)),
     _option("unpinned", "cpu-optimizer|cpu-both", {"zero_optimization.offload_optimizer.pin_memory": False}),
     _option("static-scale", "fp16", {"fp16.loss_scale": 256}, axis="scaler"),
-    _option("eager-scaler", "fp16", {"fp16.hysteresis": 1, "fp16.loss_scale_window": 2}, axis="scaler"),
-    _option("timers", "", {"wall_clock_breakdown": True}),
+    _option("no-hysteresis", "fp16", {"fp16.hysteresis": 1}, axis="scaler"),
+    _option(
+        "growing-scale",
+        "fp16",
+        {"fp16.loss_scale_window": 2},
+        apart="a known defect",
+        alone=("stage1 fp16", "stage2 fp16", "stage3 fp16"),
+    ),
+    _option("timers", "", {"wall_clock_breakdown": True}, alone=("stage0 two-forwards",)),
     Trait(
         "torch-adam",
         "torch's AdamW, built from the config",
@@ -111,8 +118,22 @@ OPTIONS = (
 #: Combinations that the covering array leaves out, and why. `a|b` stands for either trait.
 CLASHES = {
     "stage0 bf16|fp16|autocast": "known defects, which the `zero` and `autocast` families show",
-    "no-grad-forward nothing-kept": "a known defect",
+    "stage2|stage3 reentrant-checkpointing|deepspeed-checkpointing reused|two-forwards|two-backwards": (
+        "DeepSpeed refuses to reduce one gradient twice in a backward pass"
+    ),
+    "nested-output reentrant-checkpointing|deepspeed-checkpointing": "these pass on only tensors and tuples",
     "frozen-embedding overflow": "the overflow is planted in the embedding's gradient",
     "frozen-embedding reentrant-checkpointing|deepspeed-checkpointing": "torch gives such a block no gradient",
     "overflow static-scale": "a fixed scale cannot fall",
-}
+} | dict.fromkeys(
+    (
+        "no-grad-forward nothing-kept",
+        "two-backwards stage3|deepspeed-checkpointing",
+        "stage0 clipping scalar",
+        "stage0 timers two-forwards",
+        "stage1 export frozen|frozen-embedding",
+        "stage1|stage2 groups rewrite-weights",
+        "round-robin read-gradients|rewrite-weights",
+    ),
+    "a known defect, which has a scenario of its own",
+)

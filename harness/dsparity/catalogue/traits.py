@@ -29,7 +29,9 @@ def _optimizer(name: str, about: str, fields: dict[str, Any], **more: Any) -> Tr
 
 
 def _schedule(name: str, kind: str, **params: Any) -> Trait:
-    return Trait(name, f"the {kind} schedule", {"schedule": {"type": kind, "params": params}}, "schedule")
+    return Trait(
+        name, f"the {kind} schedule", {"schedule": {"type": kind, "params": params}}, "schedule", alone=("stage2",)
+    )
 
 
 #: Every scenario has one trait of each of these axes, and every valid choice of the four is in the array.
@@ -54,7 +56,7 @@ CORE = (
 MODEL = (
     _quirk("odd-sizes", "sizes that the ranks do not divide"),
     _quirk("many-tensors", "302 small tensors", apart="it is slow"),
-    _quirk("scalar", "a parameter of no dimensions"),
+    _quirk("scalar", "a parameter of no dimensions", alone=("stage2", "stage3", "stage0 clipping")),
     _quirk("tied", "a head tied to the embedding"),
     _quirk("reused", "a block that runs twice"),
     _quirk("frozen", "frozen layers"),
@@ -128,9 +130,15 @@ LOOP = (
         "`loss.backward()` in place of the engine's",
         axis="backward",
         apart=RECENT,
-        alone=("stage0 accumulation", *_ACCUMULATING, "stage2 fp16", "stage3 bf16"),
+        needs=ZERO,
+        alone=(*_ACCUMULATING, "stage2 fp16", "stage3 bf16"),
     ),
-    _habit("two-backwards", "two backward passes through a retained graph", axis="backward", alone=_EVERYWHERE),
+    _habit(
+        "two-backwards",
+        "two backward passes through a retained graph",
+        axis="backward",
+        alone=(*_EVERYWHERE, "stage1 deepspeed-checkpointing"),
+    ),
     _habit("two-forwards", "two forward passes behind one loss", alone=("stage2", "stage3")),
     _habit("no-grad-forward", "a no_grad forward before backward", alone=("stage3", "stage3 nothing-kept")),
     _habit("evaluation", "evaluation between steps", alone=("stage3",)),
@@ -142,10 +150,10 @@ LOOP = (
         apart=RECENT,
         alone=tuple(f"stage{stage} bf16 deepspeed-adam" for stage in (1, 2, 3)),
     ),
-    _habit("rewrite-weights", "weights and moments read and written back", needs=ZERO),
-    _habit("read-gradients", "gradients and their norm read", alone=_EVERYWHERE),
+    _habit("rewrite-weights", "weights and moments read and written back", needs=ZERO, alone=("stage2 groups",)),
+    _habit("read-gradients", "gradients and their norm read", alone=(*_EVERYWHERE, "stage2 round-robin")),
     _habit("edit-gradients", "gradients edited", apart=RECENT, alone=(*_EVERYWHERE, "stage2 bf16", "stage3 fp16")),
-    _habit("export", "weights exported", needs=ZERO, alone=("stage2 bf16", "stage3 bf16")),
+    _habit("export", "weights exported", needs=ZERO, alone=("stage2 bf16", "stage3 bf16", "stage1 frozen")),
     Trait("resume", "saved and resumed", {"resume": "checkpoint"}, "resume", alone=("stage0", *_EVERYWHERE)),
     Trait(
         "universal",

@@ -49,6 +49,14 @@ class Trajectory:
                 diffs[quantity] = max(finite)
         return diffs
 
+    def furthest_loss(self, path: Path) -> float | None:
+        """The other run's loss where this one's differs from it most."""
+        pairs = zip(self._values["loss"], torch.load(path)["loss"], strict=False)
+        losses = [pair for own, other in pairs for pair in zip(own.tolist(), other.tolist(), strict=False)]
+        return max(
+            ((gap, other) for own, other in losses if math.isfinite(gap := abs(own - other))), default=(0, None)
+        )[1]
+
     def _moved(self, name: str, first: dict[str, Tensor]) -> bool:
         """False for a step skipped for overflow, which has no gradient."""
         return name in first and not (name in self._first and torch.equal(first[name], self._first[name]))

@@ -50,6 +50,8 @@ class Metrics(Data):
     max_diffs: dict[str, float] = Field(default_factory=dict)
     counterpart_max_diff: float | None = None
     counterpart_max_diffs: dict[str, float] = Field(default_factory=dict)
+    #: The counterpart's loss, where this run's differs from it most.
+    counterpart_loss: float | None = None
 
     step_seconds: float | None = None
     #: One tuple of step times for each launch.

@@ -48,7 +48,8 @@ class Bar:
 
     def advance(self, line: str | None = None) -> None:
         self._done += 1
-        self._progress.advance(self._task)
+        self._total = max(self._total, self._done)  # a bisection cannot know how many commits it must step over
+        self._progress.update(self._task, advance=1, total=self._total)
         if line and not self._live:
             print(f"[{self._done}/{self._total}] {plain(line)}", file=sys.stderr, flush=True)
 

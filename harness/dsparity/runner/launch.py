@@ -48,6 +48,7 @@ class Reading(Data):
     judgement: Judgement | None = None
     claims: tuple[Claim, ...] = ()
     counterpart_diffs: dict[str, float] = Field(default_factory=dict)
+    counterpart_loss: float | None = None
     step_seconds: tuple[float, ...] = ()
     compile_seconds: float | None = None
     recompiles: int | None = None

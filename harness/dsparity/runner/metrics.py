@@ -20,6 +20,7 @@ def of_judging(readings: Sequence[Reading]) -> dict[str, Any]:
         "max_diffs": diffs,
         "counterpart_max_diff": _largest(counterpart.values()),
         "counterpart_max_diffs": counterpart,
+        "counterpart_loss": readings[0].counterpart_loss,
     }
 
 

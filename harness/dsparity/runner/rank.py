@@ -49,7 +49,7 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     return answer
 
 
-def _build(launch: Launch, context: Context) -> Work:
+def build(launch: Launch, context: Context) -> Work:
     workload = launch.workload
     if not isinstance(workload, Probe) and workload.engine == "ddp":
         return DdpTrainer(workload, context)
@@ -70,7 +70,7 @@ class _Rank:
         self.group: Group = groups.join(launch.placement)
         if logs:  # NCCL opens its log at its first collective, which some workloads never issue
             torch.distributed.all_reduce(torch.zeros(1, device=self.group.device))
-        self._work = _build(launch, Context(self.group, launch.seed, launch.tree, launch.leg))
+        self._work = build(launch, Context(self.group, launch.seed, launch.tree, launch.leg))
         self._warm = False
 
     def judge(self) -> Reading:
@@ -88,7 +88,7 @@ class _Rank:
         if launch.leg == "load":
             checkpoints.load(trainer, launch.checkpoint, steps[0] - 1)
         witness, trajectory = Witness(trainer), Trajectory(trainer.training.optimizer.betas[0])
-        compared = self.group.rank == 0 and launch.leg != "load" and launch.trajectory.exists()
+        compared = self.group.rank == 0 and launch.leg is None and launch.trajectory.exists()
         for step, state in zip(steps, observe(trainer, steps, witness.saw_step), strict=True):
             if self.group.rank == 0:
                 snapshot.hand_over(state, launch.folder, step, pause)
@@ -99,8 +99,12 @@ class _Rank:
             checkpoints.save(trainer, launch.checkpoint)
         elif "export" in trainer.training.habits:
             checkpoints.check_export(trainer, launch.folder / "export", state, ledger)
-        diffs = trajectory.max_diffs(launch.trajectory) if compared else {}
-        return Reading(judgement=ledger.judgement(), claims=tuple(claims), counterpart_diffs=diffs)
+        return Reading(
+            judgement=ledger.judgement(),
+            claims=tuple(claims),
+            counterpart_diffs=trajectory.max_diffs(launch.trajectory) if compared else {},
+            counterpart_loss=trajectory.furthest_loss(launch.trajectory) if compared else None,
+        )
 
     def trace(self) -> Reading:
         assert isinstance(self._work, Trainer)

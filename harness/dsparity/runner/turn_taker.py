@@ -19,7 +19,7 @@ def main(payload: dict[str, Any]) -> None:
     _keep_to_own_cores(launch.placement.ranks)
     arithmetic.configure(launch)
     group = groups.join(launch.placement)
-    work = rank._build(launch, Context(group, launch.seed, launch.tree))
+    work = rank.build(launch, Context(group, launch.seed, launch.tree))
     for _ in range(work.warm_up):
         work.next_step()()
     group.synchronize()

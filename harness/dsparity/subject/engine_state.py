@@ -1,9 +1,11 @@
 """Reads whole weights and optimizer state out of an engine, wherever this version and stage keep them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import deepspeed
 import torch
+import torch.distributed as dist
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
 from torch import Tensor
 
@@ -17,6 +19,8 @@ def working_weight(parameter: Tensor) -> Tensor:
 
 
 def master_weight(engine: Any, parameter: Tensor) -> Tensor:
+    if _accessors_mislead(engine):
+        return _from_partitions(engine, parameter, lambda partition: partition)
     master = safe_get_full_fp32_param(parameter)
     if master is not None:
         return master
@@ -25,6 +29,8 @@ def master_weight(engine: Any, parameter: Tensor) -> Tensor:
 
 
 def moment(engine: Any, parameter: Tensor, key: str) -> Tensor | None:
+    if _accessors_mislead(engine):
+        return _from_partitions(engine, parameter, lambda partition: basic_optimizer(engine).state[partition][key])
     state = safe_get_full_optimizer_state(parameter, key)
     if state is not None:
         return state
@@ -38,6 +44,26 @@ def basic_optimizer(engine: Any) -> torch.optim.Optimizer:
     if isinstance(engine.optimizer, torch.optim.Optimizer):
         return engine.optimizer
     return internals.read(engine.optimizer, "wrapper.inner")
+
+
+def _accessors_mislead(engine: Any) -> bool:
+    """At stages 1 and 2 they can miss later groups' state, and ignore round-robin order. Both have scenarios."""
+    if type(engine.optimizer).__name__ != "DeepSpeedZeroOptimizer":
+        return False
+    return len(engine.optimizer.param_groups) > 1 or bool(engine.zero_round_robin_gradients())
+
+
+def _from_partitions(engine: Any, parameter: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
+    """A working weight is a view of its group's flat buffer, which the ranks' master partitions mirror."""
+    parts = (internals.read(engine.optimizer, f"wrapper.{part}") for part in ("flat_groups", "partitions", "sharers"))
+    for flat, partition, sharers in zip(*parts, strict=True):
+        if flat.untyped_storage().data_ptr() == parameter.untyped_storage().data_ptr():
+            own = pick(partition).detach().to(parameter.device)
+            everyones = [torch.empty_like(own) for _ in range(dist.get_world_size(sharers))]
+            dist.all_gather(everyones, own, group=sharers)
+            start = parameter.storage_offset() - flat.storage_offset()
+            return torch.cat(everyones).narrow(0, start, parameter.numel()).view_as(parameter)
+    raise HarnessError("a parameter is in none of the optimizer's flat buffers")
 
 
 def _unpartitioned(engine: Any, parameter: Tensor) -> tuple[Tensor, slice]:

@@ -63,7 +63,11 @@ def _zero(training: Training) -> dict[str, Any]:
     # The defaults suit billions of parameters: they would take gigabytes here, and never partition a small model.
     count = training.model.parameters
     bucket = count // 4 // 64 * 64
-    zero: dict[str, Any] = {"stage": training.stage, "reduce_bucket_size": bucket, "allgather_bucket_size": count}
+    zero: dict[str, Any] = {
+        "stage": training.stage,
+        "reduce_bucket_size": bucket,
+        "allgather_bucket_size": count // 2 * 2,
+    }
     if training.stage == 3:
         zero |= {
             "stage3_prefetch_bucket_size": bucket,

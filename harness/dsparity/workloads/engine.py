@@ -96,7 +96,11 @@ class EngineTrainer(Trainer):
         return results
 
     def view(self, results: list[Result], checksums: dict[str, int]) -> RankView:
-        return dataclasses.replace(super().view(results, checksums), loss_scale=self.loss_scale)
+        # Clipping that bites hides a factor common to all gradients, but their norm before it does not.
+        reads = results and (self.training.clipping or "read-gradients" in self.training.habits)
+        norm = self.engine.get_global_grad_norm() if reads else None
+        view = super().view(results, checksums)
+        return dataclasses.replace(view, loss_scale=self.loss_scale, gradient_norm=float(norm) if norm else None)
 
     @property
     def loss_scale(self) -> float | None:

@@ -28,6 +28,8 @@ class HabitTrainer(EngineTrainer):
         super().__init__(training, context)
         self._habits: set[Habit] = set(training.habits)
         self._read: dict[str, Tensor] = {}
+        if "coalesced-reduction" in self._habits:  # each block is a whole step, so the engine must not count
+            self.engine.set_gradient_accumulation_boundary(True)
 
     def build_model(self) -> nn.Module:
         model = super().build_model()
@@ -74,11 +76,7 @@ class HabitTrainer(EngineTrainer):
         return results
 
     def view(self, results: list[Result], checksums: dict[str, int]) -> RankView:
-        view = super().view(results, checksums)
-        if "read-gradients" not in self._habits or not results:
-            return view
-        norm = self.engine.get_global_grad_norm()
-        return dataclasses.replace(view, gradients=self._read, gradient_norm=float(norm) if norm else None)
+        return dataclasses.replace(super().view(results, checksums), gradients=self._read)
 
     def _backward(self, loss: Tensor, last: bool) -> None:
         if "direct-backward" in self._habits:

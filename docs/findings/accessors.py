@@ -1,0 +1,39 @@
+"""At stages 1 and 2 the safe_get accessors give another parameter's values, or raise."""
+
+import os
+import tempfile
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
+
+
+def main(rank, folder):
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    for round_robin, groups in ((False, 1), (True, 1), (False, 2)):
+        model = torch.nn.Sequential(*(torch.nn.Linear(4, 4, bias=False) for _ in range(4)))
+        weights = list(model.parameters())
+        optimizer = torch.optim.AdamW([{"params": weights[start::groups]} for start in range(groups)])
+        zero = {"stage": 2, "reduce_bucket_size": 100, "round_robin_gradients": round_robin}
+        config = {"train_micro_batch_size_per_gpu": 1, "zero_optimization": zero}
+        engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+        engine.backward(engine(torch.ones(1, 4, device=engine.device)).sum())
+        engine.step()
+        seen = f"{sum(torch.equal(safe_get_full_fp32_param(one), one) for one in weights)} of 4 weights read rightly"
+        try:
+            for weight in weights:
+                safe_get_full_optimizer_state(weight, "exp_avg")
+        except ValueError as error:
+            seen += f"; ValueError: {error}"
+        if rank == 0:
+            print(f"round_robin_gradients {round_robin}, {groups} group(s): {seen}", flush=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(main, (folder,), nprocs=2, start_method="fork")

@@ -1,0 +1,76 @@
+"""Five ordinary loops that raise. Each is tried without its trigger and with it."""
+
+import os
+
+import deepspeed
+import torch
+import torch.distributed as dist
+
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.inner, self.head = torch.nn.Embedding(8, 4), torch.nn.Linear(4, 4), torch.nn.Linear(4, 8)
+        self.run = lambda layer, hidden: layer(hidden)
+
+    def forward(self, tokens):
+        logits = self.head(self.run(self.inner, self.embedding(tokens)))
+        return logits.sum(), logits
+
+
+def train(model, stage, forwards=1, backwards=1, zero=None, **config):
+    config["zero_optimization"] = {"stage": stage, "reduce_bucket_size": 100, **(zero or {})}
+    config["zero_optimization"] |= {"stage3_param_persistence_threshold": 0}
+    config["train_micro_batch_size_per_gpu"] = 1
+    engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
+    for _ in range(2):
+        loss = sum(engine(torch.arange(8, device=engine.device))[0] for _ in range(forwards))
+        for left in reversed(range(backwards)):
+            engine.set_gradient_accumulation_boundary(left == 0)
+            engine.backward(loss, retain_graph=left > 0)
+        engine.step()
+
+
+def retained_graph_at_stage_3(on):
+    train(Model(), 3, backwards=1 + on)
+
+
+def retained_graph_under_deepspeeds_checkpointing(on):
+    model = Model()
+    model.run = deepspeed.checkpointing.checkpoint
+    train(model, 1, backwards=1 + on)
+
+
+def clipping_a_scalar_parameter(on):
+    model = Model()
+    model.gain = torch.nn.Parameter(torch.ones(() if on else (1,)))
+    model.run = lambda layer, hidden: layer(hidden) * model.gain
+    train(model, 0, gradient_clipping=1.0)
+
+
+def whole_model_as_a_leaf(on):
+    train(Model(), 3, zero={"stage3_module_granularity_threshold": 1000 * on})
+
+
+def timers_with_two_forwards(on):
+    train(Model(), 0, forwards=2, wall_clock_breakdown=on)
+
+
+for case in (
+    retained_graph_at_stage_3,
+    retained_graph_under_deepspeeds_checkpointing,
+    clipping_a_scalar_parameter,
+    whole_model_as_a_leaf,
+    timers_with_two_forwards,
+):
+    case(False)
+    try:
+        case(True)
+        print(f"{case.__name__}: ran")
+    except Exception as error:
+        print(f"{case.__name__}: {type(error).__name__}: {error}")

@@ -1,0 +1,50 @@
+"""The covering array of the training family."""
+
+from itertools import combinations
+
+from dsparity.catalogue import covering, training
+from dsparity.catalogue.options import CLASHES
+from dsparity.catalogue.selection import catalogue
+
+
+def test_every_pair_that_fits_is_in_a_row():
+    """After a change to the traits, run `python -m dsparity.catalogue.covering`."""
+    rows = covering.rows()
+    assert all(map(covering.fits, rows))
+    assert covering.missing(rows) == set()
+    pairs = {frozenset(pair) for row in rows for pair in combinations(row, 2)}
+    assert {frozenset(pair.split()) for pair in ("tied clipping", "fp16 resume", "cpu-both frozen")} <= pairs
+    assert frozenset(("stage2", "zero-init")) not in pairs
+
+
+def test_growing_the_array_keeps_the_rows_that_it_has():
+    fewer = covering.rows()[:-6]
+    grown = covering.grown([*fewer, frozenset(("stage0", "a-trait-that-is-gone"))])
+    assert covering.missing(fewer) and not covering.missing(grown)
+    assert grown[: len(fewer)] == fewer and all(map(covering.fits, grown))
+
+
+def test_every_trait_is_in_some_scenario():
+    in_rows = set().union(*covering.rows())
+    assert [name for name, trait in covering.TRAITS.items() if name not in in_rows and not trait.alone] == []
+
+
+def test_needs_and_clashes_name_real_traits():
+    words = " ".join([*CLASHES, *(trait.needs for trait in covering.TRAITS.values())]).replace("|", " ").split()
+    words += [word for trait in covering.TRAITS.values() for context in trait.alone for word in context.split()]
+    assert set(words) <= covering.TRAITS.keys()
+
+
+def test_traits_compose_in_any_order():
+    names = ["bf16", "fp32-wire", "tied", "frozen", "stage2", "overlap", "tiny-buckets"]
+    workload = training.of_traits(names).workload
+    assert workload == training.of_traits(reversed(names)).workload
+    assert (workload.precision.weights, workload.precision.wire) == ("bf16", "fp32")
+    assert (workload.model.quirks, len(workload.settings)) == (("frozen", "tied"), 2)
+
+
+def test_the_model_of_many_tensors_has_302():
+    from dsparity.workloads import models
+
+    model = models.architecture(catalogue()["training/stage2-many-tensors"].workload.model)
+    assert len(list(model.parameters())) == 302

@@ -1,0 +1,112 @@
+"""Bugs that DeepSpeed shipped, each with the scenario that should catch it and the reason that it should give."""
+
+import re
+from dataclasses import dataclass
+
+from dsparity.catalogue.selection import catalogue
+from dsparity.records.record import Record
+from dsparity.runner.measure import measure
+from dsparity.runner.station import Station, mount
+from dsparity.subject import specs
+from trials.exam.marks import Mark, compared, of_verdict
+
+
+@dataclass(frozen=True)
+class Bug:
+    about: str
+    bad: str
+    #: None while it stands.
+    good: str | None
+    scenario: str
+    reason: str
+    #: Whether it breaks no bound, so that it takes a comparison of the two releases.
+    relative: bool = False
+
+
+_GRADIENT = r"^step \d+: gradient of \S+ "
+
+SHIPPED = (
+    Bug("stage 2, accumulation", "0.18.2", "0.18.3", "training/stage2-accumulation", _GRADIENT),
+    Bug("stage 2, offload, accumulation", "0.15.2", "0.19.0", "training/stage2-cpu-optimizer-accumulation", _GRADIENT),
+    Bug("stage 1, bf16, fp32 accumulation", "0.18.5", "0.19.0", "training/stage1-bf16-fp32-accumulation", _GRADIENT),
+    Bug("stage 0, bf16, torch's optimizer", "0.18.5", "0.18.6", "zero/stage0-bf16-mlp-torch-adam", _GRADIENT),
+    Bug("stage 2, TiledMLP", "0.18.5", "0.18.6", "training/stage2-tiled-mlp", r"gradient of blocks\."),
+    Bug(
+        "a loss term outside the engine",
+        "0.19.5",
+        "0.19.6",
+        "training/stage2-accumulation-outside-loss",
+        r"critic\S+ is scaled by 4 ",
+    ),
+    Bug(
+        "a pipeline, accumulation", "0.19.2", "0.19.3", "training/stage0-accumulation-pipeline", _GRADIENT + "is scaled"
+    ),
+    Bug(
+        "stage 3, a layer skipped in a step",
+        "0.19.9",
+        "0.20.2",
+        "training/stage3-sometimes-unused",
+        r"^step 2: gradient of blocks\.2\.\S+ should be zero",
+    ),
+    Bug("AutoSP, causal loss", "0.19.9", "0.20.2", "autosp/stage1-fp32", _GRADIENT),
+    Bug("Ulysses, sequence first", "0.19.6", "0.19.7", "ulysses/sequence-first", r"shape|size|is wrong"),
+    Bug("Ulysses, 6 heads on 2 ranks", "0.16.1", "0.16.2", "ulysses/odd-heads", r"^hang: "),
+    Bug(
+        "stage 1, fp16, one rank overflows",
+        "0.17.6",
+        "0.18.0",
+        "training/stage1-fp16-overflow",
+        r"out of step|^hang: |overflow",
+    ),
+    Bug("stage 2 on CPU", "0.18.9", "0.19.0", "zero/stage2-fp32-mlp-torch-adam", r"^crash: "),
+    Bug("stage 2, 302 tensors", "0.18.6", "0.18.4", "training/stage2-many-tensors", r"^time: ", relative=True),
+    Bug(
+        "stage 3, a small reduce bucket", "0.17.2", "0.17.3", "training/stage3-nothing-kept", r"reduce-scatters a step"
+    ),
+    Bug(
+        "stage 3, checkpointing", "0.16.7", "0.16.8", "training/stage3-checkpointing-nothing-kept", r"gathered at once"
+    ),
+)
+
+STANDING = (
+    Bug(
+        "backward through a fusion adapter", "0.20.3", None, "multimodal/llava-batch-backward", r"projection\.\S+, cut"
+    ),
+    Bug(
+        "backward through the ViT wrapper",
+        "0.20.3",
+        None,
+        "multimodal/vit-cls-5patches-backward",
+        r"cut at the all-gather",
+    ),
+    Bug(
+        "stage 3, a no_grad forward",
+        "0.20.3",
+        None,
+        "training/stage3-no-grad-forward-nothing-kept",
+        r"gathered at once",
+    ),
+    Bug("fp16 autocast, fp16 masters", "0.20.3", None, "autocast/stage2-fp16-masters-mlp", r"unscale FP16 gradients"),
+)
+
+
+def examine(bug: Bug, station: Station) -> Mark:
+    scenario = catalogue()[bug.scenario]
+    with mount(station, specs.resolve(bug.bad, None)) as bad:
+        if bug.good is None:
+            return of_verdict(bug.about, measure(scenario, bad, timed=False), bug.reason)
+        with mount(station, specs.resolve(bug.good, None)) as good:
+            if bug.relative:
+                return compared(bug.about, scenario, good, bad, bug.reason)
+            mark, mended = (
+                of_verdict(bug.about, measure(scenario, bad), bug.reason),
+                measure(scenario, good, timed=False),
+            )
+    return mark if _is_gone(bug, mended) else Mark(bug.about, False, f"on {bug.good}, {mended.status}: {mended.reason}")
+
+
+def _is_gone(bug: Bug, record: Record) -> bool:
+    """The good release may have other defects of its own, but it must have been judged."""
+    stopped = any(fault.kind in ("crash", "hang") for fault in record.faults)
+    shows = any(re.search(bug.reason, fault.message) for fault in record.faults)
+    return record.status in ("pass", "known", "fail") and not stopped and not shows

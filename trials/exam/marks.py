@@ -1,0 +1,39 @@
+"""Whether one case was caught, and for the right reason."""
+
+import re
+from dataclasses import dataclass
+
+from dsparity.history.comparison import compare
+from dsparity.records.record import Record
+from dsparity.records.scenario import Scenario
+from dsparity.runner.station import Rig
+
+#: The tolerances of a usual loss check.
+RTOL, ATOL = 0.1, 0.01
+
+
+@dataclass(frozen=True)
+class Mark:
+    about: str
+    caught: bool
+    #: What dsparity said.
+    said: str
+    #: For wrong numbers: whether a check of each step's loss against plain PyTorch's would have caught them too.
+    by_loss: bool | None = None
+
+
+def of_verdict(about: str, record: Record, reason: str) -> Mark:
+    fault = next((fault for fault in record.faults if re.search(reason, fault.message)), None)
+    if fault is None or record.status not in ("fail", "known"):
+        return Mark(about, False, f"{record.status}: {record.reason}")
+    gap, loss = record.metrics.counterpart_max_diffs.get("loss"), record.metrics.counterpart_loss
+    if fault.kind != "numbers" or gap is None or loss is None:
+        return Mark(about, True, fault.message)
+    return Mark(about, True, fault.message, by_loss=gap > ATOL + RTOL * abs(loss))
+
+
+def compared(about: str, scenario: Scenario, good: Rig, bad: Rig, reason: str) -> Mark:
+    findings = compare([scenario], good, bad).findings
+    said = [f"{one.kind}: {one.reason} ({one.base} to {one.head})" for one in findings]
+    found = next((line for line in said if re.search(reason, line)), None)
+    return Mark(about, found is not None, found or "; ".join(said) or "no finding")
