@@ -1,4 +1,4 @@
-"""Five ordinary loops that raise. Each is tried without its trigger and with it."""
+"""Seven ordinary loops that raise. Each is tried without its trigger and with it."""
 
 import os
 
@@ -23,11 +23,12 @@ class Model(torch.nn.Module):
         return logits.sum(), logits
 
 
-def train(model, stage, forwards=1, backwards=1, zero=None, **config):
+def train(model, stage, forwards=1, backwards=1, groups=1, zero=None, **config):
     config["zero_optimization"] = {"stage": stage, "reduce_bucket_size": 100, **(zero or {})}
     config["zero_optimization"] |= {"stage3_param_persistence_threshold": 0}
     config["train_micro_batch_size_per_gpu"] = 1
-    engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
+    optimizer = torch.optim.AdamW([{"params": list(model.parameters())[start::groups]} for start in range(groups)])
+    engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
     for _ in range(2):
         loss = sum(engine(torch.arange(8, device=engine.device))[0] for _ in range(forwards))
         for left in reversed(range(backwards)):
@@ -61,12 +62,24 @@ def timers_with_two_forwards(on):
     train(Model(), 0, forwards=2, wall_clock_breakdown=on)
 
 
+def timers_with_two_backwards(on):
+    train(Model(), 0, backwards=2, wall_clock_breakdown=on)
+
+
+def reading_state_with_two_groups(on):
+    train(model := Model(), 2, groups=1 + on)
+    for weight in model.parameters():
+        deepspeed.utils.safe_get_full_optimizer_state(weight, "exp_avg")
+
+
 for case in (
     retained_graph_at_stage_3,
     retained_graph_under_deepspeeds_checkpointing,
     clipping_a_scalar_parameter,
     whole_model_as_a_leaf,
     timers_with_two_forwards,
+    timers_with_two_backwards,
+    reading_state_with_two_groups,
 ):
     case(False)
     try:

@@ -104,6 +104,63 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.16.6",
         fails_with=r"^crash: .*RecursionError: maximum recursion depth exceeded",
     ),
+    KnownDefect(
+        name="no-grad-forward-keeps-parameters",
+        scenarios=("training/stage3-no-grad-forward-nothing-kept",),
+        since="0.16.8",
+        fails_with=r"^\d+% of the parameters are gathered at once",
+    ),
+    KnownDefect(
+        name="growing-loss-scale-halves-gradients",
+        scenarios=("training/*-growing-scale",),
+        since="0.14.4",
+        fails_with=r"^step [35]: gradient of \S+ is scaled by 0\.(5|499\d*|500\d*) ",
+    ),
+    KnownDefect(
+        name="direct-backward-divides-twice",
+        scenarios=("training/stage[12]-*accumulation-direct-backward",),
+        since="0.18.3",
+        fails_with=r"^step \d+: gradient of \S+ is scaled by 0\.25 ",
+    ),
+    KnownDefect(
+        name="pipeline-clips-by-one-stage",
+        scenarios=("training/stage0-accumulation-pipeline-clipping",),
+        since="0.14.4",
+        fails_with=r"^step \d+: gradient of \S+ is scaled by 1\.\d+ ",
+    ),
+    KnownDefect(
+        name="stage1-export-drops-frozen",
+        scenarios=("training/stage1-frozen-export",),
+        since="0.14.4",
+        fails_with=r"^zero_to_fp32's weight of blocks\.(1\.up\.\w+|3\.down\.weight) is missing$",
+    ),
+    KnownDefect(
+        name="round-robin-misleads-accessors",
+        scenarios=("training/stage2-read-gradients-round-robin",),
+        since="0.14.4",
+        fails_with=r"^step \d+: gradient read of |^crash: .*The size of tensor a \(\d+\) must match",
+    ),
+    *(
+        KnownDefect(name=name, scenarios=(f"training/{glob}",), since=since, fails_with=f"^crash: .*{message}")
+        for name, glob, since, message in (
+            ("stage3-cannot-retain-graph", "stage3-two-backwards", "0.14.4", r"The size of tensor a \(0\) must match"),
+            (
+                "checkpointing-cannot-retain-graph",
+                "stage1-deepspeed-checkpointing-two-backwards",
+                "0.14.4",
+                "'NoneType' object is not iterable",
+            ),
+            ("clipping-refuses-scalars", "stage0-scalar-clipping", "0.14.4", r"output with shape \[\] doesn't match"),
+            ("leaf-model-released-early", "stage3-*coarse-modules", "0.16.0", r"output with shape \[1\] doesn't match"),
+            ("timers-refuse-two-passes", "stage0-two-*-timers", "0.18.3", "timer (has already been|is not) started"),
+            (
+                "later-groups-have-no-state",
+                "stage2-groups-rewrite-weights",
+                "0.14.4",
+                "not found in optimizer state fragment",
+            ),
+        )
+    ),
 )
 
 

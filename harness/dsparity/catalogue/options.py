@@ -64,7 +64,7 @@ OPTIONS = (
         apart="a known defect",
         alone=("stage1 fp16", "stage2 fp16", "stage3 fp16"),
     ),
-    _option("timers", "", {"wall_clock_breakdown": True}, alone=("stage0 two-forwards",)),
+    _option("timers", "", {"wall_clock_breakdown": True}, alone=("stage0 two-forwards", "stage0 two-backwards")),
     Trait(
         "torch-adam",
         "torch's AdamW, built from the config",
@@ -130,7 +130,7 @@ CLASHES = {
         "no-grad-forward nothing-kept",
         "two-backwards stage3|deepspeed-checkpointing",
         "stage0 clipping scalar",
-        "stage0 timers two-forwards",
+        "timers two-forwards|two-backwards",
         "stage1 export frozen|frozen-embedding",
         "stage1|stage2 groups rewrite-weights",
         "round-robin read-gradients|rewrite-weights",
