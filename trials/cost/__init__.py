@@ -1,0 +1,1 @@
+"""What dsparity itself costs: python -m trials.cost [--reduced] [TRIAL...]"""
