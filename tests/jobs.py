@@ -102,5 +102,21 @@ def answer_of_native_op(source):
 
     from dsparity.subject import native_ops
 
-    native_ops.install(Path(source).parent, pause)
-    return cpp_extension.load("answer", [source]).value
+    folder = str(Path(source).parent)
+    native_ops.install(Path(folder), pause)
+    return cpp_extension.load("answer", [source], extra_include_paths=[folder]).value
+
+
+def answer_of_kernel(_payload):
+    """Compiles a one-line kernel with Inductor's own command, in each folder where Inductor compiles."""
+    from torch._inductor import codecache, cpp_builder, cpu_vec_isa
+
+    from dsparity.records.files import cache_dir
+
+    options = cpp_builder.CppTorchOptions(vec_isa=cpu_vec_isa.invalid_vec_isa, include_pytorch=True)
+    for folder in map(Path, (cache_dir("inductor"), tempfile.gettempdir(), codecache._HEADER_DIR)):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "kernel.cpp").write_text('extern "C" int answer() { return 42; }')
+        builder = cpp_builder.CppBuilder("kernel", str(folder / "kernel.cpp"), options, str(folder))
+        builder.build()
+    return ctypes.CDLL(builder.get_target_file_path()).answer()

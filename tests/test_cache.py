@@ -5,24 +5,28 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from commands import eventually, git, is_gone
-from dsparity.ranks.job import Job, Process
+from dsparity.ranks.job import Job, Outcome, Process
 from dsparity.records import cache
 from dsparity.records.errors import UsageError
 from dsparity.records.files import cache_dir
+from dsparity.runner.station import Settings, open_station
 from dsparity.subject import releases, specs
 
 VERSIONS = ("0.14.4", "0.14.5")
 OP = """
 #include <Python.h>
+#include <answer.h>
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "answer"};
 PyMODINIT_FUNC PyInit_answer() {
     PyObject* module = PyModule_Create(&definition);
-    PyModule_AddIntConstant(module, "value", 42);
+    PyModule_AddIntConstant(module, "value", ANSWER);
     return module;
 }
 """
@@ -65,6 +69,7 @@ def op(own, tmp_path):
     source = tmp_path / "the sourcés" / "answer.cpp"
     source.parent.mkdir()
     source.write_text(OP)
+    source.with_suffix(".h").write_text("#define ANSWER 42")
     return Process(
         name="rank 0", entry="jobs:answer_of_native_op", payload=str(source), env={"DSPARITY_CACHE": str(own)}
     )
@@ -145,6 +150,17 @@ def test_a_native_op_is_built_once_by_two_jobs_and_again_when_damaged(station, o
     os.truncate(library, 5000)
     assert load()[0] == "building answer"
     assert load() == []
+
+
+def test_ops_and_kernels_build_where_every_path_has_a_space(op, tmp_path, monkeypatch):
+    (packages := tmp_path / "the packagés").symlink_to(sysconfig.get_path("platlib"))
+    (temporary := tmp_path / "it's témporary").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(packages), prepend=os.pathsep)
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    kernel = Process(name="rank 1", entry="jobs:answer_of_kernel")
+    with open_station(Settings(device="cpu")) as station:
+        assert station.parent.run([op.but(env={}), kernel], 300) == Outcome(values=(42, 42))
 
 
 def test_a_build_that_is_cut_short_leaves_no_compiler_and_no_lock(station, op, tmp_path):

@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
@@ -47,7 +46,7 @@ class Host:
         self.home, self.temporary = home, temporary
         self.cache, self.results = home / "the caché", home / "the résults" / "results"
         folders = {"DSPARITY_CACHE": self.cache, "DSPARITY_RELEASES": home / "the reléases", "TMPDIR": temporary}
-        self.env = os.environ | INHERITED | {name: str(path) for name, path in folders.items()}
+        self.env = os.environ | INHERITED | {name: str(path) for name, path in (folders | {"MARK": home}).items()}
 
     def start(self, command, **env):
         return subprocess.Popen(
@@ -70,7 +69,7 @@ class Host:
     def processes(self):
         """All that descend from the commands started here, whoever their parent is by now."""
         found = psutil.process_iter(["environ"])
-        return [one for one in found if (one.info["environ"] or {}).get("DSPARITY_CACHE") == str(self.cache)]
+        return [one for one in found if (one.info["environ"] or {}).get("MARK") == str(self.home)]
 
     def kill(self, processes):
         """At one stroke, so that none can clear up after another."""
@@ -97,10 +96,10 @@ def host(tmp_path):
     (archives := tmp_path / "my hôme" / "the reléases").mkdir(parents=True)
     for version in VERSIONS:
         shutil.copy(cache_dir("sdists") / f"deepspeed-{version}.tar.gz", archives)
-    with tempfile.TemporaryDirectory(prefix="t é") as temporary:  # short, since asv puts a socket in it
-        host = Host(archives.parent, Path(temporary))
-        yield host
-        host.kill(host.processes())
+    (temporary := tmp_path / "the témporary files").mkdir()
+    host = Host(archives.parent, temporary)
+    yield host
+    host.kill(host.processes())
 
 
 def test_track_goes_on_from_wherever_it_was_stopped(host):

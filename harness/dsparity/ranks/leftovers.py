@@ -13,8 +13,11 @@ from pathlib import Path
 import psutil
 
 from dsparity.records import leases
+from dsparity.records.files import plain
 
 _PREFIX = "dsparity-"
+#: asv puts a socket two folders down, and a socket's address holds 107 bytes.
+_LONGEST_PLACE = 58
 _SHARED_MEMORY = Path("/dev/shm")
 #: NCCL's buffers and multiprocessing's semaphores. Whoever makes one keeps it open until its name is removed.
 _SEGMENTS = ("nccl-*", "sem.mp-*")
@@ -23,7 +26,7 @@ _SEGMENTS = ("nccl-*", "sem.mp-*")
 @contextlib.contextmanager
 def temporary_folder(place: Path | None = None) -> Iterator[Path]:
     """A private folder that goes with the block or, if this process is killed, when the next one is made there."""
-    place = (place or Path(tempfile.gettempdir())).absolute()
+    place = place or plain(Path(tempfile.gettempdir()), _LONGEST_PLACE)
     sweep(place)
     folder, owner = place / f"{_PREFIX}{uuid.uuid4().hex[:8]}", os.getpid()
     try:

@@ -3,9 +3,10 @@
 import os
 import re
 import sysconfig
+from pathlib import Path
 
 from dsparity.records.errors import UsageError
-from dsparity.records.files import cache_dir
+from dsparity.records.files import cache_dir, plain
 from dsparity.records.provenance import Placement
 from dsparity.records.scenario import Device
 
@@ -28,7 +29,8 @@ def choose(device: Device | None, ranks: int, gpus: int) -> Placement:
 def parent_environment() -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
     return env | {
-        "DSPARITY_CACHE": str(cache_dir("scratch").parent),  # absolute, since ranks work in other folders
+        "DSPARITY_CACHE": str(plain(cache_dir("scratch").parent)),  # absolute, since ranks work in other folders
+        "TMPDIR": str(plain(Path(env.get("TMPDIR") or "/tmp").absolute())),
         # ninja is installed beside this Python, whose environment need not be activated.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), env.get("PATH", os.defpath)]),
         # A thread pool or a CUDA context in the parent would not survive the fork.

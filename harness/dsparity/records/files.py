@@ -1,6 +1,9 @@
-"""Where the cache is, and how a file is written so that a reader never sees half of it."""
+"""Where the cache is, how a file is written so that a reader never sees half of it, and names fit for a compiler."""
 
+import contextlib
+import hashlib
 import os
+import re
 import uuid
 from pathlib import Path
 
@@ -17,6 +20,26 @@ def cache_dir(part: str) -> Path:
     except OSError as error:
         raise UsageError(f"cannot use {root} as the cache ({error.strerror}); set DSPARITY_CACHE") from error
     return root / part
+
+
+def plain(folder: Path, longest: int = 4096) -> Path:
+    """The folder by a name that needs no quotes, which torch leaves out of its compiler's commands.
+
+    That is a link which stays, since the name goes into the keys of compiled kernels.
+    """
+    if len(bytes(folder)) <= longest and not re.search(r"""[\s'"\\$&;|<>()`*?#]""", str(folder)):
+        return folder
+    links = Path(f"/tmp/dsparity-links-{os.getuid()}")  # not in TMPDIR, which may be the very folder
+    link = links / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    with contextlib.suppress(OSError):
+        links.mkdir(mode=0o700, exist_ok=True)
+        if links.lstat().st_uid == os.getuid():
+            with contextlib.suppress(FileExistsError):
+                link.symlink_to(folder)
+                for dangling in (one for one in links.iterdir() if one != link and not one.exists()):
+                    dangling.unlink(missing_ok=True)
+            return link
+    raise UsageError(f"{folder} needs a link with a plainer name, and none can be made in {links}")
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

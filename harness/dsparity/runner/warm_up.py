@@ -6,12 +6,14 @@ import inspect
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import cpp_extension
 
 from dsparity.ranks.process import pause
-from dsparity.records.files import cache_dir
+from dsparity.records.files import cache_dir, plain
 from dsparity.subject import loading
 from dsparity.subject.tree import Tree
 
@@ -35,6 +37,7 @@ def import_torch() -> None:
         for module in ("torch._inductor.compile_fx", "dsparity.runner.rank", "dsparity.runner.reference"):
             importlib.import_module(module)
         asked.result()
+    cpp_extension.TORCH_LIB_PATH = str(plain(Path(cpp_extension.TORCH_LIB_PATH)))
     if not torch.cuda.is_available():  # asked through NVML, which is safe before a fork
         # Fills Dynamo's tables, which DeepSpeed's decorators would otherwise make every rank do.
         torch.compile(lambda: None, backend="eager")
@@ -56,7 +59,7 @@ def import_deepspeed(payload: dict[str, Any]) -> None:
 def _keeping_bytecode(tree: Tree) -> Iterator[None]:
     """PYTHONDONTWRITEBYTECODE is there to keep a user's folders clean, and the cache is not one of them."""
     wish = sys.dont_write_bytecode
-    sys.dont_write_bytecode = wish and not tree.root.is_relative_to(cache_dir("trees"))
+    sys.dont_write_bytecode = wish and not tree.root.resolve().is_relative_to(cache_dir("trees").resolve())
     try:
         yield
     finally:

@@ -8,13 +8,15 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import pypi_simple
-import requests
 from packaging.version import Version
 
 from dsparity.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage, PyPISimple
 
 #: The oldest release that trains under a supported torch.
 OLDEST = Version("0.14.4")
@@ -36,6 +38,9 @@ def in_folder(folder: Path) -> dict[str, Path]:
 
 def fetch(folder: Path, progress: Progress = silently) -> dict[str, Path]:
     """Download the releases that the folder lacks, each checked by its hash, and return all that it then holds."""
+    import pypi_simple  # these two are slow to import, and most runs fetch nothing
+    import requests
+
     settings = _pip_settings()
     endpoint = settings.get("index-url", pypi_simple.PYPI_SIMPLE_ENDPOINT)
     verify = settings.get("cert", True)
@@ -55,7 +60,10 @@ def fetch(folder: Path, progress: Progress = silently) -> dict[str, Path]:
     return in_folder(folder)
 
 
-def _download(index: pypi_simple.PyPISimple, package: pypi_simple.DistributionPackage, folder: Path) -> None:
+def _download(index: "PyPISimple", package: "DistributionPackage", folder: Path) -> None:
+    import pypi_simple
+    import requests
+
     what, partial = f"the download of DeepSpeed {package.version}", folder / f".{package.filename}.partial"
     try:
         index.download_package(package, partial, verify=True, timeout=60)
