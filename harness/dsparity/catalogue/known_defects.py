@@ -118,7 +118,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="direct-backward-divides-twice",
-        scenarios=("training/stage[12]-*accumulation-direct-backward",),
+        scenarios=("training/stage2-accumulation-live-logits-direct-backward",),
         since="0.18.3",
         fails_with=r"^step \d+: gradient of \S+ is scaled by 0\.25 ",
     ),

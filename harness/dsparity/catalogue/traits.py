@@ -65,6 +65,7 @@ MODEL = (
     _quirk("sometimes-unused", "a block skipped in some micro-batches", alone=(*_EVERYWHERE, *_ACCUMULATING)),
     _quirk("buffers", "float and integer buffers", alone=()),
     _quirk("nested-output", "blocks that return a dict", alone=("stage3",)),
+    _quirk("live-logits", "logits returned with their graph, beside the loss", alone=_ACCUMULATING[1:3]),
     _quirk("outside-loss", "a loss term computed outside the engine", alone=_ACCUMULATING[:3]),
     _quirk(
         "overflow",
@@ -131,7 +132,7 @@ LOOP = (
         axis="backward",
         apart=RECENT,
         needs=ZERO,
-        alone=(*_ACCUMULATING, "stage2 fp16", "stage3 bf16"),
+        alone=(*_ACCUMULATING, "stage2 fp16", "stage3 bf16", "stage2 accumulation live-logits"),
     ),
     _habit(
         "two-backwards",

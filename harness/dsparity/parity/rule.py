@@ -41,6 +41,7 @@ class _Distances:
     error: float
     yardstick: float
     slack: float
+    elements: int
     #: Inner products of the errors with the reference.
     along: float
     yardstick_along: float
@@ -161,6 +162,7 @@ class Ledger:
             error=error.norm().item(),
             yardstick=yardstick.norm().item(),
             slack=triple.slack,
+            elements=reference.numel(),
             along=(error * reference).sum().item(),
             yardstick_along=(yardstick * reference).sum().item(),
         )
@@ -191,7 +193,9 @@ class Ledger:
         """Rounding errors point every way and cancel along the reference, so a small common factor shows there."""
         drift = sum(one.along for one in found) / total**2
         yardstick = abs(sum(one.yardstick_along for one in found)) / total**2
-        bound = FACTOR * yardstick + roundoff + FLOOR**2 * FP32_ROUNDOFF
+        # What reading the tensors added points every way too, so its part along the reference is one element's share.
+        reading = math.hypot(*(one.slack * one.size / math.sqrt(one.elements or 1) for one in found)) / total**2
+        bound = FACTOR * yardstick + roundoff + FLOOR**2 * FP32_ROUNDOFF + FLOOR * reading
         self._keep_closest(
             f"{quantity} scale",
             Margin(step=step, tensor="all tensors", error=abs(drift), yardstick=yardstick, bound=bound),

@@ -34,6 +34,8 @@ class Llama(Data):
     length: int = 32
     #: The share of labels ignored at the start of each row, as a prompt's are.
     masked: float = 0.0
+    #: Return the logits without their graph, so that the engine sees a model whose one output is its loss.
+    detached: bool = False
 
     @property
     def parameters(self) -> int:
@@ -47,6 +49,7 @@ Quirk = Literal[
     "odd-sizes", "many-tensors", "scalar", "tied", "reused", "frozen", "frozen-embedding", "unused",
     "sometimes-unused", "buffers", "nested-output", "outside-loss", "overflow", "reentrant-checkpointing",
     "checkpointing", "deepspeed-checkpointing", "tiled-mlp",
+    "live-logits",
 ]  # fmt: skip
 
 

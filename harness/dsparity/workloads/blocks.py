@@ -87,7 +87,8 @@ class Network(nn.Module):
         logits_BSV = self.head(hidden_BSW)
         if "scalar" in self._quirks:
             logits_BSV = logits_BSV * (1 + self.temperature)
-        return cross_entropy(logits_BSV, labels) + (0 if states is None else self.penalty(states)), logits_BSV
+        loss = cross_entropy(logits_BSV, labels) + (0 if states is None else self.penalty(states))
+        return loss, logits_BSV if "live-logits" in self._quirks else logits_BSV.detach()
 
     def penalty(self, states: Tensor) -> Tensor:
         """The term that a trainer may compute outside the engine's forward."""

@@ -42,6 +42,7 @@ class LanguageModel(nn.Module):
             use_cache=False,
             attn_implementation="sdpa",
         )
+        self._detached = spec.detached
         self.llama = LlamaForCausalLM(config)
         # Some versions of DeepSpeed cast buffers with the weights. The rotary frequencies must survive either way.
         for buffer in self.buffers():
@@ -49,7 +50,7 @@ class LanguageModel(nn.Module):
 
     def forward(self, **inputs: Tensor) -> tuple[Tensor, Tensor]:
         output = self.llama(**inputs)
-        return output.loss, output.logits
+        return output.loss, output.logits.detach() if self._detached else output.logits
 
 
 def architecture(spec: Mlp | Llama | Blocks) -> nn.Module:
