@@ -25,15 +25,21 @@ from torch import nn
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(8, WIDTH), nn.GELU(), nn.Dropout(0.5), nn.Linear(WIDTH, 3))
+        self.layers = nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Dropout(0.5), nn.Linear(32, 4))
 
     def forward(self, features, labels):
         return nn.functional.cross_entropy(self.layers(features).float(), labels)
 
-WIDTH = 32
+class Talkative(Net):
+    def forward(self, features, labels):
+        logits = self.layers(features)
+        return {"loss": nn.functional.cross_entropy(logits, labels), "logits": logits}
 
 def build():
     return Net(), [(torch.randn(6, 8), torch.randint(3, (6,))) for _ in range(16)]
+
+def with_logits():
+    return Talkative(), build()[1]
 
 def one_batch():
     return Net(), build()[1][:1]
@@ -64,6 +70,12 @@ def old(station):
         yield rig
 
 
+@pytest.fixture(scope="module")
+def new(station):
+    with mount(station, specs.resolve("0.18.3", None)) as rig:
+        yield rig
+
+
 @pytest.fixture
 def model_file(tmp_path):
     (tmp_path / "net.py").write_text(MODEL)
@@ -83,13 +95,19 @@ def test_the_command_fails_a_release_that_loses_gradients_and_names_the_settings
     assert f"source={config}" in record["reproduce"]["docker"]
 
 
-def test_the_next_release_mends_it_and_resumes_the_older_ones_checkpoint(station, old):
-    with mount(station, specs.resolve("0.18.3", None)) as new:
-        outcome = check(new, SAMPLES / "commented.json", base=old)
+def test_the_next_release_mends_it_and_resumes_the_older_ones_checkpoint(new, old, model_file):
+    outcome = check(new, SAMPLES / "commented.json", f"{model_file}:build", base=old)
     assert [one.status for one in (*outcome.base_scenarios, *outcome.scenarios)] == ["fail", "pass", "pass"]
     assert outcome.scenarios[1].description == "A checkpoint saved by 0.18.2 and resumed on 0.18.3"
     assert "--deepspeed 0.18.3 --against 0.18.2" in outcome.scenarios[1].reproduce["native"]
     assert not [finding for finding in outcome.findings if finding.measure == "status"]
+
+
+def test_that_release_divides_twice_by_the_accumulation_where_a_model_returns_its_logits(new, model_file):
+    """Its hook on every output scales the loss's gradient, and then the logits' again."""
+    (record,) = check(new, {"gradient_accumulation_steps": 4}, f"{model_file}:with_logits").scenarios
+    assert "is scaled by 0.25 " in record.reason
+    assert record.explanation.needs == ("accumulation",)
 
 
 def test_clipping_hides_no_common_factor_on_the_gradients(station, tmp_path, model_file):
@@ -103,7 +121,7 @@ def test_clipping_hides_no_common_factor_on_the_gradients(station, tmp_path, mod
         """,
     )
     with mount(station, tree.of_directory(root)) as rig:
-        outcome = check(rig, {"gradient_clipping": 0.01}, f"{model_file}:build")
+        outcome = check(rig, {**STAGE_3, "gradient_clipping": 0.01}, f"{model_file}:build")
     assert outcome.exit_code == 1
     assert "not clipped" in outcome.scenarios[0].reason
     assert "scaled by 2" in outcome.scenarios[0].reason
@@ -198,7 +216,7 @@ def test_a_projects_check_is_listed_and_tracked(tmp_path, model_file):
     listed = run(
         [*DSPARITY[:1], "-X", "importtime", *DSPARITY[1:], "list"], DSPARITY_PROJECT=tmp_path / "dsparity.toml"
     )
-    assert "net.py:build with 387 parameters" in listed.stdout
+    assert "net.py:build with 420 parameters" in listed.stdout
     assert " torch\n" not in listed.stderr
 
 
