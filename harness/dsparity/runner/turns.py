@@ -25,7 +25,8 @@ ADDRESS_VARIABLE = "DSPARITY_TURNS"
 
 #: A launch goes on for half as long as it took to start, within these bounds.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 10.0
-_FEWEST_TURNS, _MOST_TURNS = 8, 40
+#: It takes the usual number of turns at least, unless steps are so slow that it would last too long.
+_FEWEST_TURNS, _USUAL_TURNS, _MOST_TURNS = 3, 8, 40
 
 #: The step times of one launch of each of two rigs, in the order of their turns.
 Turns = tuple[tuple[float, ...], tuple[float, ...]]
@@ -48,9 +49,12 @@ def take_turns(scenario: Scenario, first: Rig, second: Rig, notify: Notify = lam
         for side in sides:
             side.wait_until_warm()
         warm = time.monotonic()
-        end = warm + min(max((warm - start) / 2, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+        wanted = min(max((warm - start) / 2, _SHORTEST_SECONDS), _LONGEST_SECONDS)
         turns: list[list[float]] = []
-        while len(turns) < _FEWEST_TURNS or (len(turns) < _MOST_TURNS and time.monotonic() < end):
+        while len(turns) < _MOST_TURNS:
+            seconds = wanted if len(turns) >= _USUAL_TURNS else _LONGEST_SECONDS
+            if len(turns) >= _FEWEST_TURNS and time.monotonic() - warm > seconds:
+                break
             turns.append([side.step() for side in sides])
         for side in sides:
             side.finish()
