@@ -1,5 +1,6 @@
 """A cache that is damaged, shared or too large. Every test has one of its own."""
 
+import ctypes
 import gc
 import os
 import shutil
@@ -12,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from commands import eventually, git, is_gone
-from dsparity.ranks.job import Job, Outcome, Process
-from dsparity.records import cache
+from dsparity.ranks.job import Failure, Job, Outcome, Process
+from dsparity.records import cache, leases
 from dsparity.records.errors import UsageError
 from dsparity.records.files import cache_dir
+from dsparity.runner.blame import blame
 from dsparity.runner.station import Settings, open_station
 from dsparity.subject import releases, specs
 
@@ -42,8 +44,8 @@ def archives(tmp_path_factory):
 
 
 @pytest.fixture
-def own(archives, station, tmp_path, monkeypatch):
-    """The cache's folder. The station is opened first, so that it keeps the usual one."""
+def own(archives, tmp_path, monkeypatch):
+    """The cache's folder."""
     monkeypatch.setenv("DSPARITY_CACHE", str(tmp_path / "the caché"))
     monkeypatch.setenv("DSPARITY_RELEASES", str(archives))
     return tmp_path / "the caché"
@@ -177,6 +179,26 @@ def test_a_build_that_is_cut_short_leaves_no_compiler_and_no_lock(station, op, t
 
     stall.unlink()
     assert station.parent.run([op], 60).values == (42,)
+
+
+def test_a_kernel_that_a_kill_cut_short_is_removed_or_named(own):
+    (folder := cache_dir("inductor") / "ab").mkdir()
+    whole = folder / "whole.so"
+    subprocess.run(["g++", "-shared", "-x", "c++", "-", "-o", whole], input=b"int answer = 42;", check=True)
+    for length in (0, 10, 5000, -1):
+        (folder / f"{length}.so").write_bytes(whole.read_bytes()[:length])
+    with leases.shared(folder.parent):  # as a run that may be linking them does
+        cache.drop_cut_kernels()
+    with pytest.raises(OSError, match="too short") as caught:
+        ctypes.CDLL(folder / "10.so")
+    detail = f"OSError: {caught.value}"
+    stopped = blame(
+        Failure(cause="exception", processes=("rank 0",), message="", detail=detail, packages=("deepspeed",))
+    )
+    assert (stopped.status, stopped.reason) == ("error", f"{folder / '10.so'} is damaged (file too short): delete it")
+
+    cache.drop_cut_kernels()
+    assert list(folder.iterdir()) == [whole]
 
 
 def test_the_limit_removes_what_was_used_longest_ago(own, fork, monkeypatch):

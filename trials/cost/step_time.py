@@ -12,6 +12,8 @@ from trials.cost.row import Row
 
 _SCENARIOS = {"cpu": "zero/stage2-bf16-llama", "cuda": "zero/stage2-bf16-llama100m"}
 _ON_A_GPU = 0.02
+#: An interval whose ends are further apart than this shows nothing.
+_WIDEST = 1.5
 
 
 def measure(reduced: bool) -> list[Row]:
@@ -34,6 +36,6 @@ def measure(reduced: bool) -> list[Row]:
             f"within {_ON_A_GPU:.0%}" if device == "cuda" else "within noise",
             f"{ratio:.3f}x, 95% interval {low:.2f} to {high:.2f} ({median(reported) * 1e3:.1f} ms, "
             f"{median(bare) * 1e3:.1f} ms)",
-            close or (device == "cpu" and low <= 1 <= high),
+            close or (device == "cpu" and low <= 1 <= high <= low * _WIDEST),
         )
     ]

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import shutil
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _DEFAULT_GIB = 5.0
 #: Entries that torch fills by itself, each kept or removed whole.
 COMPILED = ("inductor", "triton")
 _FOLDERS_OF_ENTRIES = ("trees", "ops", "repos")
+_ELF_HEADER = struct.Struct("=4s36xQ10xHH2x")
 
 
 @contextlib.contextmanager
@@ -70,6 +72,23 @@ def trim() -> None:
             with contextlib.suppress(OSError), leases.exclusive(entry):
                 _remove(entry)
                 total -= size
+
+
+def drop_cut_kernels() -> None:
+    """Inductor links a kernel under its final name, so a kill can leave half of one, which it would load for ever."""
+    folder = cache_dir("inductor")
+    with contextlib.suppress(OSError):
+        if cut := list(filter(_is_cut, folder.glob("*/*.so"))):
+            with leases.exclusive(folder):  # otherwise another run may be writing it now
+                for library in filter(_is_cut, cut):
+                    library.unlink()
+
+
+def _is_cut(library: Path) -> bool:
+    """A linker writes the table of sections last, and the header says where it ends."""
+    with library.open("rb") as file:
+        magic, start, size, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size, b"\xff"))
+    return magic != b"\x7fELF" or start + size * count > library.stat().st_size
 
 
 def _use_and_size(entry: Path) -> tuple[float, int]:

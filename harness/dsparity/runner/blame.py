@@ -27,6 +27,7 @@ _TOOLCHAIN_OUTPUT = re.compile(
     r"fatal error: (nccl|cu\w+|libaio|omp|Python)\.h: No such file.*|unsupported (GNU|clang) version.*"
     r"|Unsupported gpu architecture.*|Killed signal terminated program.*|cannot find -l\w+"
 )
+_DAMAGED_LIBRARY = re.compile(r"Error: (/.*\.so): (file too short|invalid ELF header)")
 #: Sent from outside: by the kernel's out-of-memory killer, a scheduler or a user.
 _OUTSIDE_SIGNALS = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}
 
@@ -67,6 +68,8 @@ def blame(failure: Failure, *, plain: bool = False) -> Stopped:
         return Stopped("error", f"this machine cannot build a native op: {output[0]}", detail=failure.detail)
     if line := _EXHAUSTION.search(f"{failure.message}\n{failure.detail}"):
         return Stopped("error", f"{who}: {line[0][:500]}", detail=failure.detail)
+    if library := _DAMAGED_LIBRARY.search(failure.detail):
+        return Stopped("error", f"{library[1]} is damaged ({library[2]}): delete it", detail=failure.detail)
     if _is_ours(failure):
         return Stopped("error", f"{who}: {failure.message}", detail=failure.detail)
     fault = Fault(kind="hang" if failure.cause == "hang" else "crash", message=reason)

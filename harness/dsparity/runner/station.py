@@ -59,7 +59,7 @@ class Rig(Data):
 def open_station(settings: Settings) -> Iterator[Station]:
     env = placement.parent_environment() | ({"CUDA_VISIBLE_DEVICES": ""} if settings.device == "cpu" else {})
     with parent.start("dsparity.runner.warm_up:import_torch", env) as warm:
-        _trim_cache(warm)  # while it imports
+        _tend_cache(warm)  # while it imports
         outcome = warm.run([_SOFTWARE], _IMPORT_SECONDS)
         if outcome.failure:
             raise HarnessError(outcome.failure.shortage or f"cannot use torch: {outcome.failure.message}")
@@ -76,7 +76,7 @@ def mount(station: Station, tree: Tree) -> Iterator[Rig]:
     device = station.place().device
     payload: JsonValue = {"tree": tree.model_dump(mode="json"), "device": device}
     timeout = max(station.settings.timeout, 60.0) if station.settings.timeout else _IMPORT_SECONDS
-    _trim_cache(station.parent)
+    _tend_cache(station.parent)
     with contextlib.ExitStack() as stack:
         for name in cache.COMPILED:
             stack.enter_context(leases.shared(cache_dir(name)))
@@ -90,11 +90,12 @@ def mount(station: Station, tree: Tree) -> Iterator[Rig]:
             yield Rig(station=station, tree=tree, parent=branch)
 
 
-def _trim_cache(warm: WarmParent) -> None:
+def _tend_cache(warm: WarmParent) -> None:
     """Not at every commit of a range, since measuring a full cache takes seconds."""
     stamp = warm.scratch / "trimmed"
     if not stamp.exists() or time.time() - stamp.stat().st_mtime > _SECONDS_BETWEEN_TRIMS:
         cache.trim()
+        cache.drop_cut_kernels()
         stamp.touch()
 
 
