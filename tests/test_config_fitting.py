@@ -118,6 +118,7 @@ def test_a_lossy_feature_runs_on_a_gpu_and_is_not_judged():
     ("config", "message"),
     [
         ({"zero_optimization": {"stage": "2"}}, '`zero_optimization.stage` must be 0, 1, 2 or 3, not "2"'),
+        ({"gradient_clipping": None}, "`gradient_clipping` must be a number, 0 or more, not null"),
         ({"bf16": True}, "`bf16` must be a section"),
         ({"fp16": {"enabled": "false"}}, "`fp16.enabled` must be true or false"),
         ({"zero_optimization.stage": 2}, "would ignore `zero_optimization.stage`"),

@@ -64,6 +64,9 @@ def fit(
     if training.optimizer.source == "torch":
         why = f"the config has none, so one is passed in, with lr {training.optimizer.lr:g}"
         adjustments.append(Adjustment(key="optimizer", used="torch.optim.AdamW", why=why))
+    if model is None or model.source.kind == "architecture":
+        why = "a fault that needs them in the graph will not show: --model FILE.py:FUNCTION keeps them"
+        adjustments.append(Adjustment(key="model logits", used="detached", why=why))
     left_out = dict(given.launch.left_out) if given.launch else {}
     if given.launch and given.launch.zero_init and training.stage == 3 and not training.zero_init:
         why = "your model is built whole, and partitioned by the engine"
@@ -87,7 +90,7 @@ def _training(draft: Draft, own: UserModel | None, clipping: float, gpu: bool) -
     stage = draft.take(f"{ZERO}.stage", 0)
     offload_optimizer, offload_parameters = _offload(draft, "optimizer", stage), _offload(draft, "param", stage)
     rows, accumulation = _batch(draft, own)
-    model = own or (WIDE_MODELS if swaps(draft.given) else MODELS)["llama"].but(batch=rows)
+    model = own or (WIDE_MODELS if swaps(draft.given) else MODELS)["llama"].but(detached=True)
     precision = recipe.precision(draft)
     optimizer = recipe.optimizer(draft, offload_optimizer is not None)
     schedule = recipe.schedule(draft, optimizer.lr)

@@ -201,7 +201,7 @@ def _leaves(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _leaves(value, f"{key}.")
         elif key in _SECTIONS and value is not None:
             raise UsageError(f"`{key}` must be a section in braces, not {shown(value)}")
-        elif value is not None:
+        elif value is not None or key == "gradient_clipping" or prefix == "optimizer.params.":  # not optional
             yield key, value
 
 
