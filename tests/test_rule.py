@@ -37,7 +37,7 @@ def test_a_few_more_roundings_pass(seed, dtype):
         (lambda tensor: tensor * 1.00001, "is scaled by 1.00001 "),
         (lambda tensor: tensor * 0, "is missing: it is all zeros"),
         (lambda tensor: None, "is missing"),
-        (lambda tensor: tensor * (torch.arange(400) < 200), "is missing in 50% of its elements"),
+        (lambda tensor: tensor * (torch.arange(400) < 200), "is missing in 200 of its 400 elements"),
         (lambda tensor: tensor[None], "has shape (1, 400), not (400,)"),
         (lambda tensor: tensor * math.nan, "has NaN"),
         (lambda tensor: tensor.flip(0), "is wrong"),

@@ -24,6 +24,8 @@ class Bug:
 
 
 _GRADIENT = r"^step \d+: gradient of \S+ "
+#: Collectives that do not pair up hang, unless gloo notices that their sizes differ.
+_OUT_OF_STEP = r"^hang: |out of step"
 
 SHIPPED = (
     Bug("stage 2, accumulation", "0.18.2", "0.18.3", "training/stage2-accumulation", _GRADIENT),
@@ -49,14 +51,14 @@ SHIPPED = (
         r"^step 2: gradient of blocks\.2\.\S+ should be zero",
     ),
     Bug("AutoSP, causal loss", "0.19.9", "0.20.2", "autosp/stage1-fp32", _GRADIENT),
-    Bug("Ulysses, sequence first", "0.19.6", "0.19.7", "ulysses/sequence-first", r"shape|size|is wrong"),
-    Bug("Ulysses, 6 heads on 2 ranks", "0.16.1", "0.16.2", "ulysses/odd-heads", r"^hang: "),
+    Bug("Ulysses, sequence first", "0.19.6", "0.19.7", "ulysses/sequence-first", r"^crash: .*(Number of heads|shape)"),
+    Bug("Ulysses, 6 heads on 2 ranks", "0.16.1", "0.16.2", "ulysses/odd-heads", _OUT_OF_STEP),
     Bug(
         "stage 1, fp16, one rank overflows",
         "0.17.6",
         "0.18.0",
         "training/stage1-fp16-overflow",
-        r"out of step|^hang: |overflow",
+        _OUT_OF_STEP,
     ),
     Bug("stage 2 on CPU", "0.18.9", "0.19.0", "zero/stage2-fp32-mlp-torch-adam", r"^crash: "),
     Bug("stage 2, 302 tensors", "0.18.6", "0.18.4", "training/stage2-many-tensors", r"^time: ", relative=True),

@@ -47,5 +47,5 @@ def _pattern(actual: Tensor, reference: Tensor, bound: float) -> str | None:
         return f"is scaled by {factor(scale)}"
     absent = (actual.abs() <= 1e-3 * reference.abs()) & (reference != 0)
     if absent.any() and ((actual - reference) * ~absent).norm() <= bound:
-        return f"is missing in {absent.double().mean().item():.0%} of its elements"
+        return f"is missing in {absent.sum().item():,} of its {absent.numel():,} elements"
     return None
