@@ -151,6 +151,7 @@ def frozen_decays(engine: Any) -> None:
 
 def overflow_ignored(engine: Any) -> None:
     engine.optimizer.has_overflow = lambda *_, **__: False
+    engine.optimizer.scaled_global_norm = lambda: torch.tensor(1.0)  # which would show the overflow too
 
 
 def loss_scale_drifts(engine: Any) -> None:
@@ -159,8 +160,8 @@ def loss_scale_drifts(engine: Any) -> None:
 
 
 def moments_not_loaded(engine: Any) -> None:
-    states = engine.optimizer.optimizer.state
-    _after(engine, "load_checkpoint", lambda: [state["exp_avg_sq"].zero_() for state in states.values()])
+    inner = engine.optimizer.optimizer
+    _after(engine, "load_checkpoint", lambda: [state["exp_avg_sq"].zero_() for state in inner.state.values()])
 
 
 def saved_in_16_bits(engine: Any) -> None:
