@@ -64,8 +64,8 @@ def fit(
     if training.optimizer.source == "torch":
         why = f"the config has none, so one is passed in, with lr {training.optimizer.lr:g}"
         adjustments.append(Adjustment(key="optimizer", used="torch.optim.AdamW", why=why))
-    if model is None or model.source.kind == "architecture":
-        why = "a fault that needs them in the graph will not show: --model FILE.py:FUNCTION keeps them"
+    if model is None:
+        why = "a fault that needs them in the graph will not show: --model keeps them"
         adjustments.append(Adjustment(key="model logits", used="detached", why=why))
     left_out = dict(given.launch.left_out) if given.launch else {}
     if given.launch and given.launch.zero_init and training.stage == 3 and not training.zero_init:

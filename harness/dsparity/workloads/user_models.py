@@ -25,9 +25,9 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropo
 class Adapted(nn.Module):
     """Takes a batch as keywords and returns its loss and an output, whichever way the model itself does."""
 
-    def __init__(self, model: nn.Module, detaches: bool) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model, self._detaches = model, detaches
+        self.model = model
 
     def forward(self, **batch: Tensor) -> tuple[Tensor, Tensor]:
         result = self.model(*batch.values()) if "0" in batch else self.model(**batch)
@@ -41,14 +41,14 @@ class Adapted(nn.Module):
             raise UsageError("the model must return its loss: alone, first in a tuple, or as `loss` in its output")
         if not (isinstance(output, Tensor) and output.is_floating_point() and output.dim() > 1):
             output = loss.new_empty(0, 0)
-        return loss.reshape(()), output.detach() if self._detaches else output
+        return loss.reshape(()), output
 
 
 def seeded(spec: UserModel, seed: int) -> nn.Module:
     """The same in every process. It takes a batch as keywords, and returns its loss and an output tensor."""
     source = spec.source
     inner = architectures.seeded(source, seed) if isinstance(source, Architecture) else _call(source, seed)[0]
-    model = Adapted(inner, detaches=isinstance(source, Architecture)).to("cpu", torch.float32).train()
+    model = Adapted(inner).to("cpu", torch.float32).train()
     for module in model.modules():
         if isinstance(module, _DROPOUTS):
             module.p = 0.0
