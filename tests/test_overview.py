@@ -153,6 +153,24 @@ def test_a_link_to_what_is_not_there_says_so(page):
     expect(page.locator("h1")).to_have_text("No such scenario")
 
 
+def test_scrolling_and_the_keyboard_reach_the_last_of_many_scenarios(browser, history, tmp_path):
+    source, hashes = history
+    records = [record(number) for number in range(130)]
+    synthetic.store(tmp_path / "results", hashes[0], records)
+    assert dsparity("publish", "--out", tmp_path, "--repo", source / "repo").returncode == 0
+    with browsing.under_a_sub_path(tmp_path) as site, browsing.watched_page(browser, site) as page:
+        page.goto("")
+        page.wait_for_function(
+            "() => { document.querySelector('.window')?.scrollBy(0, 9999);"
+            " return document.querySelectorAll('.grid tbody tr').length === 130 }"
+        )
+        page.reload()
+        page.focus(".grid [tabindex='0']")
+        for _ in range(13):
+            page.keyboard.press("PageDown")
+        expect(page.locator(".readout")).to_contain_text(max(one.id for one in records))
+
+
 def test_a_page_left_open_over_a_publishing_pins_no_record_on_the_wrong_commit(browser, history, tmp_path):
     source, hashes = history
 

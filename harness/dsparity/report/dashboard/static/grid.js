@@ -4,6 +4,7 @@ import { h, put, svg } from "./dom.js";
 import { badge, count, reasonAt, SIGNS, statusAt, statusName } from "./format.js";
 
 const CELL = 24; // the least width, in pixels
+const BATCH = 60; // rows are drawn as they are reached, since all cells at once take seconds
 const HINT = "Arrow keys move, and Enter opens a scenario at that commit.";
 
 export function grid(view, unsorted) {
@@ -16,10 +17,11 @@ export function grid(view, unsorted) {
   // Row -1 is the commits' headings, and column -1 the scenarios' names.
   let cursor = { row: 0, column: view.index };
 
+  const [head, body] = [h("thead"), h("tbody")];
   const table = h("table", {
-    class: "grid", role: "grid", "aria-label": "Scenarios by commits",
+    class: "grid", role: "grid", "aria-label": "Scenarios by commits", "aria-rowcount": rows.length + 1,
     style: { "--names": `${names}px`, "--cell": `${cell}px` },
-  });
+  }, head, body);
   const readout = h("p", { class: "readout" }, HINT);
   const range = h("span", { class: "quiet" });
   const older = h("button", { id: "older", onclick: () => slide(start - width) }, "← Older");
@@ -34,24 +36,33 @@ export function grid(view, unsorted) {
     return found && { row: found.parentNode.rowIndex - 1, column: offset >= 0 && offset < width ? start + offset : -1 };
   }
 
+  const columns = () => Array.from({ length: width }, (_, offset) => start + offset);
+
+  function heading(index) {
+    const link = { href: view.href("overview", view.at(index)), id: `commit-${index}`, tabindex: -1 };
+    return h("th", { scope: "col", class: index === view.index && "chosen" }, h("a", link, commits[index].label));
+  }
+
+  function line(row) {
+    const name = view.scenarioLink(row.id);
+    name.tabIndex = -1;
+    return h("tr", {},
+      h("th", { scope: "row" }, name),
+      columns().map((index) => CELLS[statusAt(row, index)].cloneNode(true)),
+      remarks && h("td", { class: "remark" }, remark(row, view.index)));
+  }
+
+  function extend(upTo) {
+    body.append(...rows.slice(body.rows.length, upTo).map(line));
+  }
+
+  function scrolled({ target }) {
+    if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight) extend(body.rows.length + BATCH);
+  }
+
   function draw() {
-    const columns = Array.from({ length: width }, (_, offset) => start + offset);
-    const chosen = (index) => (index === view.index ? "chosen" : null);
-    const heading = (index) => {
-      const link = { href: view.href("overview", view.at(index)), id: `commit-${index}`, tabindex: -1 };
-      return h("th", { scope: "col", class: chosen(index) }, h("a", link, commits[index].label));
-    };
-    const line = (row) => {
-      const name = view.scenarioLink(row.id);
-      name.tabIndex = -1;
-      const element = h("tr", {}, h("th", { scope: "row" }, name));
-      for (const index of columns) element.append(CELLS[statusAt(row, index)].cloneNode(true));
-      if (remarks) element.append(h("td", { class: "remark" }, remark(row, view.index)));
-      return element;
-    };
-    put(table,
-      h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "Scenario"), columns.map(heading), remarks && h("th"))),
-      h("tbody", {}, rows.map(line)));
+    put(body, rows.slice(0, body.rows.length || BATCH).map(line));
+    put(head, h("tr", {}, h("th", { scope: "col" }, "Scenario"), columns().map(heading), remarks && h("th")));
     if (cursor.column >= 0) cursor.column = start + clamp(cursor.column - start, width - 1);
     stop(cursor).tabIndex = 0;
     put(range, `${count(start + 1)} to ${count(start + width)} of ${count(commits.length)}`);
@@ -81,6 +92,7 @@ export function grid(view, unsorted) {
     const next = { row: clamp(down + 1, rows.length) - 1, column: clamp(across + 1, last + 1) - 1 };
     if (next.row < 0 && next.column < 0) return;
     if (next.column >= 0 && (next.column < start || next.column >= start + width)) centre(next.column);
+    extend(next.row + 1);
     rest(next);
     stop(next).focus();
   }
@@ -124,7 +136,7 @@ export function grid(view, unsorted) {
       h("div", { class: "legend" }, Object.keys(SIGNS).filter(occurs).map(badge))),
     width <= last && h("div", { class: "pager" },
       older, strip(rows, commits.length, frame, centre), newer, range),
-    h("div", { class: "window" }, table),
+    h("div", { class: "window", onscroll: scrolled }, table),
     readout,
   ];
 }
