@@ -92,7 +92,7 @@ def test_run_honours_bench_and_publish_draws_it(asv, fork, tmp_path):
     assert not (tmp_path / ".asv" / "env").exists()
 
     assert asv("publish").returncode == 0
-    assert '<script src="https://' not in (tmp_path / ".asv" / "html" / "index.html").read_text()
+    assert '<script src="https://' not in (tmp_path / ".asv" / "html" / "asv.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -215,4 +215,6 @@ class Ledger:
 
 def _pattern(fault: Fault) -> str:
     """What a fault says, less its step, its tensor's name and its error."""
-    return re.sub(r"^step \d+: | \(.*\)$|(?<=\d\.\d\d)\d+|[\d,]+ of its [\d,]+", "", fault.message.replace(fault.tensor or "", ""))
+    return re.sub(
+        r"^step \d+: | \(.*\)$|(?<=\d\.\d\d)\d+|[\d,]+ of its [\d,]+", "", fault.message.replace(fault.tensor or "", "")
+    )

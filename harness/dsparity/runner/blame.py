@@ -28,6 +28,8 @@ _TOOLCHAIN_OUTPUT = re.compile(
     r"|Unsupported gpu architecture.*|Killed signal terminated program.*|cannot find -l\w+"
 )
 _DAMAGED_LIBRARY = re.compile(r"Error: (/.*\.so): (file too short|invalid ELF header)")
+#: How gloo refuses a message that is longer than the collective that receives it.
+_MISMATCH = "op.preamble.length <= op.nbytes"
 #: Sent from outside: by the kernel's out-of-memory killer, a scheduler or a user.
 _OUTSIDE_SIGNALS = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}
 
@@ -57,6 +59,8 @@ def blame(failure: Failure, *, plain: bool = False) -> Stopped:
         "exit": f"crash: {who} {failure.message}",
         "hang": f"hang: {who} {failure.message}",
     }[failure.cause]
+    if _MISMATCH in failure.detail:
+        reason += ": the ranks are out of step, with collectives that do not pair up"
     for lack in (Unsupported, Unequipped):
         if class_name(lack) in failure.classes:
             return Stopped("skip", failure.message.partition(": ")[2], settled=lack is Unsupported)
