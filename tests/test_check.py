@@ -124,7 +124,7 @@ def test_clipping_hides_no_common_factor_on_the_gradients(station, tmp_path, mod
     with mount(station, tree.of_directory(root)) as rig:
         outcome = check(rig, {**STAGE_3, "gradient_clipping": 0.01}, f"{model_file}:build")
     assert outcome.exit_code == 1
-    assert re.search(r"scaled by (2|1\.99)", outcome.scenarios[0].reason)
+    assert re.search(r"gradient norm of rank 0 is wrong \(relative error (1|0\.99)", outcome.scenarios[0].reason)
 
 
 @pytest.mark.parametrize(

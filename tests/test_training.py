@@ -63,6 +63,12 @@ def test_sgd_is_judged_with_and_without_momentum_from_a_learning_rate_of_zero(ri
     assert record.margins["gradient"].bound < 0.01
 
 
+def test_an_op_that_a_release_lacks_on_cpu_is_a_skip(station):
+    with mount(station, specs.resolve("0.15.2", None)) as rig:
+        record = measure(catalogue()["training/stage2-cpu-optimizer-lion"], rig, timed=False)
+    assert (record.status, "no CPU version" in record.reason) == ("skip", True)
+
+
 def test_a_lossy_training_is_measured_but_never_passes(rig):
     scenario = of_traits(["stage2"])
     settings = {"communication_data_type": "bf16"}  # of which the yardstick is not told

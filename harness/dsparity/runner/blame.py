@@ -30,6 +30,7 @@ _TOOLCHAIN_OUTPUT = re.compile(
 _DAMAGED_LIBRARY = re.compile(r"Error: (/.*\.so): (file too short|invalid ELF header)")
 #: How gloo refuses a message that is longer than the collective that receives it.
 _MISMATCH = "op.preamble.length <= op.nbytes"
+_NOT_ON_CPU = "This op had not been implemented on CPU backend"
 #: Sent from outside: by the kernel's out-of-memory killer, a scheduler or a user.
 _OUTSIDE_SIGNALS = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}
 
@@ -64,6 +65,8 @@ def blame(failure: Failure, *, plain: bool = False) -> Stopped:
     for lack in (Unsupported, Unequipped):
         if class_name(lack) in failure.classes:
             return Stopped("skip", failure.message.partition(": ")[2], settled=lack is Unsupported)
+    if _NOT_ON_CPU in failure.message:
+        return Stopped("skip", "this DeepSpeed has no CPU version of a native op that the scenario needs")
     if failure.shortage:
         return Stopped("error", f"{failure.shortage} ({who}: {failure.message})", detail=failure.detail)
     if plain:
