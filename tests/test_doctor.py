@@ -44,7 +44,7 @@ def test_without_a_compiler_it_says_what_is_skipped_and_how_to_mend_it(tmp_path)
 
 
 def test_a_missing_gpu_that_was_asked_for_and_a_broken_deepspeed_are_both_explained(tmp_path):
-    (tmp_path / "deepspeed").mkdir()
+    (tmp_path / "deepspeed" / "runtime").mkdir(parents=True)
     (tmp_path / "deepspeed" / "__init__.py").write_text("raise ImportError('[bold]planted')")
     (tmp_path / "version.txt").write_text("0.1")
     done = dsparity("doctor", "--device", "cuda", "--deepspeed", tmp_path, CUDA_VISIBLE_DEVICES="")

@@ -123,6 +123,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         fails_with=r"^step \d+: gradient of \S+ is scaled by 0\.25 ",
     ),
     KnownDefect(
+        name="fp32-accumulation-counts-twice",
+        scenarios=("training/stage1-bf16-two-backwards-fp32-accumulation",),
+        since="0.20.3",
+        fails_with=r"^step \d+: gradient of \S+ is scaled by 1\.2[3-6]\d* ",
+    ),
+    KnownDefect(
         name="pipeline-clips-by-one-stage",
         scenarios=("training/stage0-accumulation-pipeline-clipping",),
         since="0.14.4",

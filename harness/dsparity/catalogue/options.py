@@ -81,7 +81,7 @@ OPTIONS = (
         needs=f"bf16|fp16 {ZERO}",
         alone=(
             *(f"stage{stage} bf16 accumulation" for stage in (1, 2, 3)),
-            *(f"stage1 bf16 {more}" for more in ("", "accumulation clipping", "resume")),
+            *(f"stage1 bf16 {more}" for more in ("", "accumulation clipping", "resume", "two-backwards")),
         ),
     ),
     _option(
@@ -130,6 +130,7 @@ CLASHES = {
         "no-grad-forward nothing-kept",
         "two-backwards stage3|deepspeed-checkpointing",
         "stage0 clipping scalar",
+        "stage1 bf16 no-offload fp32-accumulation two-backwards",
         "timers two-forwards|two-backwards",
         "stage1 export frozen|frozen-embedding",
         "stage1|stage2 groups rewrite-weights",

@@ -20,7 +20,8 @@ class AutoSpTrainer(EngineTrainer):
         super().__init__(training, context)
 
     def compile_options(self) -> dict[str, Any]:
-        return {"fullgraph": True, "dynamic": True}
+        # AutoSP asks for a whole graph itself. Asking here too would turn its silent fallback into a crash.
+        return {"dynamic": True}
 
     def feed(self, batch: Batch) -> Batch:
         # Without a mask, transformers looks for packed sequences in the positions, which cannot be traced.
