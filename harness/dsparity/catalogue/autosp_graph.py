@@ -17,6 +17,10 @@ def scenarios() -> Iterator[Scenario]:
         yield Scenario(
             id=f"autosp/graph-{variant}",
             description=f"AutoSP's passes shard the inputs and add the all-to-alls in the FX graph of {subject}",
-            workload=Probe(name="autosp_graph:AutoSpGraph", arguments={"model": model.model_dump(mode="json", exclude_defaults=True)}, compiles=True),
+            workload=Probe(
+                name="autosp_graph:AutoSpGraph",
+                arguments={"model": model.model_dump(mode="json", exclude_defaults=True)},
+                compiles=True,
+            ),
             ranks=ranks,
         )

@@ -11,6 +11,9 @@ from dsparity.records.base import Data
 #: The pause of a process that has become a warm parent. Its job then lasts as long as the caller wants.
 SERVING = "serving"
 
+#: Starts a note on an exception that names a module which it came from, though none of its frames is there.
+RAISED_BY = "raised by a function of "
+
 
 class Process(Data):
     #: How messages name it, such as `rank 0`.

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from dsparity.ranks.job import Failure, Process, class_name
+from dsparity.ranks.job import RAISED_BY, Failure, Process, class_name
 from dsparity.records.files import write_whole
 
 #: Makes a process write every thread's stack to its log.
@@ -121,13 +121,15 @@ def _describe(name: str, error: BaseException) -> Failure:
         link = link.__cause__ or link.__context__
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    modules += [note.removeprefix(RAISED_BY) for note in getattr(error, "__notes__", ()) if note.startswith(RAISED_BY)]
     return Failure(
         cause="exception",
         processes=(name,),
         message=_printable(f"{type(error).__name__}: {' '.join(lines[:3])}")[:500],
         detail=_printable("".join(traceback.format_exception(error)))[-20_000:],
         classes=tuple(class_name(kind) for link in chain for kind in type(link).__mro__),
-        packages=tuple({str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames}),
+        packages=tuple({module.partition(".")[0] for module in modules}),
         time=time.time(),
     )
 

@@ -1,6 +1,5 @@
 """`UlyssesSPViTAttention`: around one attention, and put into a whole encoder by `auto_wrap_model_for_sp`."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import transformers
 from torch import Tensor, nn
 
 from dsparity.parity.rule import Ledger
+from dsparity.ranks.job import RAISED_BY
 from dsparity.records.errors import Unsupported
 from dsparity.records.verdict import Claim
 from dsparity.workloads.multimodal.sharded import ShardedWork, exported
@@ -115,7 +115,7 @@ class Encoder(_PatchWork):
         except TypeError as error:
             # A function that refuses its arguments gets no frame in the traceback, and blame goes by the frames.
             if self._wrapper.forward.__qualname__ in str(error):
-                error.add_note(f'  File "{inspect.getfile(self._wrapper)}" defines the function that was called')
+                error.add_note(RAISED_BY + self._wrapper.__module__)
             raise
 
     def check(self, ledger: Ledger) -> list[Claim]:
