@@ -19,7 +19,7 @@ from dsparity.subject import specs
         ("zero/stage3-bf16-llama-init", "zero.Init partitioned the model as it was built"),
         ("zero/stage2-fp32-mlp-1rank", "the engine is at stage 2"),
         ("offload/stage2-cpu-optimizer-fp16-mlp", "the optimizer is DeepSpeedCPUAdam"),
-        ("offload/stage3-nvme-both-fp32-mlp", "master weights and both moments are on disk"),
+        ("offload/stage3-nvme-both-fp32-mlp", "master weights and moments are on disk"),
         ("autocast/stage2-fp16-mlp", "gradients are reduced as fp16"),
         ("autocast/stage3-bf16-masters-mlp", "Adam's moments are bf16"),
     ],
