@@ -56,11 +56,12 @@ def run(
     if cluster and cluster.rank > 0:
         with open_station(settings) as station, mount(station, specs.resolve(deepspeed, repo)) as rig:
             followers.agree(cluster, rig)
-            followers.follow(cluster, rig)
-        return
+            status = followers.follow(cluster, rig)
+        raise typer.Exit(status)
     options.require_writable(json_file)
     tree = specs.resolve(deepspeed, repo, progress.each)
     records: list[Record] = []
+    finished = False
     try:
         with progress.Bar(len(scenarios)) as bar:
             bar.begin("importing torch and DeepSpeed")
@@ -74,14 +75,16 @@ def run(
                     if explaining:
                         records[-1] = records[-1].but(explanation=explain(scenario, records[-1], rig, bar.note))
                     bar.advance(f"{scenario.id} {records[-1].status}")
+        finished = True
     finally:  # an interrupted run keeps what it has measured
         if records and json_file:
             write_whole(json_file, RunDocument(scenarios=tuple(records)).model_dump_json(indent=2) + "\n")
         if records:
             terminal.show_records(records)
+        status = exit_code(records) if finished else 2
         if cluster:
-            cluster.dismiss()
-    raise typer.Exit(exit_code(records))
+            cluster.dismiss(status)
+    raise typer.Exit(status)
 
 
 def tell_of_unused_gpus(station: Station) -> None:

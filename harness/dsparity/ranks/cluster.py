@@ -90,8 +90,11 @@ class Cluster:
             outcomes.append(Outcome.model_validate_json(self._store.get(f"{number}/outcome/{rank}")))
         return _combined(outcomes)
 
-    def follow(self, prepare: Callable[[str, Process], tuple[WarmParent | Failure, Process]]) -> None:
-        """Run our rank of each job. `prepare` gives the parent for a role, and fits the process to this node."""
+    def follow(self, prepare: Callable[[str, Process], tuple[WarmParent | Failure, Process]]) -> int:
+        """Run our rank of each job, and return the leader's exit status.
+
+        `prepare` gives the parent for a role, and fits the process to this node.
+        """
         for number in self._numbers:
             role, processes = json.loads(self._store.get(f"{number}/job"))
             if role is None:
@@ -100,11 +103,17 @@ class Cluster:
                 parent, process = prepare(role, Process.model_validate(processes[self.rank]))
                 outcome = self._run_own(number, parent, process, _NO_DEADLINE.total_seconds(), lambda _: None)
                 self._store.set(f"{number}/outcome/{self.rank}", outcome.model_dump_json())
+        status = int(self._store.get("status"))
         self._store.set(f"left/{self.rank}", "")
+        return status
 
-    def dismiss(self) -> None:
-        """Tell the followers to stop, and wait for them, since this process may be the one that holds the store."""
+    def dismiss(self, status: int) -> None:
+        """Tell the followers to stop, and wait for them, since this process may be the one that holds the store.
+
+        All exit with one status: an agent whose workers succeed waits five minutes for an agent whose workers did not.
+        """
         with contextlib.suppress(RuntimeError):
+            self._store.set("status", str(status))
             self._store.set(f"{next(self._numbers)}/job", json.dumps([None, []]))
             self._store.wait([f"left/{rank}" for rank in range(1, self.size)], timedelta(seconds=10))
 

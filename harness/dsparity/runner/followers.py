@@ -22,12 +22,12 @@ def agree(cluster: Cluster, rig: Rig) -> None:
     )
 
 
-def follow(cluster: Cluster, rig: Rig) -> None:
-    """Run the leader's jobs until it has no more."""
+def follow(cluster: Cluster, rig: Rig) -> int:
+    """Run the leader's jobs until it has no more, and return its exit status."""
 
     def prepare(role: str, process: Process) -> tuple[WarmParent | Failure, Process]:
         launch = Launch.model_validate(process.payload)
         launch = launch.but(tree=rig.tree, idle=idle_gpus(launch.phases, launch.placement))
         return rig.station.parent if role == PLAIN else rig.parent, process.but(payload=launch.model_dump(mode="json"))
 
-    cluster.follow(prepare)
+    return cluster.follow(prepare)
