@@ -125,7 +125,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     KnownDefect(
         name="fp32-accumulation-counts-twice",
         scenarios=("training/stage1-bf16-two-backwards-fp32-accumulation",),
-        since="0.20.3",
+        since="0.19.5",
         fails_with=r"^step \d+: gradient of \S+ is scaled by 1\.2[3-6]\d* ",
     ),
     KnownDefect(
