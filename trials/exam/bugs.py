@@ -26,6 +26,8 @@ class Bug:
 _GRADIENT = r"^step \d+: gradient of \S+ "
 #: Collectives that do not pair up hang, unless gloo notices that their sizes differ.
 _OUT_OF_STEP = r"^hang: |out of step"
+#: Rank 1 gets 9 heads of 16 back for 6, and may trip on them before gloo stops rank 0.
+_WRONG_HEADS = _OUT_OF_STEP + r"|^crash: rank 1 .*shapes cannot be multiplied \(\d+x144 and 96x96\)"
 
 SHIPPED = (
     Bug("stage 2, accumulation", "0.18.2", "0.18.3", "training/stage2-accumulation", _GRADIENT),
@@ -52,7 +54,7 @@ SHIPPED = (
     ),
     Bug("AutoSP, causal loss", "0.19.9", "0.20.2", "autosp/stage1-fp32", _GRADIENT),
     Bug("Ulysses, sequence first", "0.19.6", "0.19.7", "ulysses/sequence-first", r"^crash: .*(Number of heads|shape)"),
-    Bug("Ulysses, 6 heads on 2 ranks", "0.16.1", "0.16.2", "ulysses/odd-heads", _OUT_OF_STEP),
+    Bug("Ulysses, 6 heads on 2 ranks", "0.16.1", "0.16.2", "ulysses/odd-heads", _WRONG_HEADS),
     Bug(
         "stage 1, fp16, one rank overflows",
         "0.17.6",
