@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from dsparity.parity import diagnosis
 from dsparity.parity.dtypes import FP32_ROUNDOFF
+from dsparity.parity.redraws import Redraw, Redraws
 from dsparity.records.errors import HarnessError
 from dsparity.records.verdict import Fault, FaultKind, Judgement, Margin
 
@@ -19,6 +20,8 @@ FACTOR = 3.0
 FLOOR = 4.0
 #: A relative bound above this proves nothing.
 VACUOUS = 0.25
+#: An error of more than this many bounds is no lucky yardstick's doing, and is worth no redraws.
+DOUBTFUL = 100.0
 
 _FAULTS_KEPT = 10
 _LARGEST_EXCESS = 1e30
@@ -90,10 +93,18 @@ class Ledger:
         step: int | None = None,
         check_scale: bool = False,
         explain: Explain | None = None,
+        redraw: Redraw | None = None,
     ) -> None:
         """Judge tensors of one kind. `roundoff` is that of the precision they were computed in."""
         self.compare_lazily(
-            quantity, triples, triples.__getitem__, roundoff, step=step, check_scale=check_scale, explain=explain
+            quantity,
+            triples,
+            triples.__getitem__,
+            roundoff,
+            step=step,
+            check_scale=check_scale,
+            explain=explain,
+            redraw=redraw,
         )
 
     def compare_lazily(
@@ -106,15 +117,18 @@ class Ledger:
         step: int | None = None,
         check_scale: bool = False,
         explain: Explain | None = None,
+        redraw: Redraw | None = None,
     ) -> None:
         """The same for tensors that are made one at a time, as a large model needs."""
-        before = len(self._faults)
+        before, redraws = len(self._faults), Redraws(redraw)
         measured = {name: found for name in names if (found := self._measure(quantity, name, triple(name), step))}
         total = math.hypot(*(found.size for found in measured.values()))
         # One small tensor's yardstick can be exact by luck, so none is held to less than the pooled error.
         pooled = math.hypot(*(found.yardstick for found in measured.values())) / total if total else 0.0
         for name, found in measured.items():
             bound = FACTOR * max(found.yardstick, pooled * found.size) + FLOOR * roundoff * found.size + found.slack
+            if distance := _accounting_for(found.error, bound, redraws.distances(name)):
+                found, bound = replace(found, yardstick=distance), FACTOR * distance
             if found.size > 0:
                 self._note_margin(quantity, name, step, found, bound)
             if found.error > bound:
@@ -122,7 +136,7 @@ class Ledger:
                 excess = min(found.error / bound, _LARGEST_EXCESS) if bound else _LARGEST_EXCESS
                 self.fault(how, step=step, quantity=quantity, tensor=name, excess=excess)
         if check_scale and total and len(self._faults) == before:
-            self._check_scale(quantity, list(measured.values()), total, roundoff, step)
+            self._check_scale(quantity, list(measured.values()), total, roundoff, step, redraws)
 
     def judgement(self) -> Judgement:
         first, rest = self._faults[:1], self._faults[1:]
@@ -188,7 +202,7 @@ class Ledger:
             self._margins[quantity] = margin
 
     def _check_scale(
-        self, quantity: str, found: list[_Distances], total: float, roundoff: float, step: int | None
+        self, quantity: str, found: list[_Distances], total: float, roundoff: float, step: int | None, redraws: Redraws
     ) -> None:
         """Rounding errors point every way and cancel along the reference, so a small common factor shows there."""
         drift = sum(one.along for one in found) / total**2
@@ -196,6 +210,8 @@ class Ledger:
         # What reading the tensors added points every way too, so its part along the reference is one element's share.
         reading = math.hypot(*(one.slack * one.size / math.sqrt(one.elements or 1) for one in found)) / total**2
         bound = FACTOR * yardstick + roundoff + FLOOR**2 * FP32_ROUNDOFF + FLOOR * reading
+        if distance := _accounting_for(abs(drift), bound, redraws.drifts()):
+            yardstick, bound = distance, FACTOR * distance
         self._keep_closest(
             f"{quantity} scale",
             Margin(step=step, tensor="all tensors", error=abs(drift), yardstick=yardstick, bound=bound),
@@ -211,6 +227,13 @@ class Ledger:
             if bound > VACUOUS:
                 return f"the {quantity} of {name} has a relative bound of {bound:.2g}, which proves nothing"
         return None
+
+
+def _accounting_for(error: float, bound: float, redrawn: Iterable[float]) -> float | None:
+    """Where the error breaks its bound, the first redrawn yardstick that it is within `FACTOR` times of."""
+    if not bound < error <= DOUBTFUL * bound:
+        return None
+    return next((distance for distance in redrawn if error <= FACTOR * distance), None)
 
 
 def _pattern(fault: Fault) -> str:

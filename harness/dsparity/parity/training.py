@@ -5,18 +5,39 @@ Two sound runs left alone drift apart, so comparing whole trajectories would nee
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from dsparity.parity import diagnosis, state
+from dsparity.parity import diagnosis, redraws, state
 from dsparity.parity.dtypes import FP32_ROUNDOFF, TORCH, roundoff
 from dsparity.parity.replay import Batches, Replayed, Replayer
 from dsparity.parity.rule import FLOOR, Ledger, Triple
-from dsparity.parity.snapshot import Snapshot
+from dsparity.parity.snapshot import RankView, Snapshot
 from dsparity.parity.updates import UpdateJudge
 from dsparity.records.training import EDITED, Training
 from dsparity.records.verdict import Judgement
+
+#: Takes the tensors of one quantity out of a replay.
+_Pick = Callable[[Replayed], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """One step in plain PyTorch."""
+
+    reference: Replayed
+    yardstick: Replayed
+    #: Given a seed, both again from nudged weights.
+    again: Callable[[int], tuple[Replayed, Replayed]]
+
+    def redraw(self, pick: _Pick) -> redraws.Redraw:
+        def pairs(seed: int) -> dict[str, tuple[Tensor, Tensor]]:
+            exact, rounded = map(pick, self.again(seed))
+            return {name: (exact[name], rounded[name]) for name in exact if name in rounded}
+
+        return pairs
 
 
 class TrainingJudge:
@@ -66,12 +87,11 @@ class TrainingJudge:
 
     def _judge_step(self, step: int, before: Snapshot, after: Snapshot) -> None:
         batches = self._batches(step, len(after.ranks) // self._training.replica_ranks)
-        self._reference.load(before.weights)
-        self._yardstick.load(before.weights)
-        reference = self._reference.replay(batches)
-        yardstick = self._replay_yardstick(batches) if reference.is_finite else self._yardstick.replay(batches)
+        self._load(before.weights)
+        reference, yardstick = self._replay(batches)
         self.reached = sum(self._seeded[name].numel() for name in reference.reached)
-        self._check_forward(step, after, reference, yardstick)
+        runs = _Runs(reference, yardstick, functools.partial(self._replay_nudged, before, batches))
+        self._check_forward(step, after, runs)
         unchanged = {name for name in self._seeded if state.is_unchanged(before, after, name)}
         skipped = len(unchanged) == len(self._seeded) and not self._updates.is_blind
         state.check_loss_scale(self._ledger, self._training, step, before, after, skipped)
@@ -88,13 +108,28 @@ class TrainingJudge:
             # A layer that the loss did not reach may be left alone, or stepped with a gradient of zero.
             resting = [name for name in self._seeded if name in unchanged and name not in reference.reached]
             names = [name for name in self._seeded if name not in resting and name not in self._frozen]
-            self._check_readings(step, after, reference, yardstick)
+            for rank, view in enumerate(after.ranks):
+                self._check_readings(step, rank, view, runs)
             if not self._updates.is_blind:
-                self._check_gradients(step, names, before, after, reference, yardstick, batches)
+                self._check_gradients(step, names, before, after, runs, batches)
                 if not self._ledger.saw_nan:
                     self._updates.judge(step, names, resting, before, after)
             self._updates.applied += 1
         state.check_weights(self._ledger, step, after)
+
+    def _load(self, weights: dict[str, Tensor]) -> None:
+        self._reference.load(weights)
+        self._yardstick.load(weights)
+
+    def _replay(self, batches: Batches) -> tuple[Replayed, Replayed]:
+        reference = self._reference.replay(batches)
+        return reference, self._replay_yardstick(batches) if reference.is_finite else self._yardstick.replay(batches)
+
+    def _replay_nudged(self, before: Snapshot, batches: Batches, seed: int) -> tuple[Replayed, Replayed]:
+        self._load(redraws.nudged(before.weights, self._roundoff, seed))
+        replayed = self._replay(batches)
+        self._load(before.weights)
+        return replayed
 
     def _replay_yardstick(self, batches: Batches) -> Replayed:
         """Under the largest loss scale that does not overflow."""
@@ -110,48 +145,59 @@ class TrainingJudge:
         headroom = max(len(batches), 2)
         return self._precision.compute == "fp16" and not self._yardstick.replay(batches, scale * headroom).is_finite
 
-    def _check_forward(self, step: int, after: Snapshot, reference: Replayed, yardstick: Replayed) -> None:
+    def _check_forward(self, step: int, after: Snapshot, runs: _Runs) -> None:
         slices = self._training.sequence_ranks
-        losses, outputs = {}, {}
+        places, losses, outputs = {}, {}, {}
         for rank, view in enumerate(after.ranks):
-            replica, position = divmod(rank, self._training.replica_ranks)
             for micro, (loss, output) in enumerate(zip(view.losses, view.outputs, strict=True)):
                 name = f"rank {rank}" + (f", micro-batch {micro + 1}" if len(view.losses) > 1 else "")
-                losses[name] = Triple(loss, reference.losses[replica][micro], yardstick.losses[replica][micro])
-                wholes = (run.outputs[replica][micro] for run in (reference, yardstick))
-                exact, rounded = (whole.chunk(slices, dim=1)[position] if slices > 1 else whole for whole in wholes)
-                outputs[name] = Triple(output, exact, rounded)
-        # A loss is one number, summed in fp32: its yardstick can be exact by luck, and nothing pools with it.
-        self._ledger.compare("loss", losses, self._roundoff + FLOOR * FP32_ROUNDOFF, step=step)
-        self._ledger.compare("output", outputs, self._roundoff, step=step)
+                places[name] = (*divmod(rank, self._training.replica_ranks), micro)
+                losses[name], outputs[name] = loss, output
 
-    def _check_readings(self, step: int, after: Snapshot, reference: Replayed, yardstick: Replayed) -> None:
-        """What the engine's accessors told the training loop."""
-        for rank, view in enumerate(after.ranks):
-            read = {
-                f"{name} on rank {rank}": Triple(value, reference.gradients[name], yardstick.gradients[name])
-                for name, value in view.gradients.items()
-                if name in reference.reached
+        def losses_of(run: Replayed) -> dict[str, Tensor]:
+            return {name: run.losses[replica][micro] for name, (replica, _, micro) in places.items()}
+
+        def outputs_of(run: Replayed) -> dict[str, Tensor]:
+            return {
+                name: whole.chunk(slices, dim=1)[position] if slices > 1 else whole
+                for name, (replica, position, micro) in places.items()
+                for whole in [run.outputs[replica][micro]]
             }
-            self._ledger.compare("gradient read", read, self._gradient_roundoff, step=step)
-            if view.gradient_norm is not None:
-                exact, rounded = (_norm(self._edited(run.gradients)) for run in (reference, yardstick))
-                triple = {f"rank {rank}": Triple(torch.tensor(view.gradient_norm, dtype=torch.double), exact, rounded)}
-                self._ledger.compare(
-                    "gradient norm", triple, self._gradient_roundoff + FLOOR * FP32_ROUNDOFF, step=step
-                )
+
+        # A loss is one number, summed in fp32: its yardstick can be exact by luck, and nothing pools with it.
+        self._compare("loss", losses, runs, losses_of, self._roundoff + FLOOR * FP32_ROUNDOFF, step)
+        self._compare("output", outputs, runs, outputs_of, self._roundoff, step)
+
+    def _check_readings(self, step: int, rank: int, view: RankView, runs: _Runs) -> None:
+        """What the engine's accessors told the training loop."""
+
+        def labelled(gradients: dict[str, Tensor]) -> dict[str, Tensor]:
+            reached = runs.reference.reached
+            return {f"{name} on rank {rank}": value for name, value in gradients.items() if name in reached}
+
+        def norm_of(run: Replayed) -> dict[str, Tensor]:
+            return {f"rank {rank}": _norm(self._edited(run.gradients))}
+
+        floor = self._gradient_roundoff
+        self._compare("gradient read", labelled(view.gradients), runs, lambda run: labelled(run.gradients), floor, step)
+        if view.gradient_norm is not None:
+            norm = {f"rank {rank}": torch.tensor(view.gradient_norm, dtype=torch.double)}
+            self._compare("gradient norm", norm, runs, norm_of, floor + FLOOR * FP32_ROUNDOFF, step)
+
+    def _compare(
+        self, quantity: str, actual: dict[str, Tensor], runs: _Runs, pick: _Pick, floor: float, step: int
+    ) -> None:
+        exact, rounded = pick(runs.reference), pick(runs.yardstick)
+        triples = {name: Triple(value, exact[name], rounded[name]) for name, value in actual.items()}
+        self._ledger.compare(quantity, triples, floor, step=step, redraw=runs.redraw(pick))
 
     def _check_gradients(
-        self,
-        step: int,
-        names: list[str],
-        before: Snapshot,
-        after: Snapshot,
-        reference: Replayed,
-        yardstick: Replayed,
-        batches: Batches,
+        self, step: int, names: list[str], before: Snapshot, after: Snapshot, runs: _Runs, batches: Batches
     ) -> None:
-        exact, rounded = (self._clipped(self._edited(run.gradients)) for run in (reference, yardstick))
+        def applied(run: Replayed) -> dict[str, Tensor]:
+            return self._clipped(self._edited(run.gradients))
+
+        exact, rounded = applied(runs.reference), applied(runs.yardstick)
 
         def triple(name: str) -> Triple:
             actual, slack = self._updates.gradient(name, before, after)
@@ -171,7 +217,14 @@ class TrainingJudge:
             )
 
         self._ledger.compare_lazily(
-            "gradient", names, triple, self._gradient_roundoff, step=step, check_scale=True, explain=explain
+            "gradient",
+            names,
+            triple,
+            self._gradient_roundoff,
+            step=step,
+            check_scale=True,
+            explain=explain,
+            redraw=runs.redraw(applied),
         )
 
     def _edited(self, gradients: dict[str, Tensor]) -> dict[str, Tensor]:
