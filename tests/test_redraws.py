@@ -7,7 +7,7 @@ import torch
 
 from dsparity.catalogue.selection import catalogue
 from dsparity.catalogue.training import of_traits
-from dsparity.parity import optimizer, redraws
+from dsparity.parity import optimizer
 from dsparity.parity.dtypes import TORCH
 from dsparity.parity.replay import Replayer
 from dsparity.parity.rule import Ledger, Triple
@@ -76,25 +76,49 @@ def test_a_scalars_gradient_that_is_a_little_too_large_still_fails(precision, fa
     assert (fault.step, fault.quantity, fault.tensor) == (1, "gradient", "temperature")
 
 
+def outcome_of(judgement):
+    return "fail" if judgement.faults else "unjudged" if judgement.unjudged else "pass"
+
+
+@pytest.fixture
+def relu(monkeypatch):
+    monkeypatch.setattr(torch.nn.functional, "gelu", torch.nn.functional.relu)
+
+
+# The last two have a flip that the first 16 redraws miss.
+@pytest.mark.parametrize("seed", [3, 4, 44])
+def test_a_relu_that_rounding_flips_is_no_finding(relu, seed):
+    assert judged(["fp16"], seed).faults == ()
+
+
+@pytest.mark.parametrize("seed", [3, 7, 8])
+def test_a_relu_that_flips_in_a_redraw_excuses_no_fault(relu, seed):
+    assert outcome_of(judged(["fp16"], seed, {"blocks.0.up.bias": 1.01})) != "pass"
+    assert judged(["fp16"], seed, {"blocks.0.up.bias": 1.5}).faults[0].tensor == "blocks.0.up.bias"
+
+
 @pytest.mark.parametrize(
-    ("error", "redrawn", "made", "outcome"),
+    ("elements", "error", "redrawn", "made", "outcome"),
     [
-        (0.002, 0.0, 0, "pass"),  # within its bound
-        (0.02, 0.01, 1, "pass"),
-        (0.02, 0.006, redraws.COUNT, "fail"),
-        (0.02, math.inf, redraws.COUNT, "fail"),
-        (0.2, 0.1, 1, "unjudged"),
-        (0.5, 1.0, 0, "fail"),  # too far out for luck
+        (1, 0.002, [0.0], 0, "pass"),  # within its bound
+        (1, 0.02, [0.004, 0.007], 16, "pass"),
+        (1, 0.02, [0.006], 16, "fail"),
+        (1, 0.02, [0.001, 0.001, 0.001, 0.05], 16, "unjudged"),  # only the outliers account for it
+        (1, 0.02, [math.inf], 16, "fail"),
+        (1, 0.2, [0.1], 16, "unjudged"),  # its new bound proves nothing
+        (1, 0.5, [1.0], 0, "fail"),  # too far out for luck
+        (17, 0.02, [0.01], 16, "unjudged"),
+        (17, 0.02, [0.006], 16, "fail"),
+        (17, 0.02, [0.001, 0.001, 0.001, 0.005], 64, "fail"),
     ],
 )
-def test_redraws_are_made_only_in_doubt_and_count_only_if_they_account_for_the_error(error, redrawn, made, outcome):
-    one, seeds, ledger = torch.ones((), dtype=torch.float64), [], Ledger()
+def test_when_redraws_are_made_and_when_they_count(elements, error, redrawn, made, outcome):
+    one, seeds, ledger = torch.ones(elements, dtype=torch.float64), [], Ledger()
 
     def redraw(seed):
         seeds.append(seed)
-        return {"w": (one, one + redrawn)}
+        return {"w": (one, one + redrawn[seed % len(redrawn)])}
 
     ledger.compare("gradient", {"w": Triple(one + error, one, one + 0.001)}, 0.0, check_scale=True, redraw=redraw)
-    judgement = ledger.judgement()
-    assert ("fail" if judgement.faults else "unjudged" if judgement.unjudged else "pass") == outcome
+    assert outcome_of(ledger.judgement()) == outcome
     assert seeds == list(range(made))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dsparity.parity import diagnosis
 from dsparity.parity.dtypes import FP32_ROUNDOFF
-from dsparity.parity.redraws import Redraw, Redraws
+from dsparity.parity.redraws import FEW, Redraw, Redraws
 from dsparity.records.errors import HarnessError
 from dsparity.records.verdict import Fault, FaultKind, Judgement, Margin
 
@@ -65,6 +65,7 @@ class Ledger:
         self._max_diffs: dict[str, float] = {}
         self._margins: dict[str, Margin] = {}
         self._bounds: dict[tuple[str, str], list[float]] = {}
+        self._unclear: str | None = None
 
     @property
     def saw_nan(self) -> bool:
@@ -127,11 +128,16 @@ class Ledger:
         pooled = math.hypot(*(found.yardstick for found in measured.values())) / total if total else 0.0
         for name, found in measured.items():
             bound = FACTOR * max(found.yardstick, pooled * found.size) + FLOOR * roundoff * found.size + found.slack
-            if distance := _accounting_for(found.error, bound, redraws.distances(name)):
-                found, bound = replace(found, yardstick=distance), FACTOR * distance
+            if found.elements <= FEW and _in_doubt(found.error, bound):
+                usual = redraws.distance(name).usual
+                if found.error <= FACTOR * usual:
+                    found, bound = replace(found, yardstick=usual), FACTOR * usual
             if found.size > 0:
                 self._note_margin(quantity, name, step, found, bound)
-            if found.error > bound:
+            # After a fault the verdict is settled, and is worth no more redraws.
+            if not before and _in_doubt(found.error, bound) and found.error <= FACTOR * redraws.distance(name).largest:
+                self._note_unclear(quantity, name, step)
+            elif found.error > bound:
                 how = diagnosis.describe(name, triple(name), bound, explain)
                 excess = min(found.error / bound, _LARGEST_EXCESS) if bound else _LARGEST_EXCESS
                 self.fault(how, step=step, quantity=quantity, tensor=name, excess=excess)
@@ -147,7 +153,8 @@ class Ledger:
             fault for place, fault in enumerate(rest, 1) if place < _FAULTS_KEPT or patterns[_pattern(fault)] is fault
         ]
         faults = (*first, *kept)
-        return Judgement(faults=faults, unjudged=self._vacuous(), max_diffs=self._max_diffs, margins=self._margins)
+        unjudged = self._unclear or self._vacuous()
+        return Judgement(faults=faults, unjudged=unjudged, max_diffs=self._max_diffs, margins=self._margins)
 
     def _measure(self, quantity: str, name: str, triple: Triple, step: int | None) -> _Distances | None:
         def fault(message: str, kind: FaultKind = "numbers") -> None:
@@ -196,6 +203,12 @@ class Ledger:
         self._keep_closest(quantity, margin)
         self._bounds.setdefault((quantity, name), []).append(margin.bound)
 
+    def _note_unclear(self, quantity: str, name: str, step: int | None) -> None:
+        self._unclear = self._unclear or (
+            f"step {step}: the {quantity} of {name} breaks its bound, but rounding alone can move it about as far, "
+            "as when it flips a ReLU: try fp32, or another seed"
+        )
+
     def _keep_closest(self, quantity: str, margin: Margin) -> None:
         held = self._margins.get(quantity)
         if held is None or margin.error * held.bound > held.error * margin.bound:
@@ -210,13 +223,15 @@ class Ledger:
         # What reading the tensors added points every way too, so its part along the reference is one element's share.
         reading = math.hypot(*(one.slack * one.size / math.sqrt(one.elements or 1) for one in found)) / total**2
         bound = FACTOR * yardstick + roundoff + FLOOR**2 * FP32_ROUNDOFF + FLOOR * reading
-        if distance := _accounting_for(abs(drift), bound, redraws.drifts()):
-            yardstick, bound = distance, FACTOR * distance
+        if _in_doubt(abs(drift), bound) and abs(drift) <= FACTOR * redraws.drift().usual:
+            yardstick, bound = redraws.drift().usual, FACTOR * redraws.drift().usual
         self._keep_closest(
             f"{quantity} scale",
             Margin(step=step, tensor="all tensors", error=abs(drift), yardstick=yardstick, bound=bound),
         )
-        if abs(drift) > bound:
+        if _in_doubt(abs(drift), bound) and abs(drift) <= FACTOR * redraws.drift().largest:
+            self._note_unclear(quantity, "all tensors pooled", step)
+        elif abs(drift) > bound:
             message = f"is scaled by {diagnosis.factor(1 + drift)} (allowed: 1 ± {bound:.2g})"
             self.fault(message, step=step, quantity=quantity, tensor="all tensors pooled", excess=abs(drift) / bound)
 
@@ -229,11 +244,8 @@ class Ledger:
         return None
 
 
-def _accounting_for(error: float, bound: float, redrawn: Iterable[float]) -> float | None:
-    """Where the error breaks its bound, the first redrawn yardstick that it is within `FACTOR` times of."""
-    if not bound < error <= DOUBTFUL * bound:
-        return None
-    return next((distance for distance in redrawn if error <= FACTOR * distance), None)
+def _in_doubt(error: float, bound: float) -> bool:
+    return bound < error <= DOUBTFUL * bound
 
 
 def _pattern(fault: Fault) -> str:

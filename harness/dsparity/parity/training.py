@@ -49,7 +49,7 @@ class TrainingJudge:
         device: torch.device,
     ) -> None:
         """`batches` takes a step and the number of replicas."""
-        self._training, self._batches = training, batches
+        self._training, self._batches, self._device = training, batches, device
         self._precision = precision = training.precision
         self._roundoff = roundoff(TORCH[precision.compute])
         gradient_dtypes = (precision.compute, precision.wire, precision.accumulation)
@@ -126,7 +126,7 @@ class TrainingJudge:
         return reference, self._replay_yardstick(batches) if reference.is_finite else self._yardstick.replay(batches)
 
     def _replay_nudged(self, before: Snapshot, batches: Batches, seed: int) -> tuple[Replayed, Replayed]:
-        self._load(redraws.nudged(before.weights, self._roundoff, seed))
+        self._load(redraws.nudged(before.weights, self._roundoff, seed, self._device))
         replayed = self._replay(batches)
         self._load(before.weights)
         return replayed
