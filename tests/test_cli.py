@@ -7,6 +7,7 @@ import sys
 import termios
 
 import pytest
+from junitparser import JUnitXml
 
 from commands import DSPARITY, dsparity, git, run
 
@@ -112,6 +113,22 @@ def test_a_finding_exits_1_with_plain_output_and_json(copy, tmp_path):
         "shared_gpu": False,
     }
     assert (passed["provenance"]["seed"], passed["provenance"]["deepspeed"]["version"]) == (5, "0.20.3")
+
+
+def test_a_run_that_is_cut_short_names_what_did_not_run(tmp_path):
+    files = ["--json", tmp_path / "run.json", "--junit", tmp_path / "run.xml"]
+    command = [*DSPARITY, "run", "-k", "training/stage?-accumulation*", "--untimed", "--jobs", "1", *files]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("[2/"))
+        process.terminate()
+        out = process.communicate()[0]
+    document = json.loads(files[1].read_text())
+    done, left = len(document["scenarios"]), document["unmeasured"]
+    [suite] = JUnitXml.fromfile(str(files[3]))
+    assert (process.returncode, done >= 2, len(left) > 2) == (143, True, True)
+    assert f"did not run {', '.join(left)}" in out
+    assert out.splitlines()[-1].startswith(f"interrupted: {len(left)} of {done + len(left)} did not run; ")
+    assert [case.name for case in suite if case.result and "did not run" in case.result[0].message] == left
 
 
 def test_nothing_measured_exits_2():

@@ -199,7 +199,7 @@ def test_an_errors_text_stays_text(capsys):
     assert "  - ``` pass -> fail: crash: rank 0 raised ``<img src=x> @team [red]?[2J? # title ```\n" in markdown.render(
         comparison
     )
-    [[case]] = JUnitXml.fromstring(junit.render(comparison))
+    [[case]] = JUnitXml.fromstring(junit.of_comparison(comparison))
     assert "<img src=x>" in case.result[0].message
 
 
@@ -213,7 +213,7 @@ def test_markdown_fits_a_comment():
 def test_junit_passes_only_what_passed():
     pairs = [(PASS, PASS), (PASS, FAIL), (ERROR, PASS), (KNOWN, KNOWN), (SKIP, SKIP)]
     comparison = comparison_of(*pairs, unmeasured=["zero/later"])
-    [suite] = JUnitXml.fromstring(junit.render(comparison))
+    [suite] = JUnitXml.fromstring(junit.of_comparison(comparison))
     results = [type(case.result[0]).__name__ if case.result else None for case in suite]
     assert results == [None, "Failure", "Error", "Skipped", "Skipped", "Error"]
     assert comparison_of((PASS, PASS), unmeasured=["zero/later"]).exit_code == 2

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dsparity.catalogue.known_defects import DEFECTS
+from dsparity.verdicts.known_defects import DEFECTS
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGE = (DOCS / "findings.md").read_text()

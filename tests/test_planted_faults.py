@@ -24,6 +24,7 @@ def with_fault(faulty):
 def assert_faults_match_their_messages(record):
     """Older records have only the message, from which the migration must read the same fault."""
     older = [fault.model_dump(include={"kind", "message", "step", "quantity", "tensor"}) for fault in record.faults]
+    older = [fault | {"message": fault["message"].partition(" (at deepspeed/")[0]} for fault in older]
     for fault, migrated in zip(record.faults, migrations.upgraded({"faults": older})["faults"], strict=True):
         assert fault.symptom and Fault(**migrated).signature == fault.signature
 
@@ -73,7 +74,8 @@ def test_nan_fails_even_where_deepspeed_skips_the_step(with_fault, name):
 def test_a_crash_names_the_rank_and_the_command_that_repeats_it(with_fault):
     record = with_fault(("raises", "planted [bold]crash", 1))
     assert (record.status, record.score) == ("fail", 10_000)
-    assert record.reason == "crash: rank 1 raised RuntimeError: planted [bold]crash"
+    place = r"deepspeed/planted.py:\d+: raise RuntimeError\(text\)"
+    assert re.fullmatch(rf"crash: rank 1 raised RuntimeError: planted \[bold\]crash \(at {place}\)", record.reason)
     assert_faults_match_their_messages(record)
     assert re.fullmatch(
         rf"dsparity run -k {STAGE_2} --deepspeed '.*/Deep Speed é' --device cpu --ranks 2 --seed 0",

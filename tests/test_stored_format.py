@@ -11,11 +11,11 @@ import pytest
 from commands import dsparity
 from dsparity.analysis.changes import compare_records
 from dsparity.asv_plugin.tracking import Tracking
-from dsparity.catalogue import known_defects
 from dsparity.schemas.record import FORMAT
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
 from dsparity.storage.results import RecordFolder
+from dsparity.verdicts.known_defects import DEFECTS
 from dsparity.versions import specs
 
 STORED = Path(__file__).parent / "data" / "stored"
@@ -67,8 +67,8 @@ def test_released_records_open_whole_and_their_faults_still_show_the_known_defec
         stored = json.loads(file.read_text())
         record = RecordFolder(folder=file.parent).settled(catalogue()[stored["id"]], Settings())
         assert holds(record.model_dump(mode="json"), stored), file
-        if record.faults:
-            assert known_defects.apply(record.replace(status="fail")).status == "known", file
+        listed = [defect for defect in DEFECTS if defect.covers(record)]
+        assert all(any(defect.explains(fault) for defect in listed) for fault in record.faults), file
 
 
 def test_a_released_series_goes_on(released, launcher):

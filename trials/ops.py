@@ -33,7 +33,7 @@ def main(release: str = "HEAD", *ops: str) -> int:
             result = f"built and loaded in {time.monotonic() - start:.0f} s"
             if outcome.failure:
                 stop, failed = blame(outcome.failure), True
-                result = f"{stop.status}: {stop.reason}\n{outcome.failure.detail[-3000:]}"
+                result = f"{stop.reason}\n{outcome.failure.detail[-3000:]}"
             print(f"{tree.revision.version} {op}: {result}", flush=True)
     return int(failed)
 

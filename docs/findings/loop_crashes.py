@@ -1,6 +1,7 @@
-"""Seven ordinary loops that raise. Each is tried without its trigger and with it."""
+"""Eight ordinary loops that raise. Each is tried without its trigger and with it."""
 
 import os
+import traceback
 
 import deepspeed
 import torch
@@ -47,6 +48,12 @@ def retained_graph_under_deepspeeds_checkpointing(on):
     train(model, 1, backwards=1 + on)
 
 
+def a_checkpointed_layer_twice_in_one_bucket(on):
+    model, checkpoint = Model(), deepspeed.checkpointing.checkpoint
+    model.run = lambda layer, hidden: checkpoint(layer, checkpoint(layer, hidden))
+    train(model, 3, zero={"reduce_bucket_size": 1000 if on else 4})
+
+
 def clipping_a_scalar_parameter(on):
     model = Model()
     model.gain = torch.nn.Parameter(torch.ones(() if on else (1,)))
@@ -75,6 +82,7 @@ def reading_state_with_two_groups(on):
 for case in (
     retained_graph_at_stage_3,
     retained_graph_under_deepspeeds_checkpointing,
+    a_checkpointed_layer_twice_in_one_bucket,
     clipping_a_scalar_parameter,
     whole_model_as_a_leaf,
     timers_with_two_forwards,
@@ -86,4 +94,5 @@ for case in (
         case(True)
         print(f"{case.__name__}: ran")
     except Exception as error:
-        print(f"{case.__name__}: {type(error).__name__}: {error}")
+        words = str(error) or traceback.extract_tb(error.__traceback__)[-1].line
+        print(f"{case.__name__}: {type(error).__name__}: {words}")

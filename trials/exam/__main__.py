@@ -8,6 +8,7 @@ from pathlib import Path
 from dsparity.runner.launcher import open_launcher
 from dsparity.schemas.settings import Settings
 from trials.exam import bugs, faults
+from trials.exam.examiner import open_examiner
 from trials.exam.marks import ATOL, RTOL, Mark
 
 
@@ -19,12 +20,12 @@ def main(words: list[str]) -> int:
     with open_launcher(Settings(device="cpu")) as launcher, tempfile.TemporaryDirectory() as folder:
         for part, table in (("shipped bugs", bugs.SHIPPED), ("standing defects", bugs.STANDING)):
             scores[part] = _show(bugs.examine(bug, launcher) for bug in table if wanted(part, bug.about))
-        with faults.open_examiner(launcher, Path(folder, "DeepSpeed")) as examiner:
+        with open_examiner(launcher, Path(folder, "DeepSpeed")) as examiner:
             chosen = [one for one in faults.PLANTED if wanted("planted faults", one.fault[0])]
             controls = sorted({one.scenario for one in chosen})
             scores["planted faults"] = _show(map(examiner.examine, chosen))
             # A scenario that fails with no fault on would make its catches worthless.
-            alarms = [scenario for scenario in controls if not examiner.passes(scenario)]
+            alarms = [scenario for scenario in controls if not examiner.is_quiet(scenario)]
             for about, size in examiner.sensitivities() if wanted("sensitivity") else ():
                 print(f"smallest error detected, {about}: {size:g}" if size else f"nothing detected in {about}")
 

@@ -52,6 +52,13 @@ SHIPPED = (
         "training/stage3-sometimes-unused",
         r"^step 2: gradient of blocks\.2\.\S+ should be zero",
     ),
+    Bug(
+        "stage 3, a block in two checkpoints",
+        "0.19.9",
+        "0.20.2",
+        "training/stage3-reused-reentrant-checkpointing-tiny-buckets",
+        r"^step \d+: gradient of blocks\.0\.",
+    ),
     Bug("AutoSP, causal loss", "0.19.9", "0.20.2", "autosp/stage1-fp32", _GRADIENT),
     Bug("Ulysses, sequence first", "0.19.6", "0.19.7", "ulysses/sequence-first", r"^crash: .*(Number of heads|shape)"),
     Bug("Ulysses, 6 heads on 2 ranks", "0.16.1", "0.16.2", "ulysses/odd-heads", _WRONG_HEADS),
@@ -98,7 +105,7 @@ def examine(bug: Bug, launcher: Launcher) -> Mark:
     scenario = catalogue()[bug.scenario]
     with open_target(launcher, specs.resolve(bug.bad, None)) as bad:
         if bug.good is None:
-            return of_verdict(bug.about, measure(scenario, bad, timed=False), bug.reason)
+            return of_verdict(bug.about, measure(scenario, bad, timed=False), bug.reason, "known")
         with open_target(launcher, specs.resolve(bug.good, None)) as good:
             if bug.relative:
                 return compared(bug.about, scenario, good, bad, bug.reason)

@@ -7,6 +7,7 @@ from dsparity.analysis.comparison import compare
 from dsparity.runner.launcher import Target
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
+from dsparity.verdicts.known_defects import DEFECTS
 
 #: The tolerances of a usual loss check.
 RTOL, ATOL = 0.1, 0.01
@@ -22,9 +23,12 @@ class Mark:
     by_loss: bool | None = None
 
 
-def of_verdict(about: str, record: Record, reason: str) -> Mark:
-    fault = next((fault for fault in record.faults if re.search(reason, fault.message)), None)
-    if fault is None or record.status not in ("fail", "known"):
+def of_verdict(about: str, record: Record, reason: str, status: str = "fail") -> Mark:
+    """`unjudged` and `error` catch nothing, and neither does a fault that a known defect would excuse."""
+    excusing = [defect for defect in DEFECTS if defect.covers(record) and status == "fail"]
+    faults = (fault for fault in record.faults if not any(defect.explains(fault) for defect in excusing))
+    fault = next((fault for fault in faults if re.search(reason, fault.message)), None)
+    if fault is None or record.status != status:
         return Mark(about, False, f"{record.status}: {record.reason}")
     gap, loss = record.metrics.counterpart_max_diffs.get("loss"), record.metrics.counterpart_loss
     if fault.kind != "numbers" or gap is None or loss is None:

@@ -1,8 +1,10 @@
 """The one way to plant a fault, for the tests and the trials: a copy of a release, with a switch in it."""
 
+import contextlib
 import json
 import shutil
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 
 from dsparity.versions import specs, tree
@@ -47,6 +49,16 @@ class Copy:
         text = (self._package / path).read_text()
         assert old in text, f"{path} no longer has {old!r}"
         (self._package / path).write_text(text.replace(old, new))
+
+    @contextlib.contextmanager
+    def lacking(self, path: str, name: str) -> Iterator[None]:
+        """For the length of the block, the file has no such name."""
+        text = (self._package / path).read_text()
+        self.replace(path, name, "_gone")
+        try:
+            yield
+        finally:
+            (self._package / path).write_text(text)
 
     def append(self, path: str, code: str) -> None:
         with (self._package / path).open("a") as file:

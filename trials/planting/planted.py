@@ -3,6 +3,7 @@
 import builtins
 import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -47,6 +48,16 @@ _BEFORE: dict[str, Callable[[Any], None]] = {
     "offload_ignored": lambda config: setattr(config.zero_config, "offload_optimizer", None),
     "stage_ignored": lambda config: setattr(config, "zero_optimization_stage", 1),
     "a_bucket_a_tensor": lambda config: setattr(config.zero_config, "reduce_bucket_size", 1),
+    "static_scale_ignored": lambda config: setattr(config.float16_config, "loss_scale", 0),
+    "bucket_size_ignored": lambda config: setattr(config.zero_config, "reduce_bucket_size", 10**6),
+    "round_robin_ignored": lambda config: setattr(config.zero_config, "round_robin_gradients", False),
+    "sub_groups_ignored": lambda config: setattr(config.zero_config, "sub_group_size", 10**9),
+    "persistence_ignored": lambda config: setattr(config.zero_config, "param_persistence_threshold", 0),
+    "accumulation_dtype_ignored": lambda config: setattr(config, "grad_accum_dtype", None),
+    "quantizers_off": lambda config: vars(config.zero_config).update(
+        zero_quantized_weights=False, zero_quantized_gradients=False
+    ),
+    "no_broadcast": lambda _: setattr(sys.modules["deepspeed"].DeepSpeedEngine, "_broadcast_model", lambda _: None),
     "parameters_kept": lambda config: vars(config.zero_config).update(
         max_live_parameters=10**9, max_reuse_distance=10**9
     ),
@@ -187,6 +198,101 @@ def loss_scale_drifts(engine: Any) -> None:
     _after(engine, "step", lambda: setattr(scaler, "cur_scale", scaler.cur_scale / 2))
 
 
+def hysteresis_ignored(engine: Any) -> None:
+    engine.optimizer.loss_scaler.delayed_shift = 1
+
+
+def scale_starts_low(engine: Any) -> None:
+    engine.optimizer.loss_scaler.cur_scale = 4.0
+
+
+def scale_never_grows(engine: Any) -> None:
+    engine.optimizer.loss_scaler.scale_window = 10**6
+
+
+def scaled_after_backward(engine: Any) -> None:
+    """The gradients come out right, but nothing guards them from underflow."""
+    _change_loss(engine, lambda loss: loss / engine.optimizer.loss_scale)
+    for weight in engine.module.parameters():
+        weight.register_hook(lambda gradient: gradient * engine.optimizer.loss_scale)
+
+
+def norm_hidden(engine: Any, size: float = 0.0) -> None:
+    engine.get_global_grad_norm = lambda: 0.0
+    all_scaled(engine, size)
+
+
+def clip_scales_up(engine: Any) -> None:
+    def to_the_limit() -> None:
+        gradients = [weight.grad for weight in engine.module.parameters()]
+        factor = engine.gradient_clipping() / (torch.nn.utils.get_total_norm(gradients) + 1e-6)
+        for gradient in gradients:
+            gradient.mul_(factor)
+
+    engine.clip_fp32_gradients = to_the_limit
+
+
+def steps_miscounted(engine: Any) -> None:
+    engine.global_steps += 1
+
+
+def statistics_reset(engine: Any) -> None:
+    _after(engine, "step", lambda: engine.module.statistics.running_mean.zero_())
+
+
+def statistics_not_loaded(engine: Any) -> None:
+    _after(engine, "load_checkpoint", engine.module.statistics.reset_running_stats)
+
+
+def start_shrunk(engine: Any) -> None:
+    for weight in (
+        *engine.module.parameters(),
+        *(one for group in engine.optimizer.param_groups for one in group["params"]),
+    ):
+        weight.data.mul_(0.5)
+
+
+def overlap_ignored(engine: Any) -> None:
+    """The optimizer still says that it overlaps."""
+    optimizer, process = engine.optimizer, engine.optimizer.process_gradients
+
+    def serially(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            optimizer.overlap_comm = False
+            result = method(*arguments, **options)
+            optimizer.overlap_comm = True
+            return result
+
+        return call
+
+    optimizer.process_gradients, optimizer.reduce_gradients = serially(process), serially(optimizer.reduce_gradients)
+
+
+def nothing_recomputed(engine: Any) -> None:
+    engine.module.runner = lambda block, hidden: block(hidden)
+
+
+def repeats_let_through(engine: Any) -> None:
+    class Forgetful(dict[int, bool]):
+        def __getitem__(self, _key: int) -> bool:
+            return False
+
+    engine.optimizer.params_already_reduced = Forgetful()
+
+
+def weights_quantized(engine: Any, bits: int) -> None:
+    """Stands in for ZeRO++'s kernels, which need a GPU: each Linear's forward pass reads a rounded weight."""
+
+    def forward(layer: Any, inputs: Tensor) -> Tensor:
+        step = layer.weight.detach().abs().max() / (2 ** (bits - 1) - 1)
+        rounding = (layer.weight.detach() / step).round() * step - layer.weight.detach()
+        return torch.nn.functional.linear(inputs, layer.weight, layer.bias) + inputs @ rounding.T
+
+    for layer in engine.module.modules():
+        if isinstance(layer, torch.nn.Linear):
+            vars(layer)["forward"] = forward.__get__(layer)
+
+
 def moments_not_loaded(engine: Any) -> None:
     inner = engine.optimizer.optimizer
     _after(engine, "load_checkpoint", lambda: [state["exp_avg_sq"].zero_() for state in inner.state.values()])
@@ -266,6 +372,18 @@ def signalled(engine: Any, number: int) -> None:
 
 def out_of_memory(engine: Any) -> None:
     _in_backward(engine, lambda: torch.empty(2**60))
+
+
+def wrong_then_out_of_memory(engine: Any) -> None:
+    all_scaled(engine, 0.01)
+    _in_backward(engine, lambda: torch.empty(2**60 * (engine.global_steps == 3)))
+
+
+def bare_assertion(engine: Any) -> None:
+    def action() -> None:
+        assert engine.global_steps < 0
+
+    _in_backward(engine, action, rank=0)
 
 
 def hang(engine: Any) -> None:

@@ -1,6 +1,5 @@
 """Changes that someone has accepted, read from a TOML file."""
 
-import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Self
@@ -8,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
 from dsparity.analysis.changes import Change, Kind
+from dsparity.configs import reading
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
 
@@ -35,12 +35,7 @@ class Acknowledgement(Data):
 
 
 def read(file: Path) -> tuple[Acknowledgement, ...]:
-    try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from error
-    except ValueError as error:
-        raise UsageError(f"{file} is not TOML: {error}") from error
+    document = reading.read_toml(file)
     tables = document.pop(_TABLE, [])
     if document or not isinstance(tables, list):
         raise UsageError(f"{file} has {next(iter(document), _TABLE)!r}, but may hold only [[{_TABLE}]] tables")

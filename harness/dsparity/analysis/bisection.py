@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from pydantic import Field
-
 from dsparity.analysis import search
 from dsparity.analysis.causes import gravity
 from dsparity.analysis.changes import Change, Kind
@@ -15,9 +13,8 @@ from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.lineage import Commit, Lineage
 from dsparity.analysis.timing import Timing
 from dsparity.runner.launcher import Launcher, Target, open_target
-from dsparity.schemas.base import Data
 from dsparity.schemas.errors import HarnessError
-from dsparity.schemas.record import FORMAT
+from dsparity.schemas.record import Document
 from dsparity.schemas.scenario import Scenario
 
 #: `ambiguous`: untestable commits hide the one sought. `unconfirmed`: it is no slower than its neighbour.
@@ -29,10 +26,9 @@ class Step(Commit):
     reason: str
 
 
-class Bisection(Data):
+class Bisection(Document):
     """What `dsparity bisect --json` writes."""
 
-    format: Literal[1] = Field(default=FORMAT, alias="schema")
     outcome: Outcome
     first_bad: str | None = None
     mended_by: str | None = None

@@ -10,6 +10,8 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.fault import Fault, FaultKind
 from dsparity.schemas.measurement import Metrics
 from dsparity.schemas.record import Record
+from dsparity.verdicts import known_defects
+from dsparity.verdicts.signs import KnownDefect
 
 Kind = Literal["parity", "crash", "time", "traffic", "memory", "lost"]
 #: `standing` is broken on both sides. `new` has no result on the base to be compared with.
@@ -100,10 +102,16 @@ def _of_verdict(base: Record, head: Record) -> list[Change]:
         return found or [change(direction, "parity", record)]
 
     was, now = base.status, head.status
+    if head.is_skipped_by_machine:
+        return []
     if was in _BROKEN and now in _BROKEN:
         further = _further_faults(base, head)
         return of_faults("worse" if further else "standing", head, further)
+    if "refusal" in (base.stopped_by, head.stopped_by) and was == now == "pass" and base.stopped_by != head.stopped_by:
+        return [change("worse", "lost", head) if head.stopped_by else change("better", "lost", base)]
     if now in _BROKEN:
+        if was == "skip" and head.stopped_by == "version":  # it was never there, in either
+            return of_faults("standing", head)
         # A feature that arrives broken is a finding, unless the defect is a listed one.
         return of_faults("new" if was == "error" or (was, now) == ("skip", "known") else "worse", head)
     if was in _BROKEN and now in ("pass", "unjudged"):  # the best that some scenarios can do is `unjudged`
@@ -118,16 +126,29 @@ def _of_verdict(base: Record, head: Record) -> list[Change]:
 def _further_faults(base: Record, head: Record) -> list[Fault]:
     """The faults that make a failure worse than it was, so that an old failure hides no new one."""
     seen = {fault.signature for fault in base.faults}
+    arrived = [
+        defect
+        for defect in known_defects.DEFECTS
+        if defect.name in head.defects and defect.covers(head) and not _has_shown(base, defect)
+    ]
 
     def is_further(fault: Fault) -> bool:
-        if head.status == "known" and not fault.stops:
+        if (base.status, head.status) == ("fail", "known") and not fault.stops:  # the old failure may have hidden it
             return False
         if (base.status, head.status) == ("known", "fail") and fault.signature not in seen:
             return True
+        if any(defect.explains(fault) for defect in arrived):
+            return True
+        if head.status == "known" and base.evidence is None and not fault.stops:  # an earlier rule saw less of it
+            return False
         alike = [old.excess or 1.0 for old in base.faults if _manner(old) == _manner(fault)]
         return not alike or (fault.excess or 1.0) > _DEEPER * max(alike)
 
     return list(filter(is_further, head.faults))
+
+
+def _has_shown(record: Record, defect: KnownDefect) -> bool:
+    return any(map(defect.explains, record.faults))
 
 
 def _manner(fault: Fault) -> str:

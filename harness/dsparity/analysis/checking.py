@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 from pydantic import Field
@@ -19,21 +19,18 @@ from dsparity.runner import reproduce
 from dsparity.runner.explain import explain
 from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
 from dsparity.runner.measure import measure
-from dsparity.schemas.base import Data
 from dsparity.schemas.check import Adjustment
-from dsparity.schemas.record import FORMAT, Record
+from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
-from dsparity.schemas.training import Training
 from dsparity.schemas.user_models import Function
 from dsparity.storage.files import cache_dir, write_whole
 from dsparity.versions.tree import Tree
 
 
-class Outcome(Data):
+class Outcome(Document):
     """What `dsparity check --json` writes."""
 
-    format: Literal[1] = Field(default=FORMAT, alias="schema")
     #: The config on the DeepSpeed under test; with `--against`, then the checkpoint's.
     scenarios: tuple[Record, ...]
     adjustments: tuple[Adjustment, ...]
@@ -47,9 +44,11 @@ class Outcome(Data):
     def exit_code(self) -> int:
         """A check that judged less than the whole config has not said that it is safe."""
         statuses = {record.status for record in self.scenarios}
+        if "fail" in statuses:
+            return 1
         if "error" in statuses | {record.status for record in self.base_scenarios}:
             return 2
-        if "fail" in statuses or self.findings:
+        if self.findings:
             return 1
         return 0 if statuses == {"pass"} else 2
 
@@ -92,7 +91,8 @@ class Check:
             watcher.begin(scenario.id)
             record = measure(scenario, head, watcher.note)
             watcher.advance(f"{scenario.id} {record.status}")
-        record = _explained(scenario, record, head, watcher)
+        watcher.begin(scenario.id)
+        record = record.replace(explanation=explain(scenario, record, head, watcher.note))
         outcome = Outcome(scenarios=(self._repeatable(record, head),), adjustments=adjustments, notes=tuple(notes))
         if not (base and compared):
             return outcome
@@ -159,23 +159,6 @@ class Check:
         file = cache_dir("configs") / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}" / "config.json"
         write_whole(file, text)
         return file
-
-
-def _explained(scenario: Scenario, record: Record, target: Target, watcher: comparison.Watcher) -> Record:
-    """With the settings that a failure needs. A training that clips must hold without clipping too.
-
-    So small a model is clipped at every step, and that would hide gradients that are all too large by one factor.
-    """
-    training = scenario.workload
-    if isinstance(training, Training) and training.clipping and record.status in ("pass", "unjudged"):
-        watcher.begin(f"{scenario.id}: without clipping")
-        scenario = scenario.replace(workload=training.replace(clipping=0.0))
-        bare = measure(scenario, target, watcher.note, timed=False)
-        if bare.status in ("fail", "error"):
-            reason = f"at steps that are not clipped: {bare.reason}"
-            record = record.replace(status=bare.status, reason=reason, faults=bare.faults, detail=bare.detail)
-    watcher.begin(scenario.id)
-    return record.replace(explanation=explain(scenario, record, target, watcher.note))
 
 
 def _is_older(one: Tree, other: Tree) -> bool:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Literal, Protocol, Self
-
-from pydantic import Field
+from typing import Protocol, Self
 
 from dsparity.analysis.acknowledgements import Acknowledgement
 from dsparity.analysis.changes import Change, Direction, crashed
@@ -12,8 +10,7 @@ from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.timing import Timing
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target
-from dsparity.schemas.base import Data
-from dsparity.schemas.record import FORMAT, Record
+from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
 
 
@@ -38,10 +35,9 @@ class Acknowledged(Change):
     because: str
 
 
-class Comparison(Data):
+class Comparison(Document):
     """What `dsparity compare --json` writes."""
 
-    format: Literal[1] = Field(default=FORMAT, alias="schema")
     findings: tuple[Change, ...]
     inconclusive: tuple[Timing, ...]
     acknowledged: tuple[Acknowledged, ...]
@@ -110,8 +106,9 @@ class Comparison(Data):
     def measured_nothing(self) -> bool:
         """Whether every scenario was skipped on both sides, or died there of no listed defect."""
         return not self.findings and all(
-            record.status == "skip" or (record.status == "fail" and crashed(record))
-            for record in (*self.base_scenarios, *self.scenarios)
+            record.status == "skip" or (record.status == "fail" and crashed(record)) or head.is_skipped_by_machine
+            for base, head in zip(self.base_scenarios, self.scenarios, strict=True)
+            for record in (base, head)
         )
 
     @property

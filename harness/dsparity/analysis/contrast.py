@@ -13,9 +13,11 @@ from dsparity.runner.launcher import Target
 from dsparity.runner.measure import measure
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import HarnessError
+from dsparity.schemas.evidence import Stop
 from dsparity.schemas.fault import WHILE_TIMED
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
+from dsparity.verdicts.derivation import derived
 
 #: How many launches must agree that times are the same, where one is not to be trusted.
 _LAUNCHES_IF_IN_DOUBT = 3
@@ -51,7 +53,7 @@ def with_time(
     found: Contrast, scenario: Scenario, base: Target, head: Target, notify: Notify = lambda _: None, among: int = 1
 ) -> Contrast:
     """Adds step time, if both sides ran to the end. `among` is the number of scenarios being compared."""
-    if any(record.status in ("skip", "error") or crashed(record) for record in (found.base, found.head)):
+    if any(record.stopped_by or crashed(record) for record in (found.base, found.head)):
         return found
     calls = calls_ratio(found.base.metrics, found.head.metrics)
     launches: list[StepTimes] = []
@@ -107,12 +109,12 @@ def _cut_short(found: Contrast, side: int, stop: Stopped, launches: int) -> Cont
         )
         return found.replace(timing=timed)
     records = [found.base, found.head]
-    records[side] = records[side].replace(
-        status="fail" if stop.fault else "error",
-        reason=reason,
-        faults=(*records[side].faults, *([stop.fault.replace(message=reason, while_timed=True)] if stop.fault else [])),
-        detail=stop.detail,
-        settled=stop.fault is not None,
+    record = records[side]
+    assert record.evidence is not None
+    faults = [stop.fault.replace(message=reason, while_timed=True)] if stop.fault else []
+    evidence = record.evidence.replace(stop=None if stop.fault else Stop(cause="error", reason=reason))
+    records[side] = derived(
+        record.replace(faults=(*record.faults, *faults), evidence=evidence, detail=stop.detail, settled=bool(faults))
     )
     verdict = [change for change in compare_records(*records) if change.measure == "status"]
     costs = [change for change in found.changes if change.measure != "status"]

@@ -2,11 +2,13 @@
 
 import json
 import math
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from dsparity.schemas.errors import UsageError
-from dsparity.storage.files import write_whole
+from dsparity.schemas.record import Record
+from dsparity.storage.files import read_json, write_whole
 from dsparity.storage.results import RecordFolder
 
 #: The columns of asv's result files that hold one value for a whole benchmark, and not one for each parameter.
@@ -49,10 +51,14 @@ def _merge_records(source: RecordFolder, into: RecordFolder) -> set[str]:
     taken = set()
     for record in source.records():
         held = into.get(record.id)
-        if held is None or (record.settled, record.started) >= (held.settled, held.started):
+        if held is None or _worth(record) >= _worth(held):
             into.put(record)
             taken.add(repr(record.id))
     return taken
+
+
+def _worth(record: Record) -> tuple[bool, bool, datetime]:
+    return record.settled, record.status == "fail" and not record.settled, record.started
 
 
 def _merge_results(theirs: dict[str, Any], ours: dict[str, Any], taken: set[str]) -> dict[str, Any]:
@@ -78,6 +84,6 @@ def _cells(row: dict[str, Any], column: str) -> dict[str, Any]:
 
 def _load(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
+        return read_json(path)
     except ValueError as error:
         raise UsageError(f"{path} is damaged ({error}): `dsparity track` on its folder makes it again") from error

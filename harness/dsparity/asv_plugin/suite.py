@@ -130,8 +130,7 @@ def _obtain(scenario_id: str, order: CommitOrder | None) -> Record:
             return measure(scenario, target)
     if order.resume and (record := order.record_folder.settled(scenario, order.target.launcher.settings)):
         return record
-    record = order.measure(scenario)
-    order.record_folder.put(record)
+    record = order.record_folder.keep(order.measure(scenario))
     if record.status in ("fail", "unjudged"):
         print(f"{record.status}: {record.reason}\nrepeat: {record.reproduce['native']}")  # asv shows this under -e
     return record

@@ -10,7 +10,7 @@ from asv import util
 from asv.results import Results
 
 from dsparity.storage import leases
-from dsparity.storage.files import write_whole
+from dsparity.storage.files import read_json, write_whole
 
 Tell = Callable[[str], None]
 
@@ -42,7 +42,7 @@ def write_json(path: str, data: Any, api_version: int | None = None, compact: bo
 
 def _is_damaged(file: Path) -> bool:
     try:
-        version = json.loads(file.read_bytes())["version"]
+        version = read_json(file)["version"]
         # A file from another version of asv is not damaged, and asv says what to do with it.
         if file.name not in ("benchmarks.json", "machine.json") and version == Results.api_version:
             Results.load(str(file))

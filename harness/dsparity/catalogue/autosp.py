@@ -30,6 +30,8 @@ def scenarios() -> Iterator[Scenario]:
     yield _scenario(
         "masked", "two layers, labels masked unevenly across the shards", _BASE.replace(model=Llama(masked=0.375))
     )
+    checkpointing = _BASE.replace(model=Llama(layers=1, options=("checkpointing",)))
+    yield _scenario("checkpointing", "activation checkpointing", checkpointing)
     yield from autosp_graph.scenarios()
 
     for length in (2048, 4096, 8192):

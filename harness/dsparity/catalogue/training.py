@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 from dsparity.catalogue import covering
-from dsparity.catalogue.traits import CORE, TRAITS, compose, ordered
+from dsparity.catalogue.traits import CORE, REFUSALS, TRAITS, compose, ordered
 from dsparity.schemas.scenario import Scenario
 
 QUICK = {
@@ -19,6 +20,10 @@ def scenarios() -> Iterator[Scenario]:
     for trait in TRAITS.values():
         for context in trait.tried_with:
             yield of_traits([*context.split(), trait.name])
+    # A refusal may come only with a full bucket, and the same training be silently wrong with a larger one.
+    for words, text in REFUSALS.items():
+        for chosen in product(*(word.split("|") for word in words.split()), ("tiny-buckets", "one-bucket")):
+            yield of_traits(chosen).replace(refusal=text)
     for row in covering.rows():
         digest = hashlib.sha256(" ".join(sorted(row)).encode()).hexdigest()[:6]
         yield of_traits(row).replace(id=f"{of_traits(row & CORE).id}-mix-{digest}")

@@ -18,7 +18,8 @@ _ALL = [trait for feature in FEATURES for trait in feature.traits]
 
 TRAITS = {one.name: one for one in sorted(_ALL, key=lambda one: (_PLACES.get(one.name, len(_PLACES)), one.name))}
 CORE = frozenset(name for name, trait in TRAITS.items() if trait.axis in CORE_AXES)
-CLASHES = {words: why for feature in FEATURES for words, why in feature.clashes.items()}
+REFUSALS = {words: text for feature in FEATURES for words, text in feature.refusals.items()}
+CLASHES = {words: why for feature in FEATURES for words, why in feature.clashes.items()} | REFUSALS
 
 
 def ordered(names: Iterable[str]) -> list[str]:

@@ -21,7 +21,6 @@ from dsparity.versions import specs
 Base = Annotated[str, typer.Argument(metavar="BASE", help="A release, a directory, or a git ref of --repo.")]
 Head = Annotated[str, typer.Argument(metavar="HEAD", help="Likewise: the version to be judged against BASE.")]
 Markdown = Annotated[Path | None, typer.Option("--markdown", metavar="FILE", help="Also write it for a pull request.")]
-Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write it as JUnit XML.")]
 Acknowledged = Annotated[
     Path | None, typer.Option("--acknowledged", metavar="FILE", help="Accepted changes, with their reasons, in TOML.")
 ]
@@ -40,7 +39,7 @@ def compare(
     acknowledged: Acknowledged = None,
     json_file: options.Json = None,
     markdown_file: Markdown = None,
-    junit_file: Junit = None,
+    junit_file: options.Junit = None,
     jobs: options.Jobs = None,
 ) -> None:
     """Say what got worse from one version to another: the gate for a pull request or an upgrade."""
@@ -53,14 +52,11 @@ def compare(
     scenarios = select(suite and suite.value, globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     accepted = acknowledgements.read(acknowledged) if acknowledged else ()
-    for file in (json_file, markdown_file, junit_file):
-        options.require_writable(file)
-    files = [file.resolve() for file in (acknowledged, json_file, markdown_file, junit_file) if file]
-    if twice := next((file for file in files if files.count(file) > 1 and not file.is_char_device()), None):
-        raise UsageError(f"{twice} is named by two options: give each a file of its own")
-    trees = [specs.resolve(spec, options.repository(repo), progress.each) for spec in (base, head)]
+    options.require_own_files(json_file, markdown_file, junit_file, beside=acknowledged)
     found: list[Contrast] = []
+    interrupted = False
     try:
+        trees = [specs.resolve(spec, options.repository(repo), progress.each) for spec in (base, head)]
         with progress.Bar(len(scenarios)) as bar:
             bar.begin("importing torch and DeepSpeed")
             with (
@@ -70,16 +66,19 @@ def compare(
             ):
                 for one in contrasts(scenarios, old, new, bar):
                     found.append(one)
+    except (KeyboardInterrupt, SystemExit):
+        interrupted = True
+        raise
     finally:  # an interrupted comparison keeps what it has measured, and names the rest
         comparison = Comparison.among(scenarios, found, accepted)
-        if found:
-            view.show(comparison)
+        if found or interrupted:
             if json_file:
                 write_whole(json_file, comparison.model_dump_json(indent=2) + "\n")
             if markdown_file:
                 write_whole(markdown_file, markdown.render(comparison))
             if junit_file:
-                write_whole(junit_file, junit.render(comparison))
+                write_whole(junit_file, junit.of_comparison(comparison))
+            view.show(comparison)
     raise typer.Exit(comparison.exit_code)
 
 

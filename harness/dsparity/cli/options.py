@@ -25,6 +25,7 @@ class DeviceName(StrEnum):
 
 Suite = Annotated[SuiteName | None, typer.Option("--suite", help="Default: quick, or full when -k is given.")]
 Globs = Annotated[list[str] | None, typer.Option("-k", metavar="GLOB", help="Only ids that match. Repeatable.")]
+Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write it as JUnit XML.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")]
 Repo = Annotated[
     str | None,
@@ -99,3 +100,12 @@ def require_writable(file: Path | None) -> None:
     nearest = next(path for path in (file.absolute(), *file.absolute().parents) if path.exists())
     if not os.access(nearest, os.W_OK) or not (nearest.is_dir() or nearest == file.absolute()):
         raise UsageError(f"cannot write {file}: {nearest} is not a writable directory")
+
+
+def require_own_files(*outputs: Path | None, beside: Path | None = None) -> None:
+    """Each can be written, and is neither another of them nor the input that they are written `beside`."""
+    for file in outputs:
+        require_writable(file)
+    files = [file.resolve() for file in (beside, *outputs) if file]
+    if twice := next((file for file in files if files.count(file) > 1 and not file.is_char_device()), None):
+        raise UsageError(f"{twice} is named by two options: give each a file of its own")

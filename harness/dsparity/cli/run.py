@@ -1,6 +1,7 @@
 """`dsparity run`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -43,6 +44,7 @@ def run(
     seed: options.Seed = 0,
     timeout: options.Timeout = None,
     json_file: options.Json = None,
+    junit_file: options.Junit = None,
     explaining: Explain = False,
     untimed: Untimed = False,
     jobs: options.Jobs = None,
@@ -60,11 +62,11 @@ def run(
             nodes.agree(cluster, target)
             status = nodes.follow(cluster, target)
         raise typer.Exit(status)
-    options.require_writable(json_file)
-    tree = specs.resolve(deepspeed, repo, progress.each)
+    options.require_own_files(json_file, junit_file)
     measured: dict[str, Record] = {}
-    finished = False
+    finished = interrupted = False
     try:
+        tree = specs.resolve(deepspeed, repo, progress.each)
         with progress.Bar(len(scenarios)) as bar:
             bar.begin("importing torch and DeepSpeed")
             with open_launcher(settings) as launcher, open_target(launcher, tree) as target:
@@ -83,16 +85,28 @@ def run(
                     measured[record.id] = record
                     bar.advance(f"{record.id} {record.status}")
         finished = True
-    finally:  # an interrupted run keeps what it has measured
-        records = [measured[scenario.id] for scenario in scenarios if scenario.id in measured]
-        if records and json_file:
-            write_whole(json_file, RunDocument(scenarios=tuple(records)).model_dump_json(indent=2) + "\n")
-        if records:
-            terminal.show_records(records)
+    except (KeyboardInterrupt, SystemExit):
+        interrupted = True
+        raise
+    finally:  # a run that is cut short keeps what it has measured, and names the rest
+        records = tuple(measured[scenario.id] for scenario in scenarios if scenario.id in measured)
+        if records or interrupted:
+            unmeasured = tuple(scenario.id for scenario in scenarios if scenario.id not in measured)
+            _report(RunDocument(scenarios=records, unmeasured=unmeasured), json_file, junit_file)
         status = exit_code(records) if finished else 2
         if cluster:
             cluster.dismiss(status)
     raise typer.Exit(status)
+
+
+def _report(document: RunDocument, json_file: Path | None, junit_file: Path | None) -> None:
+    if json_file:
+        write_whole(json_file, document.model_dump_json(indent=2) + "\n")
+    if junit_file:
+        from dsparity.report import junit  # slow to import
+
+        write_whole(junit_file, junit.of_run(document))
+    terminal.show_records(document.scenarios, document.unmeasured)
 
 
 def exit_code(records: Sequence[Record], *, findings_count: bool = True) -> int:

@@ -49,7 +49,7 @@ def fit(
     ranks: int = 2,
     gpu: bool = False,
 ) -> Fitted:
-    """`clipping` is DeepSpeed's default. With `gpu`, lossy features run, so that they are measured."""
+    """`clipping` is DeepSpeed's default. With `gpu`, quantized communication runs too."""
     draft = Draft(given)
     with naming(given.name):
         training = _training(draft, model, clipping, gpu)
@@ -105,7 +105,6 @@ def _training(draft: Draft, own: UserModel | None, clipping: float, gpu: bool) -
         accumulation=accumulation,
         clipping=clipping,
         schedule=schedule,
-        lossy=f"not judged, since it rounds on purpose: {', '.join(f'`{key}`' for key in lossy)}" if lossy else None,
     )
     if schedule:
         training = training.replace(steps=recipe.SCHEDULED_STEPS)

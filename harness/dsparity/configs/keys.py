@@ -129,12 +129,13 @@ PASSED = {
     "checkpoint.tag_validation": TEXT,
 }
 
-#: These round on purpose, so no bound holds for them. They need a GPU.
-LOSSY = _keys(ZERO, FLAG, "zero_quantized_weights zero_quantized_nontrainable_weights zero_quantized_gradients")
+#: These round on purpose, and need a GPU.
+LOSSY = _keys(ZERO, FLAG, "zero_quantized_weights zero_quantized_gradients")
 
 #: Features that the reference does not follow, each with the value that turns it off.
 OFF: dict[str, Any] = {
     **dict.fromkeys(LOSSY, False),
+    f"{ZERO}.zero_quantized_nontrainable_weights": False,
     f"{ZERO}.zero_hpz_partition_size": 1,
     f"{ZERO}.mics_shard_size": -1,
     f"{ZERO}.mics_hierarchical_params_gather": False,

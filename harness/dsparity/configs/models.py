@@ -48,7 +48,7 @@ def locate(choice: Choice, folder: Path = Path()) -> Architecture | Function:
         raise UsageError(f"--model: {choice.model!r} is no folder, Hugging Face name or FILE.py:FUNCTION")
     file = place / "config.json" if place.is_dir() else place if place.exists() else _download(choice)
     try:
-        config = json.loads(reading.read_text(file))
+        config = reading.require_shallow(json.loads(reading.read_text(file)), file)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"--model: {file} is not JSON: {error}") from error
     if not isinstance(config, dict):

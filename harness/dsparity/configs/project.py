@@ -5,7 +5,6 @@ import functools
 import hashlib
 import importlib.metadata
 import re
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,21 +34,17 @@ class _Entry(Data):
 
 
 def scenarios(file: Path) -> list[Scenario]:
-    text = reading.read_text(file)
+    document = reading.read_toml(file)
     with contextlib.ExitStack() as stack, given.naming(str(file)):
         launcher = functools.cache(lambda: stack.enter_context(open_launcher(Settings(device="cpu"))))
         found = []
-        for name, entry in _entries(text).items():
+        for name, entry in _entries(reading.as_json(document)).items():
             with given.naming(f"checks.{name}"):
                 found.append(_scenario(name, entry, file.parent, launcher))
         return found
 
 
-def _entries(text: str) -> dict[str, _Entry]:
-    try:
-        document = reading.as_json(tomllib.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(str(error)) from error
+def _entries(document: dict[str, Any]) -> dict[str, _Entry]:
     checks = document.pop("checks", {})
     if document or not isinstance(checks, dict) or not all(isinstance(one, dict) for one in checks.values()):
         raise UsageError(f"`{next(iter(document), 'checks')}` is out of place: each check is a table, [checks.NAME]")

@@ -1,8 +1,9 @@
-"""A file's bytes to plain data: JSON, Hjson or YAML, in the encodings that editors save."""
+"""A file's bytes to plain data: JSON, Hjson, YAML or TOML, in the encodings that editors save."""
 
 import json
 import math
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,11 @@ from dsparity.schemas.errors import UsageError
 
 MOST_BYTES = 1_000_000
 MOST_DEPTH = 50
+#: Dotted keys cost the parser of TOML hundreds of times their length.
+MOST_TOML_CHARACTERS = 250_000
 
 _TOO_DEEP = f"is nested deeper than {MOST_DEPTH} levels"
+_LONG_DOTTED_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MOST_DEPTH}}}""")
 _ACCELERATE_LINE = re.compile(r"^(compute_environment|distributed_type|deepspeed_config):", re.MULTILINE)
 
 
@@ -44,6 +48,30 @@ def read(path: Path) -> dict[str, Any]:
         return parse(text, as_yaml=path.suffix.lower() in (".yaml", ".yml") or bool(_ACCELERATE_LINE.search(text)))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    if len(text) > MOST_TOML_CHARACTERS:
+        raise UsageError(f"{path}: the file is larger than 250 kB")
+    if key := _LONG_DOTTED_KEY.search(text):  # the parser's memory grows with the square of a key's parts
+        raise UsageError(f"{path}: line {text.count(chr(10), 0, key.start()) + 1}: a key {_TOO_DEEP}")
+    try:
+        return require_shallow(tomllib.loads(text), path)
+    except RecursionError as error:
+        raise UsageError(f"{path} {_TOO_DEEP}") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not TOML: {error}") from error
+
+
+def require_shallow(value: Any, path: Path) -> Any:
+    level = [value]
+    for _ in range(MOST_DEPTH):
+        holders = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
+        level = [item for holder in holders for item in holder]
+    if any(isinstance(one, dict | list) for one in level):
+        raise UsageError(f"{path} {_TOO_DEEP}")
+    return value
 
 
 def read_text(path: Path) -> str:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features.feature import Backward, Drop, Feature, MicroBatch, Result, Rule
 from dsparity.schemas.trait import ACCUMULATING, EVERYWHERE, RECENT, Trait, loop_option
+from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -65,6 +66,7 @@ class NoSync(Feature):
             option, "no_sync", **_STYLE, excluded=RECENT, tried_with=("stage0 accumulation", "stage1 accumulation")
         ),
     )
+    refusals: ClassVar = {"stage2|stage3 accumulation no-sync": "*no_sync context manager is incompatible*"}
     steps_each_micro_batch = False
 
     def require(self, tree: Tree) -> None:
@@ -77,6 +79,9 @@ class NoSync(Feature):
                 return inner(batch, last)
 
         return unsynchronised
+
+    def options_to_prove(self) -> Iterator[str]:
+        yield self.option  # these stages wait for the last micro-batch anyway
 
 
 class UnmanagedAccumulation(Feature):
@@ -110,3 +115,9 @@ class CoalescedReduction(Feature):
 
     def accumulating(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
         return self.rank.engine.coalesce_grad_reduction
+
+    def effects(self) -> Iterator[Effect]:
+        moved = (one.elements for one in self.rank.collectives[-1] if "reduce" in one.operation)
+        once = sum(moved) < 2 * self.training.model.parameters
+        owed = self.training.stage > 1 and self.training.accumulation > 2  # stage 1 reduces once anyway
+        yield Effect(option=self.option, statement="a step reduces its gradients once", shown=once and owed, owed=owed)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.errors import Unsupported
 from dsparity.schemas.trait import RECENT, loop_option
+from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -40,9 +42,18 @@ class Evaluation(Feature):
 class EmptyCache(Feature):
     option = "empty-cache"
     traits = (loop_option(option, "empty_partition_cache between steps", needs="stage3"),)
+    _left = 0
 
     def before_step(self, batch: Batch) -> None:
         self.rank.engine.empty_partition_cache()
+        if self.rank.collectives:  # which only the judged run has
+            self._left += sum(parameter.numel() for parameter in self.rank.parameters.values())
+
+    def effects(self) -> Iterator[Effect]:
+        kept = self.training.settings.get("zero_optimization.stage3_param_persistence_threshold")
+        shown = bool(kept and self.rank.collectives and not self._left)
+        statement = "no parameter is gathered after it"
+        yield Effect(option=self.option, statement=statement, shown=shown, owed=self._left > 0)
 
 
 class OffloadStates(Feature):
@@ -68,3 +79,6 @@ class OffloadStates(Feature):
         if engine_state.has_stepped(self.rank.engine):
             self.rank.engine.offload_states()
             self.rank.engine.reload_states()
+
+    def options_to_prove(self) -> Iterator[str]:
+        yield self.option

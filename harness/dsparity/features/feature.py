@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from dsparity.meters.traffic import Collective
 from dsparity.parity.expectations import Expectations
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.fault import Fault
@@ -17,7 +18,7 @@ from dsparity.schemas.mesh import Layout, Mesh
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Segment, Training
 from dsparity.schemas.trait import Trait
-from dsparity.schemas.verdict import Claim
+from dsparity.schemas.verdict import Claim, Effect, StepFacts
 from dsparity.versions.tree import Tree
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class RankState:
     engine: Any = None
     #: Whether a layer's parameters are whole only while it runs, and hooks may watch that.
     gathers_layers: bool = False
+    #: Those of each judged step so far. There are none in a training that compiles.
+    collectives: list[list[Collective]] = field(default_factory=list)
 
 
 class Feature(Expectations):
@@ -90,6 +93,8 @@ class Feature(Expectations):
     traits: ClassVar[tuple[Trait, ...]] = ()
     #: Combinations of traits that the covering array leaves out, and why. `a|b` stands for either trait.
     clashes: ClassVar[Mapping[str, str]] = {}
+    #: Likewise those that DeepSpeed may refuse, with a glob over what it says. Each is tried as scenarios of its own.
+    refusals: ClassVar[Mapping[str, str]] = {}
     #: The name in `Training.loop_options` that turns it on. Without one it is always on, unless `is_on` says otherwise.
     option: ClassVar[str | None] = None
     #: Whether plain PyTorch's run keeps that option.
@@ -207,10 +212,22 @@ class Feature(Expectations):
         """DeepSpeed can fall back with only a log line, and a fallback trains correctly."""
         return ()
 
+    def effects(self) -> Iterable[Effect]:
+        """What its options were seen to do."""
+        return ()
+
     def end_judged_run(self, trained: Snapshot, checker: Checker) -> None:
         """After the proofs. Only rank 0's snapshot holds anything."""
 
-    # --- In the coordinator, on what the meters read ---
+    # --- In the coordinator ---
+
+    def options_to_prove(self) -> Iterable[str]:
+        """The record lists each of these as unproven, unless some feature's effect shows it."""
+        return ()
+
+    def sequels(self, steps: Sequence[StepFacts]) -> Iterable[tuple[str, Training]]:
+        """Further trainings to judge, each with a label, for what the steps of the first could not show."""
+        return ()
 
     def traffic_proofs(self, traffic: Traffic) -> Iterable[Claim]:
         return ()

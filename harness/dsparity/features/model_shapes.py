@@ -21,6 +21,18 @@ class ModelShapes(Feature):
             "sometimes-unused", "a block skipped in some micro-batches", tried_with=(*EVERYWHERE, *ACCUMULATING)
         ),
         model_option("buffers", "float and integer buffers", tried_with=()),
+        model_option(
+            "running-statistics",
+            "buffers that each forward pass updates",
+            excluded="an extra forward pass would update them again",
+            tried_with=(
+                "stage0",
+                "stage2 bf16 accumulation",
+                "stage3",
+                "stage2 resume",
+                "stage3 bf16 zero-init resume",
+            ),
+        ),
         model_option("nested-output", "blocks that return a dict", tried_with=("stage3",)),
         model_option("live-logits", "logits returned with their graph, beside the loss", tried_with=ACCUMULATING[1:3]),
     )

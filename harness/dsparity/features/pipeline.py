@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from dsparity.features.feature import BuildModel, Drop, Feature, Result, Rule, Step
 from dsparity.schemas.measurement import Traffic
@@ -38,6 +38,7 @@ class Pipeline(Feature):
             ),
         ),
     )
+    refusals: ClassVar = {"stage2|stage3 accumulation pipeline": "*incompatible with pipeline parallelism*"}
     output_layout = Layout("pipeline")
 
     @classmethod

@@ -12,7 +12,7 @@ from dsparity.schemas.errors import UsageError
 from dsparity.schemas.models import Blocks
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import KNOWN_DEFECT, ZERO, Trait, recent_setting
-from dsparity.schemas.verdict import Claim
+from dsparity.schemas.verdict import Claim, Effect
 from dsparity.versions import marks
 from dsparity.versions.internals import Internals
 from dsparity.versions.tree import Tree
@@ -27,6 +27,7 @@ _AUTOCAST = "deepspeed.runtime.torch_autocast"
 
 internals = Internals(
     __name__,
+    accumulation_dtype=("gradient_accumulation_dtype", "grad_acc_dtype"),
     has_comm_dtype=(f"{_AUTOCAST}:has_comm_dtype", f"{_AUTOCAST}:has_autocast_dtype"),
     get_comm_dtype=(f"{_AUTOCAST}:get_comm_dtype", f"{_AUTOCAST}:get_autocast_dtype"),
 )
@@ -129,6 +130,16 @@ class Precision(Feature):
             keys = algorithm_of(self.training.optimizer).moments
             dtypes = {moment.dtype for moment in engine_state.first_moments(rank.engine, keys)}
             yield Claim.of(f"Adam's moments are {precision.moments}", dtypes == {TORCH[precision.moments]}, dtypes)
+
+    def effects(self) -> Iterator[Effect]:
+        from dsparity.parity.dtypes import TORCH
+
+        if (dtype := self._precision.accumulation) and self.training.stage:
+            held = internals.read(self.rank.engine.optimizer, "accumulation_dtype")
+            statement = f"the optimizer accumulates gradients in {dtype}"
+            yield Effect(
+                option="data_types.grad_accum_dtype", statement=statement, shown=held == TORCH[dtype], owed=True
+            )
 
     def _state_keys(self) -> Iterator[str]:
         if self._precision.masters != "fp32":

@@ -1,25 +1,56 @@
-"""ZeRO++'s quantized weights and gradients."""
+"""ZeRO++'s quantized weights and gradients. The yardstick rounds to the same formats, with their widest steps."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature, Rule
+from dsparity.schemas.training import Training
 from dsparity.schemas.trait import Trait, zero
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_WEIGHTS, _GRADIENTS = "zero_quantized_weights", "zero_quantized_gradients"
+_WEIGHT_BITS, _GRADIENT_BITS = 8, 4
 
 
 def _lossy(name: str, key: str) -> Trait:
+    # The text is part of the released scenarios' fingerprints.
     change = {"settings": zero(**{key: True}), "lossy": f"`{key}` rounds on purpose, so no bound is sound"}
     # The quantizer has no CPU kernels.
     return Trait(name, f"ZeRO++: {key}", change, excluded="it is lossy", tried_with=("stage3 fp16",), cuda_only=True)
 
 
 class QuantizedCommunication(Feature):
-    traits = (
-        _lossy("quantized-weights", "zero_quantized_weights"),
-        _lossy("quantized-gradients", "zero_quantized_gradients"),
-    )
+    traits = (_lossy("quantized-weights", _WEIGHTS), _lossy("quantized-gradients", _GRADIENTS))
+
+    def __init__(self, training: Training) -> None:
+        super().__init__(training)
+        self._weights, self._gradients = (
+            training.stage == 3 and bool(training.settings.get(f"zero_optimization.{key}"))
+            for key in (_WEIGHTS, _GRADIENTS)
+        )
+        self.knows_rounding = self._weights or self._gradients
 
     def waives(self) -> Iterator[Rule]:
-        if self.training.settings.get("zero_optimization.zero_quantized_gradients"):  # they go packed, by all-to-all
+        if self._gradients:  # they go packed, by all-to-all
             yield Rule.GRADIENTS_REDUCED
+
+    def rounded_weights(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        if not self._weights:
+            return weights
+        # Tensors that are gathered together may share a block, and so its scale.
+        largest = max(weight.abs().max().item() for weight in weights.values())
+        return {name: _quantized(weight, largest, _WEIGHT_BITS) for name, weight in weights.items()}
+
+    def rounded_gradient(self, gradient: Tensor) -> Tensor:
+        if not (self._gradients and gradient.isfinite().all()):
+            return gradient
+        return _quantized(gradient, gradient.abs().max().item(), _GRADIENT_BITS)
+
+
+def _quantized(tensor: Tensor, largest: float, bits: int) -> Tensor:
+    step = largest / (2 ** (bits - 1) - 1) or 1.0
+    return ((tensor.float() / step).round() * step).to(tensor.dtype)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features.feature import BuildModel, Feature
 from dsparity.schemas.models import Llama
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import ACCUMULATING, EVERYWHERE, RECENT, model_option
+from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -19,7 +21,27 @@ if TYPE_CHECKING:
 _TILES = 4
 
 
-class ActivationCheckpointing(Feature):
+class _Recomputing(Feature):
+    def begin_judged_run(self) -> None:
+        from torch import nn
+
+        self._recomputed = False
+        self._watches = not self.training.compiles  # a compiled graph recomputes without calling the layers
+        for module in self.rank.model.modules() if self._watches else ():
+            if isinstance(module, nn.Linear):
+                module.register_forward_pre_hook(self._look)
+
+    def effects(self) -> Iterator[Effect]:
+        (name,) = (trait.name for trait in self.traits if trait.name in self.training.model_options)
+        yield Effect(option=name, statement="layers ran again in backward", shown=self._recomputed, owed=self._watches)
+
+    def _look(self, _module: nn.Module, _inputs: object) -> None:
+        import torch
+
+        self._recomputed |= torch._C._current_graph_task_id() >= 0
+
+
+class ActivationCheckpointing(_Recomputing):
     """`Blocks` calls torch's two kinds by itself. A Llama is told to, as the Hugging Face Trainer tells it."""
 
     traits = (
@@ -33,10 +55,12 @@ class ActivationCheckpointing(Feature):
         model_option("reentrant-checkpointing", "reentrant activation checkpointing", axis="recompute"),
         model_option("deepspeed-checkpointing", "DeepSpeed's activation checkpointing", axis="recompute"),
     )
-    clashes: ClassVar = {
+    refusals: ClassVar = {
         "stage2|stage3 reentrant-checkpointing|deepspeed-checkpointing reused|two-forwards|two-backwards": (
-            "DeepSpeed refuses to reduce one gradient twice in a backward pass"
-        ),
+            "*has already been reduced*"
+        )
+    }
+    clashes: ClassVar = {
         "nested-output reentrant-checkpointing|deepspeed-checkpointing": "these pass on only tensors and tuples",
         "frozen-embedding reentrant-checkpointing|deepspeed-checkpointing": "torch gives such a block no gradient",
     }
@@ -66,7 +90,7 @@ class ActivationCheckpointing(Feature):
             model.llama.gradient_checkpointing_enable({"use_reentrant": False})
 
 
-class TiledMlp(Feature):
+class TiledMlp(_Recomputing):
     traits = (
         model_option(
             "tiled-mlp",

@@ -22,7 +22,7 @@ from dsparity.features.export import Export
 from dsparity.features.feature import Drop, Feature
 from dsparity.features.forward_passes import NoGradForward, TwoForwards
 from dsparity.features.leaks import Leaks
-from dsparity.features.loss_scaling import LossScaling
+from dsparity.features.loss_scaling import LossScaling, ScaledLoss
 from dsparity.features.model_shapes import ModelShapes
 from dsparity.features.offload import Offloading
 from dsparity.features.optimizer_source import OptimizerSource
@@ -39,7 +39,9 @@ from dsparity.features.sequence_parallel.autosp import AutoSp
 from dsparity.features.sequence_parallel.ulysses import Ulysses
 from dsparity.features.sequence_parallel.ulysses_hf import UlyssesHf
 from dsparity.features.settings import ExtraSettings
+from dsparity.features.starting_weights import StartingWeights
 from dsparity.features.zero import Zero
+from dsparity.features.zero.effects import ZeroEffects
 from dsparity.features.zero_init import ZeroInit
 from dsparity.schemas import training as schema
 from dsparity.schemas.errors import UsageError
@@ -50,8 +52,18 @@ from dsparity.versions.tree import Tree
 
 #: Hooks run in this order, and a later feature wraps an earlier one.
 FEATURES: tuple[type[Feature], ...] = (
-    *(Leaks, Precision, LossScaling, OptimizerSource, ParameterGroups, Scheduling, Clipping),
-    *(Zero, ZeroInit, QuantizedCommunication, Export, Offloading),
+    *(
+        Leaks,
+        StartingWeights,
+        Precision,
+        LossScaling,
+        ScaledLoss,
+        OptimizerSource,
+        ParameterGroups,
+        Scheduling,
+        Clipping,
+    ),
+    *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, Offloading),
     *(ModelShapes, ActivationCheckpointing, TiledMlp),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
     *(DirectBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from dsparity.features.feature import Feature
@@ -30,3 +31,6 @@ class ExtraSettings(Feature):
         for key in self.training.settings:
             if not key.startswith("optimizer.params."):
                 marks.require_key(tree, key.rpartition(".")[2])
+
+    def options_to_prove(self) -> Iterator[str]:
+        return (key for key in self.training.settings if not key.startswith("optimizer."))  # every update shows those

@@ -14,6 +14,7 @@ from dsparity.features.feature import Backward, BuildModel, Feature, Forward, Mi
 from dsparity.loops import assembling
 from dsparity.loops.loop import Loop
 from dsparity.loops.work import Context
+from dsparity.meters import dispatcher
 from dsparity.models import registry as models
 from dsparity.parity.replay import Batch
 from dsparity.parity.snapshot import RankView
@@ -56,9 +57,19 @@ class EngineLoop(Loop):
     def feed(self, batch: Batch) -> Batch:
         return functools.reduce(lambda batch, feature: feature.feed(batch), self.features, batch)
 
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        if self.training.compiles:  # tracing would run into the count
+            yield
+            return
+        with dispatcher.counting() as collectives:
+            self._rank.collectives.append(collectives)
+            yield
+
     def view(self, results: list[Result], checksums: dict[str, int]) -> RankView:
         layout = next((feature.output_layout for feature in self.features if feature.output_layout), None)
         view = super().view(assembling.results(results, layout, self._rank), checksums)
+        view.counts = self.engine.global_steps, self.engine.skipped_steps
         for feature in self.features:
             feature.report(view)
         return view

@@ -1,6 +1,7 @@
 """What every training loop has."""
 
 import abc
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -46,6 +47,10 @@ class Loop(Work):
     def feed(self, batch: Batch) -> Batch:
         """This rank's inputs for a replica's batch."""
         return batch
+
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        """What a step of the judged run is taken inside."""
+        return contextlib.nullcontext()
 
     def view(self, results: list[Result], checksums: dict[str, int]) -> RankView:
         """What this rank saw in the step that gave these results. Every rank must ask."""

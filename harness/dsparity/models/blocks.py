@@ -46,7 +46,7 @@ class Network(nn.Module):
     def __init__(self, spec: Blocks) -> None:
         super().__init__()
         vocabulary, width, _ = spec.sizes
-        self._quirks = options = spec.options
+        self._options = options = spec.options
         self.embedding = nn.Embedding(vocabulary, width)
         self.blocks = nn.ModuleList(Block(spec) for _ in range(spec.depth))
         if "unused" in options:
@@ -54,6 +54,8 @@ class Network(nn.Module):
         if "outside-loss" in options:
             self.critic = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
         self.head = nn.Linear(width, vocabulary, bias=False)
+        if "running-statistics" in options:
+            self.statistics = nn.BatchNorm1d(width, affine=False)
         if "scalar" in options:
             self.temperature = nn.Parameter(torch.zeros(()))
         if "tied" in options:
@@ -79,14 +81,16 @@ class Network(nn.Module):
         if overflow is not None and hidden_BSW.requires_grad:  # in one tensor, so in one rank's partition
             hidden_BSW.register_hook(lambda gradient: gradient + math.inf)
         route = [block for index, block in enumerate(self.blocks) if skip is None or index != 2]
-        for block in [*route, self.blocks[0]] if "reused" in self._quirks else route:
+        for block in [*route, self.blocks[0]] if "reused" in self._options else route:
             output = self.runner(block, hidden_BSW)
             hidden_BSW = output["states"][0] if isinstance(output, dict) else output
+        if "running-statistics" in self._options:  # to one side, since it would leave the last bias no gradient
+            self.statistics(hidden_BSW.detach().flatten(0, 1))
         logits_BSV = self.head(hidden_BSW)
-        if "scalar" in self._quirks:
+        if "scalar" in self._options:
             logits_BSV = logits_BSV * (1 + self.temperature)
         loss = cross_entropy(logits_BSV, labels) + (0 if states is None else self.penalty(states))
-        return loss, logits_BSV if "live-logits" in self._quirks else logits_BSV.detach()
+        return loss, logits_BSV if "live-logits" in self._options else logits_BSV.detach()
 
     def penalty(self, states: Tensor) -> Tensor:
         """The term that a loop may compute outside the engine's forward."""

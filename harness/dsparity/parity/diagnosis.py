@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 
@@ -47,6 +48,15 @@ def blame_replica(actual: Tensor, shares: Sequence[Tensor], bound: float, noun: 
         if (error - weight * share).norm() <= bound:
             words = f"has the contribution of {noun} {index} scaled by {factor(1 + weight)}"
             return Diagnosis("share-scaled", words, 1 + weight, index)
+    return None
+
+
+def blame_reduction(own: Sequence[Tensor], reference: Tensor, bound: float) -> Diagnosis | None:
+    """Whether the gradients that the ranks applied differ, and would be right, but for a factor, if they were added."""
+    total = torch.stack(list(own)).sum(0)
+    scale = ((total * reference).sum() / reference.square().sum()).item()
+    if (own[0] - own[-1]).norm() > bound >= (total - scale * reference).norm() / (len(own) * abs(scale) or 1):
+        return Diagnosis("unreduced", f"is each rank's own: their sum is {scale:.3g} times the gradient", scale)
     return None
 
 

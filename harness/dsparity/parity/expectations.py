@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from dsparity.schemas.mesh import Layout
 from dsparity.schemas.training import Optimizer
+from dsparity.schemas.verdict import Effect, StepFacts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,6 +23,8 @@ class Expectations:
     promises_fp32_state = True
     #: How the ranks that share a batch divide its logits.
     output_layout: Layout | None = None
+    #: True where it rounds on purpose, and tells the yardstick how.
+    knows_rounding = False
 
     def tensor_optimizer(self, spec: Optimizer, name: str) -> Optimizer:
         """The hyperparameters of one tensor."""
@@ -39,8 +42,27 @@ class Expectations:
         """The gradients as the optimizer should get them."""
         return gradients
 
+    def rounded_weights(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """For the yardstick: the weights as the forward pass gets them."""
+        return weights
+
+    def rounded_gradient(self, gradient: Tensor) -> Tensor:
+        """For the yardstick: a gradient as it comes off the wire."""
+        return gradient
+
+    def loss_scale(self) -> float | None:
+        """The largest that the config allows in the step to come, where the feature decides it."""
+        return None
+
+    def check_start(self, checker: Checker, start: Snapshot) -> None:
+        """Whatever else must hold before the first step."""
+
     def check_step(self, checker: Checker, step: int, before: Snapshot, after: Snapshot, skipped: bool) -> None:
         """Whatever else must hold from one step to the next."""
+
+    def reference_effects(self, steps: Sequence[StepFacts]) -> Iterable[Effect]:
+        """What the judged steps show of its options."""
+        return ()
 
 
 def optimizer_of(features: Sequence[Expectations], spec: Optimizer, name: str, done: int | None = None) -> Optimizer:

@@ -1,7 +1,7 @@
 """Plain PyTorch in one process, replaying one step of every replica from given weights."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dsparity.parity.dtypes import TORCH
+from dsparity.parity.expectations import Expectations
 from dsparity.schemas.training import Precision
 
 Batch = dict[str, Tensor]
@@ -24,6 +25,8 @@ class Replayed:
     gradients: dict[str, Tensor]
     #: The parameters that some loss depends on. The gradients of the others are zero.
     reached: frozenset[str]
+    #: Each replica's, after the step.
+    buffers: list[dict[str, Tensor]]
 
     @property
     def is_finite(self) -> bool:
@@ -44,13 +47,21 @@ class StayInFloat64(TorchFunctionMode):
 class Replayer:
     """The reference when `precision` is None, and otherwise the yardstick for that recipe."""
 
-    def __init__(self, model: nn.Module, device: torch.device, precision: Precision | None) -> None:
+    def __init__(
+        self, model: nn.Module, device: torch.device, precision: Precision | None, features: Sequence[Expectations] = ()
+    ) -> None:
+        """`features` round what they send."""
         self._device, self._precision = device, precision
+        self._rounding = [feature for feature in features if feature.knows_rounding]
         self._dtype = TORCH[precision.weights] if precision else torch.float64
         self._reduced = TORCH[precision.communication or precision.compute] if precision else torch.float64
         self._model = model.to(device, self._dtype)
+        #: By replica, those that a step starts from. Unlike the weights, they are never taken from DeepSpeed.
+        self.buffers = [self._buffers_now()]
 
-    def load(self, weights: Mapping[str, Tensor]) -> None:
+    def load(self, weights: dict[str, Tensor]) -> None:
+        for feature in self._rounding:
+            weights = feature.rounded_weights(weights)
         with torch.no_grad():
             for name, parameter in self._model.named_parameters():
                 parameter.copy_(weights[name])
@@ -60,24 +71,36 @@ class Replayer:
         losses: list[list[Tensor]] = [[] for _ in batches]
         outputs: list[list[Tensor]] = [[] for _ in batches]
         total: dict[str, Tensor] = {}
-        reached = set()
+        reached, buffers = set(), []
         for replica, micro_batches in enumerate(batches):
+            for name, buffer in self.buffers[min(replica, len(self.buffers) - 1)].items():
+                owner, _, leaf = name.rpartition(".")
+                setattr(self._model.get_submodule(owner), leaf, buffer.clone())
             for batch in micro_batches:
                 with self._arithmetic():
                     loss, output = self._model(**to_device(batch, self._device, self._dtype))
                 (loss * (loss_scale / len(micro_batches))).backward()
                 losses[replica].append(loss.detach())
                 outputs[replica].append(output.detach())
+            buffers.append(self._buffers_now())
             for name, parameter in self._model.named_parameters():
                 if parameter.grad is not None:
                     reached.add(name)
                 gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                share = gradient.to(self._reduced) / len(batches)
+                share = self._sent(gradient.to(self._reduced)) / len(batches)
                 total[name] = total[name] + share if name in total else share
                 parameter.grad = None
         wide = torch.promote_types(self._reduced, torch.float32)
-        gradients = {name: gradient.to(wide) / loss_scale for name, gradient in total.items()}
-        return Replayed(losses, outputs, gradients, frozenset(reached))
+        gradients = {name: self._sent(gradient).to(wide) / loss_scale for name, gradient in total.items()}
+        return Replayed(losses, outputs, gradients, frozenset(reached), buffers)
+
+    def _buffers_now(self) -> dict[str, Tensor]:
+        return {name: buffer.detach() for name, buffer in self._model.named_buffers(remove_duplicate=False)}
+
+    def _sent(self, gradient: Tensor) -> Tensor:
+        for feature in self._rounding:
+            gradient = feature.rounded_gradient(gradient)
+        return gradient
 
     def _arithmetic(self) -> contextlib.AbstractContextManager[Any]:
         if self._precision is None:

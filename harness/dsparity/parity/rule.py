@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dsparity.parity import diagnosis
 from dsparity.parity.dtypes import FP32_ROUNDOFF
+from dsparity.parity.keeping import telling
 from dsparity.parity.redraws import FEW, Redraw, Redraws
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.fault import Fault, FaultKind
@@ -25,7 +26,6 @@ VACUOUS = 0.25
 #: An error of more than this many bounds is no lucky yardstick's doing, and is worth no redraws.
 DOUBTFUL = 100.0
 
-_FAULTS_KEPT = 10
 _LARGEST_EXCESS = 1e30
 
 
@@ -72,6 +72,10 @@ class Checker:
     @property
     def saw_nan(self) -> bool:
         return any(fault.kind == "nan" for fault in self._faults)
+
+    @property
+    def saw_ranks_differ(self) -> bool:
+        return any(fault.symptom == "ranks-differ" for fault in self._faults)
 
     def fault(self, symptom: str, words: str, kind: FaultKind = "numbers", **fields: Any) -> None:
         """`fields` are a `Fault`'s. Its message is the words, after whichever of step, quantity and tensor it has."""
@@ -138,21 +142,16 @@ class Checker:
                 how = diagnosis.diagnose(wrong.actual, wrong.reference, bound, own)
                 excess = min(found.error / bound, _LARGEST_EXCESS) if bound else _LARGEST_EXCESS
                 where = {"step": step, "quantity": quantity, "tensor": name, "rank": how.rank}
-                self.fault(how.symptom, how.words, "numbers", excess=excess, factor=how.factor, **where)
+                size = min(found.error / found.size, _LARGEST_EXCESS) if found.size else None
+                self.fault(how.symptom, how.words, "numbers", excess=excess, size=size, factor=how.factor, **where)
         if check_scale and total and len(self._faults) == before:
             self._check_scale(quantity, list(measured.values()), total, roundoff, step, redraws)
 
     def judgement(self) -> Judgement:
-        first, rest = self._faults[:1], self._faults[1:]
-        rest.sort(key=lambda fault: (fault.score, fault.excess or 0.0), reverse=True)
-        # One fault of every pattern is kept, however many there are, so that a known defect hides no other.
-        patterns = {_pattern(fault): fault for fault in reversed(rest)}
-        kept = [
-            fault for place, fault in enumerate(rest, 1) if place < _FAULTS_KEPT or patterns[_pattern(fault)] is fault
-        ]
-        faults = (*first, *kept)
         unjudged = self._unclear or self._vacuous()
-        return Judgement(faults=faults, unjudged=unjudged, max_diffs=self._max_diffs, margins=self._margins)
+        return Judgement(
+            faults=telling(self._faults), unjudged=unjudged, max_diffs=self._max_diffs, margins=self._margins
+        )
 
     def _measure(self, quantity: str, name: str, triple: Triple, step: int | None) -> _Distances | None:
         def fault(symptom: str, words: str, kind: FaultKind = "numbers") -> None:
@@ -238,15 +237,10 @@ class Checker:
         for (quantity, name), bounds in self._bounds.items():
             # Adam's later updates shrink until a 16-bit master weight cannot show them, so one sound step is enough.
             bound = min(bounds) if quantity == "update" else max(bounds)
-            if bound > VACUOUS:
+            if bound > VACUOUS and quantity != "buffer":  # a running mean may lie near 0, and trains nothing
                 return f"the {quantity} of {name} has a relative bound of {bound:.2g}, which proves nothing"
         return None
 
 
 def _in_doubt(error: float, bound: float) -> bool:
     return bound < error <= DOUBTFUL * bound
-
-
-def _pattern(fault: Fault) -> tuple[object, ...]:
-    """What a fault says, less its step, its tensor and its error."""
-    return fault.signature, fault.rank, fault.factor and math.trunc(100 * float(diagnosis.factor(fault.factor)))

@@ -28,6 +28,10 @@ class RankView:
     #: What the engine's accessors gave, where the loop reads them.
     gradients: dict[str, Tensor] = field(default_factory=dict)
     gradient_norm: float | None = None
+    #: The engine's own counts of its steps, and of those that it skipped.
+    counts: tuple[int, int] | None = None
+    #: Its first moments, where the ranks' weights have just parted.
+    first: dict[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass
@@ -38,6 +42,8 @@ class Snapshot:
     masters: dict[str, Tensor] = field(default_factory=dict)
     first: dict[str, Tensor] = field(default_factory=dict)
     second: dict[str, Tensor] = field(default_factory=dict)
+    #: Rank 0's.
+    buffers: dict[str, Tensor] = field(default_factory=dict)
     ranks: list[RankView] = field(default_factory=list)
 
 
@@ -58,10 +64,15 @@ def hand_over(snapshot: Snapshot, folder: Path, step: int) -> None:
     partial.rename(_path(folder, step))
 
 
-def take(folder: Path, steps: int) -> Iterator[Snapshot]:
-    """The snapshots from before the first step to after the last, as they come. Call `taking` first."""
+def take(folder: Path, steps: int, ended: Path) -> Iterator[Snapshot]:
+    """The snapshots from before the first step to after the last, as they come, or until `ended` exists.
+
+    Call `taking` first.
+    """
     for step in range(steps + 1):
         while not _path(folder, step).exists():
+            if ended.exists() and not _path(folder, step).exists():
+                return
             time.sleep(_POLL_SECONDS)
         with torch.serialization.safe_globals([Snapshot, RankView]):
             snapshot = torch.load(_path(folder, step), mmap=True)

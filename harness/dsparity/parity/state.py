@@ -24,14 +24,17 @@ def check_shapes(checker: Checker, step: int, snapshot: Snapshot, seeded: dict[s
 
 
 def check_start(checker: Checker, start: Snapshot, seeded: dict[str, Tensor]) -> None:
-    for name, given in seeded.items():
-        if not torch.equal(start.weights[name].to(given.dtype), given):
-            checker.fault("not-as-given", "is not what the model was given", step=0, quantity="weight", tensor=name)
-        elif not torch.equal(start.masters[name].double(), given.double()):
-            checker.fault(
-                "moved-early", "has moved before the first step", step=0, quantity="master weight", tensor=name
-            )
+    """Only rank 0 was given these, so this also shows that the engine broadcast them."""
     check_weights(checker, 0, start)
+    for name, given in seeded.items():
+        for symptom, quantity, found, words in (
+            ("not-as-given", "weight", start.weights[name].to(given.dtype), "is not what rank 0's model was given"),
+            ("moved-early", "master weight", start.masters[name], "has moved before the first step"),
+        ):
+            if distance := (found.double() - given.double()).norm().nan_to_num(1e30, 1e30).item():
+                size = distance / (given.double().norm().item() or 1.0)
+                checker.fault(symptom, words, step=0, quantity=quantity, tensor=name, size=size)
+                break
 
 
 def check_weights(checker: Checker, step: int, snapshot: Snapshot) -> None:
@@ -52,3 +55,12 @@ def is_unchanged(before: Snapshot, after: Snapshot, name: str) -> bool:
     zero = torch.zeros_like(after.masters[name])
     moments = (snapshot.first.get(name, zero).double() for snapshot in (before, after))
     return torch.equal(before.masters[name], after.masters[name]) and torch.equal(*moments)
+
+
+def check_counts(checker: Checker, step: int, snapshot: Snapshot, skipped: int) -> None:
+    """Schedules, logs and checkpoints go by the engine's count. Under autocast it does not learn of a skipped step."""
+    for rank, view in enumerate(snapshot.ranks):
+        if view.counts and view.counts not in ((step, skipped), (step, skipped if view.loss_scale else 0)):
+            words = f"is {view.counts[0]} on rank {rank}, with {view.counts[1]} skipped: not {step} with {skipped}"
+            checker.fault("miscounted", words, step=step, quantity="the engine's step count", rank=rank)
+            return

@@ -5,7 +5,7 @@ Two sound runs left alone drift apart, so comparing whole trajectories would nee
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,7 @@ from dsparity.parity.snapshot import RankView, Snapshot
 from dsparity.parity.updates import UpdateJudge
 from dsparity.schemas.mesh import Mesh
 from dsparity.schemas.training import Training
-from dsparity.schemas.verdict import Judgement
+from dsparity.schemas.verdict import Judgement, StepFacts
 
 #: Takes the tensors of one quantity out of a replay.
 _Pick = Callable[[Replayed], dict[str, Tensor]]
@@ -65,19 +65,22 @@ class TrainingJudge:
         }
         self._frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
         self._reference = Replayer(model, device, None)
-        self._yardstick = Replayer(build_model(), device, precision)
+        self._yardstick = Replayer(build_model(), device, precision, features)
         self._checker = Checker()
         self._updates = UpdateJudge(training, features, self._checker, device)
-        self._skipped = 0
+        self.steps: list[StepFacts] = []
         #: How many elements of the model the last step's loss depended on.
         self.reached = 0
 
     def judge(self, snapshots: Iterator[Snapshot], first: int = 0) -> Judgement:
         """`snapshots` gives the state before the first step, and then after each. Steps before `first` do not count."""
-        before = next(snapshots)
-        sound = state.check_shapes(self._checker, 0, before, self._seeded)
+        if (before := next(snapshots, None)) is None:
+            return Judgement()
+        sound, step = state.check_shapes(self._checker, 0, before, self._seeded), 0
         if sound:
             state.check_start(self._checker, before, self._seeded)
+            for feature in self._features:
+                feature.check_start(self._checker, before)
         for step, after in enumerate(snapshots, 1):
             if step == first and sound and not self._checker.saw_nan:
                 self._checker.clear()
@@ -86,9 +89,9 @@ class TrainingJudge:
             if sound:
                 self._judge_step(step, before, after)
             before = after
-        if self._updates.applied == 0:
+        if self._updates.applied == 0 and step == self._training.steps:
             self._checker.fault("no-step", "no step was applied")
-        return self._checker.judgement()
+        return self._checker.judgement() if step >= first else Judgement()
 
     def _judge_step(self, step: int, before: Snapshot, after: Snapshot) -> None:
         batches = self._batches(step, len(after.ranks) // self._mesh.replica_ranks)
@@ -96,34 +99,46 @@ class TrainingJudge:
         reference, yardstick = self._replay(batches)
         self.reached = sum(self._seeded[name].numel() for name in reference.reached)
         runs = _Runs(reference, yardstick, functools.partial(self._replay_nudged, before, batches))
-        self._check_forward(step, after, runs)
+        # Once the ranks have different weights, rank 0's say nothing of what the others should compute.
+        together = not self._checker.saw_ranks_differ
+        if together:
+            self._check_forward(step, after, runs)
+            self._check_buffers(step, after, runs)
         unchanged = {name for name in self._seeded if state.is_unchanged(before, after, name)}
-        skipped = len(unchanged) == len(self._seeded) and not self._updates.is_blind
+        blind = self._updates.is_blind
+        skipped = len(unchanged) == len(self._seeded) and (not blind or not reference.is_finite)
+        if skipped and reference.is_finite and not self._may_overflow(batches):
+            message = "was skipped as if for NaN or inf gradients, but plain PyTorch's are far from overflow"
+            self._checker.fault("skipped", f"the update {message}", "nan", step=step)
         for feature in self._features:
             feature.check_step(self._checker, step, before, after, skipped)
-        if skipped:
-            if reference.is_finite and not self._may_overflow(batches, before):
-                message = "was skipped as if for NaN or inf gradients, but plain PyTorch's are far from overflow"
-                self._checker.fault("skipped", f"the update {message}", "nan", step=step)
-            self._skipped += 1
-        elif not reference.is_finite:
+        applied = not skipped and reference.is_finite
+        norm = norm_of_all(self._edited(reference.gradients)).item() if applied else None
+        self.steps.append(StepFacts(skipped=skipped, norm=norm))
+        if not skipped and not applied:
             message = "the update was applied, though a gradient had overflowed"
             self._checker.fault("overflow-applied", message, "nan", step=step)
-        else:
-            for name in sorted(self._frozen - unchanged):
-                message = "has changed, though it is frozen"
+        if applied:
+            for name in sorted((self._seeded.keys() if blind else self._frozen) - unchanged):
+                message = f"has changed, though {'it is frozen' if name in self._frozen else 'the learning rate is 0'}"
                 self._checker.fault("frozen-moved", message, step=step, quantity="weight", tensor=name)
             # A layer that the loss did not reach may be left alone, or stepped with a gradient of zero.
             resting = [name for name in self._seeded if name in unchanged and name not in reference.reached]
             names = [name for name in self._seeded if name not in resting and name not in self._frozen]
-            for rank, view in enumerate(after.ranks):
+            for rank, view in enumerate(after.ranks if together else ()):
                 self._check_readings(step, rank, view, runs)
-            if not self._updates.is_blind:
+            if together and not blind:
                 self._check_gradients(step, names, before, after, runs, batches)
-                if not self._checker.saw_nan:
-                    self._updates.judge(step, names, resting, before, after)
+            if not blind and not self._checker.saw_nan:
+                self._updates.judge(step, names, resting, before, after)
             self._updates.applied += 1
         state.check_weights(self._checker, step, after)
+        state.check_counts(self._checker, step, after, self._skipped)
+        self._reference.buffers, self._yardstick.buffers = reference.buffers, yardstick.buffers
+
+    @property
+    def _skipped(self) -> int:
+        return sum(step.skipped for step in self.steps)
 
     def _load(self, weights: dict[str, Tensor]) -> None:
         self._reference.load(weights)
@@ -146,10 +161,11 @@ class TrainingJudge:
             scale /= 2
         return replayed
 
-    def _may_overflow(self, batches: Batches, before: Snapshot) -> bool:
+    def _may_overflow(self, batches: Batches) -> bool:
         """Whether fp16 gradients could overflow, at the largest scale still possible and in any order of summation."""
-        # A scaler halves its scale after each overflow, but may let the first go by.
-        scale = before.ranks[0].loss_scale or 2.0 ** (self._precision.loss_scale_power - max(self._skipped - 1, 0))
+        # Autocast's scaler halves its scale after each overflow, but may let the first go by.
+        usual = 2.0 ** (self._precision.loss_scale_power - max(self._skipped - 1, 0))
+        scale = next(filter(None, (feature.loss_scale() for feature in self._features)), usual)
         headroom = max(len(batches), 2)
         return self._precision.compute == "fp16" and not self._yardstick.replay(batches, scale * headroom).is_finite
 
@@ -174,6 +190,17 @@ class TrainingJudge:
         # A loss is one number, summed in fp32: its yardstick can be exact by luck, and nothing pools with it.
         self._compare("loss", losses, runs, losses_of, self._roundoff + FLOOR * FP32_ROUNDOFF, step)
         self._compare("output", outputs, runs, outputs_of, self._roundoff, step)
+
+    def _check_buffers(self, step: int, after: Snapshot, runs: _Runs) -> None:
+        """Running statistics leave a training's loss alone, and decide what the model does afterwards."""
+        exact, rounded = runs.reference.buffers[0], runs.yardstick.buffers[0]
+        # A mask may hold inf, or a value that becomes inf in 16 bits.
+        held = {name: one for name, one in after.buffers.items() if name in exact and rounded[name].isfinite().all()}
+        for name, buffer in held.items():
+            if not buffer.is_floating_point() and not torch.equal(buffer, exact[name].to(buffer)):
+                self._checker.fault("wrong", "is wrong", step=step, quantity="buffer", tensor=name)
+        floating = {name: buffer for name, buffer in held.items() if buffer.is_floating_point()}
+        self._compare("buffer", floating, runs, lambda run: run.buffers[0], self._roundoff, step)
 
     def _check_readings(self, step: int, rank: int, view: RankView, runs: _Runs) -> None:
         """What the engine's accessors told the training loop."""
@@ -218,6 +245,12 @@ class TrainingJudge:
             ]
 
         def explain(name: str, actual: Tensor, bound: float) -> diagnosis.Diagnosis | None:
+            if all(name in view.first for view in after.ranks):
+                own = [
+                    self._updates.gradient(name, before, replace(after, first=view.first))[0] for view in after.ranks
+                ]
+                if found := diagnosis.blame_reduction([one for one in own if one is not None], exact[name], bound):
+                    return found
             shares = [gradients[name].to(actual) / len(batches) for gradients in replica_gradients()]
             return diagnosis.blame_replica(
                 actual, shares, bound, "rank" if self._mesh.replica_ranks == 1 else "replica"

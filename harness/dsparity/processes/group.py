@@ -41,6 +41,12 @@ class Group:
         dist.all_reduce(count, group=self.side)
         return bool(count)
 
+    def agree(self, value: Any) -> bool:
+        """Whether every rank has the same value."""
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, group=self.side)
+        return all(one == value for one in values)
+
     def synchronize(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)

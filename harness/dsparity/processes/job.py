@@ -48,6 +48,8 @@ class Failure(Data):
     error: str | None = None
     #: By package, the innermost of its functions that the exception passed through.
     functions: dict[str, str] = Field(default_factory=dict)
+    #: Likewise that function's file, line and source.
+    places: dict[str, str] = Field(default_factory=dict)
     exit_code: int | None = None
     time: float = 0.0
     #: What the machine had run out of by then.

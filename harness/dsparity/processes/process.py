@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import faulthandler
 import json
+import linecache
 import os
 import pkgutil
 import resource
@@ -13,6 +14,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FrameType
 
 import psutil
 
@@ -120,8 +122,9 @@ def _describe(name: str, error: BaseException) -> Failure:
         chain.append(link)
         link = link.__cause__ or link.__context__
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
-    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    frames = [found for link in chain for found in traceback.walk_tb(link.__traceback__)]
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in frames]
+    innermost = {module.partition(".")[0]: (module, *found) for module, found in zip(modules, frames, strict=True)}
     modules += [note.removeprefix(RAISED_BY) for note in getattr(error, "__notes__", ()) if note.startswith(RAISED_BY)]
     exception = type(error).__name__
     text = _printable(" ".join(lines[:3]))[: 498 - len(exception)]
@@ -132,14 +135,21 @@ def _describe(name: str, error: BaseException) -> Failure:
         exception=exception,
         error=text,
         functions={
-            module.partition(".")[0]: f"{module}.{frame.f_code.co_qualname}"
-            for module, frame in zip(modules, frames, strict=False)
+            package: f"{module}.{frame.f_code.co_qualname}" for package, (module, frame, _) in innermost.items()
         },
+        places={package: _place(package, frame, line) for package, (_, frame, line) in innermost.items()},
         detail=_printable("".join(traceback.format_exception(error)))[-20_000:],
         classes=tuple(class_name(kind) for link in chain for kind in type(link).__mro__),
         packages=tuple({module.partition(".")[0] for module in modules}),
         time=time.time(),
     )
+
+
+def _place(package: str, frame: FrameType, line: int) -> str:
+    """The path starts at the package, so that it is the same on every machine."""
+    file = frame.f_code.co_filename
+    source = linecache.getline(file, line).strip()[:200]
+    return _printable(f"{file[file.rfind(f'/{package}/') + 1 :]}:{line}{f': {source}' if source else ''}")
 
 
 def _printable(text: str) -> str:

@@ -11,7 +11,7 @@ from dsparity.schemas.measurement import Flow, Footprint, Memory
 from dsparity.schemas.provenance import Placement
 from dsparity.schemas.scenario import Workload
 from dsparity.schemas.training import Segment, Training
-from dsparity.schemas.verdict import Claim, Judgement
+from dsparity.schemas.verdict import Claim, Effect, Judgement, StepFacts
 from dsparity.versions.tree import Tree
 
 #: `judge` is the run that the verdict comes from; `trace` records a counterpart's trajectory.
@@ -47,12 +47,18 @@ class Launch(Data):
     def trajectory(self) -> Path:
         return self.folder / "counterpart.trajectory"
 
+    @property
+    def ended(self) -> Path:
+        """A file that tells the reference that the ranks have died, so that no more snapshots will come."""
+        return self.folder / "ended"
+
 
 class Reading(Data):
     """One process's answer. It has the fields of the phases that it ran."""
 
     judgement: Judgement | None = None
     claims: tuple[Claim, ...] = ()
+    effects: tuple[Effect, ...] = ()
     counterpart_diffs: dict[str, float] = Field(default_factory=dict)
     counterpart_loss: float | None = None
     step_seconds: tuple[float, ...] = ()
@@ -64,3 +70,4 @@ class Reading(Data):
     footprint: Footprint | None = None
     #: From the reference: how many of the model's elements get a gradient.
     reached: int = 0
+    steps: tuple[StepFacts, ...] = ()

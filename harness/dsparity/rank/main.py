@@ -86,7 +86,7 @@ class _Rank:
             feature.begin_judged_run()
         trajectory = Trajectory(loop.training.optimizer.betas[0])
         compared = self.group.rank == 0 and launch.segment is None and launch.trajectory.exists()
-        for step, state in observe(loop, [feature.saw_step for feature in loop.features]):
+        for step, state in observe(loop, judged=True):
             if self.group.rank == 0:
                 if not launch.judged_afterwards:
                     with pause(""):
@@ -95,11 +95,13 @@ class _Rank:
             if step and compared:
                 trajectory.add(state)
         claims = [claim for feature in loop.features for claim in feature.proofs()]
+        effects = [effect for feature in loop.features for effect in feature.effects()]
         for feature in loop.features:
             feature.end_judged_run(state, checker)
         return Reading(
             judgement=checker.judgement(),
             claims=tuple(claims),
+            effects=tuple(effects),
             counterpart_diffs=trajectory.max_diffs(launch.trajectory) if compared else {},
             counterpart_loss=trajectory.furthest_loss(launch.trajectory) if compared else None,
         )

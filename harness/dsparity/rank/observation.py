@@ -1,34 +1,46 @@
 """Runs a training while reading out its whole state after each step."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from dsparity.features.feature import Result
 from dsparity.loops.loop import Loop
 from dsparity.parity.snapshot import Snapshot, copy
 
+#: Every rank's moment of a larger tensor would not fit in rank 0's memory.
+_MOST_ELEMENTS = 2**16
 
-def observe(loop: Loop, watchers: Sequence[Callable[[list[Result]], None]] = ()) -> Iterator[tuple[int, Snapshot]]:
+
+def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
     """The state after each step of its segment, of which 0 is the start. Only rank 0's snapshots hold anything."""
-    group = loop.context.group
+    group, parted = loop.context.group, False
     for step in loop.segment.steps:
-        results = loop.next_step()() if step else []
-        for watcher in watchers:
-            watcher(results)
+        take = loop.next_step() if step else list
+        with loop.watching() if judged and step else contextlib.nullcontext():
+            results = take()
+        for feature in loop.features if judged else ():
+            feature.saw_step(results)
         snapshot, checksums = Snapshot(), {}
         for name, (working, master) in loop.weights():
             checksums[name] = _checksum(working) + _checksum(master)
             if group.rank == 0:
                 snapshot.weights[name], snapshot.masters[name] = copy(working), copy(master)
+        if group.rank == 0:
+            snapshot.buffers = {name: copy(buffer) for name, buffer in loop.model.named_buffers()}
+        view = loop.view(results, checksums)
+        parting = not parted and not group.agree(checksums)
+        parted |= parting
         # Reading is collective, so all must agree that there is something to read.
         for name, moments in loop.moments() if step and not group.any(not loop.has_stepped) else ():
             for kept, moment in zip(
                 (snapshot.first, snapshot.second), moments if group.rank == 0 else (), strict=False
             ):
                 kept[name] = copy(moment)
-        snapshot.ranks = group.gather(loop.view(results, checksums))
+            if parting and moments[0].numel() <= _MOST_ELEMENTS:
+                view.first[name] = copy(moments[0])
+        snapshot.ranks = group.gather(view)
         yield step, snapshot
 
 

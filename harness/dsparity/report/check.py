@@ -26,6 +26,8 @@ def show(outcome: Outcome) -> None:
         out.print(Text(f"\n{terminal.printable(resumed[0].description)}", "bold"))
         terminal.show_records(resumed)
         out.print()
+    if record.unproven:
+        out.print(terminal.printable(f"Not seen to act in this run: {', '.join(record.unproven)}"), soft_wrap=True)
     for note in outcome.notes:
         out.print(terminal.printable(f"note: {note}"), soft_wrap=True)
     out.print(Text(terminal.printable(summary(outcome)), "bold"), soft_wrap=True)

@@ -1,25 +1,36 @@
-"""A comparison as JUnit XML: one test case a scenario, which fails where the scenario got worse."""
+"""A run or a comparison as JUnit XML, with one test case a scenario."""
 
 import re
+from collections.abc import Iterable
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from dsparity.analysis.comparison import Comparison
 from dsparity.report import outline
 from dsparity.report.terminal import printable
-from dsparity.schemas.record import Record
+from dsparity.schemas.record import Record, RunDocument
 
 #: What XML cannot hold, beyond control characters.
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
-def render(comparison: Comparison) -> bytes:
-    suite = TestSuite(_text(outline.heading(comparison)))
-    for base, head in zip(comparison.base_scenarios, comparison.scenarios, strict=True):
-        suite.add_testcase(_case(comparison, base, head))
-    for name in comparison.unmeasured:
+def of_run(document: RunDocument) -> bytes:
+    return _render("dsparity run", map(_of_record, document.scenarios), document.unmeasured)
+
+
+def of_comparison(comparison: Comparison) -> bytes:
+    """A case fails where its scenario got worse."""
+    pairs = zip(comparison.base_scenarios, comparison.scenarios, strict=True)
+    return _render(outline.heading(comparison), (_of_pair(comparison, *pair) for pair in pairs), comparison.unmeasured)
+
+
+def _render(title: str, cases: Iterable[TestCase], unmeasured: Iterable[str]) -> bytes:
+    suite = TestSuite(_text(title))
+    for case in cases:
+        suite.add_testcase(case)
+    for name in unmeasured:
         case = _named(name)
-        case.result = [Error("the comparison was interrupted before this scenario")]
+        case.result = [Error("did not run: the command was interrupted before this scenario ended")]
         suite.add_testcase(case)
     document = JUnitXml("dsparity")
     document.add_testsuite(suite)
@@ -31,7 +42,19 @@ def _named(scenario: str) -> TestCase:
     return TestCase(scenario, classname=scenario.partition("/")[0])
 
 
-def _case(comparison: Comparison, base: Record, head: Record) -> TestCase:
+def _of_record(record: Record) -> TestCase:
+    case = _named(record.id)
+    case.time = record.seconds
+    if record.status in ("fail", "error"):
+        result = (Failure if record.status == "fail" else Error)(_text(record.reason))
+        result.text = _text(f"repeat: {record.reproduce['native']}\n{record.detail or ''}")
+        case.result = [result]
+    elif record.status != "pass":
+        case.result = [Skipped(_text(f"{record.status}: {record.reason}"))]
+    return case
+
+
+def _of_pair(comparison: Comparison, base: Record, head: Record) -> TestCase:
     case = _named(head.id)
     case.time = base.seconds + head.seconds
     errors = [f"on {side}: {record.reason}" for side, record in comparison.errors if record.id == head.id]

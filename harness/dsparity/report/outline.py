@@ -59,6 +59,8 @@ def name_of(revision: Revision) -> str:
 
 
 def heading(comparison: Comparison) -> str:
+    if not comparison.scenarios:
+        return "Interrupted before any scenario ended"
     base, head = comparison.base_scenarios[0].provenance, comparison.scenarios[0].provenance
     where = f"{head.placement.device} with {head.placement.backend}"
     versions = f"{name_of(base.deepspeed)} -> {name_of(head.deepspeed)}"
@@ -96,6 +98,11 @@ def sections(comparison: Comparison) -> list[Section]:
         for base, head in zip(comparison.base_scenarios, comparison.scenarios, strict=True)
         if base.status == head.status == "skip"
     ]
+    lacking = [
+        ("skip on HEAD", head)
+        for base, head in zip(comparison.base_scenarios, comparison.scenarios, strict=True)
+        if head.is_skipped_by_machine and base.status != "skip"
+    ]
     errors = [(f"error on {side}", record) for side, record in comparison.errors]
     found = [
         Section("Worse", _entries(comparison.findings, repeats), alarming=True),
@@ -105,6 +112,7 @@ def sections(comparison: Comparison) -> list[Section]:
         Section("Mended or cheaper", _entries(comparison.mended)),
         Section("Broken on both sides", _entries(comparison.standing)),
         Section("New on HEAD", _entries(comparison.new)),
+        Section("Skipped for what this machine lacks", _by_reason(lacking)),
         Section("Skipped on both sides", _by_reason(skipped)),
         Section("Acknowledgements that matched nothing", unused),
     ]

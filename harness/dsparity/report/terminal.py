@@ -63,12 +63,17 @@ def show_scenarios(scenarios: Sequence[Scenario]) -> None:
         out.print(line, no_wrap=True, overflow="ellipsis")
 
 
-def show_records(records: Sequence[Record]) -> None:
+def show_records(records: Sequence[Record], unmeasured: Sequence[str] = ()) -> None:
+    """`unmeasured` are the ids that an interrupted run did not reach."""
     out = console()
-    out.print(Text(printable(_heading(records[0].provenance)), "bold"))
-    out.print(_table(records, out.width))
-    _show_reasons(out, records)
-    out.print(f"\n{_tally(records)}")
+    if records:
+        out.print(Text(printable(_heading(records[0].provenance)), "bold"))
+        out.print(_table(records, out.width))
+        _show_reasons(out, records)
+    if unmeasured:
+        out.print(Text.assemble("\n", ("did not run", _STYLES["error"]), f" {', '.join(unmeasured)}"), soft_wrap=True)
+    cut_short = f"interrupted: {len(unmeasured)} of {len(records) + len(unmeasured)} did not run" if unmeasured else ""
+    out.print(f"\n{'; '.join(filter(None, [cut_short, _tally(records)]))}")
 
 
 def show_history(commits: Sequence[tuple[str, Sequence[Record]]]) -> None:

@@ -6,9 +6,10 @@ import signal
 from dsparity.processes.job import Failure, class_name
 from dsparity.processes.parent import IMPORT
 from dsparity.processes.process import UNREPORTED
-from dsparity.schemas.errors import HarnessError, Unequipped, Unsupported
+from dsparity.rank.launch import Reading
+from dsparity.schemas.errors import HarnessError, Incompatible, Unequipped, Unsuited, Unsupported
+from dsparity.schemas.evidence import Cause, Stop
 from dsparity.schemas.fault import Fault
-from dsparity.schemas.verdict import Status
 
 _MACHINE_CLASSES = {class_name(HarnessError), class_name(MemoryError), "torch.OutOfMemoryError"}
 #: Looked for in every line that is not indented, which leaves out the source that a traceback quotes.
@@ -37,21 +38,26 @@ _NOT_ON_CPU = "This op had not been implemented on CPU backend"
 _OUTSIDE_SIGNALS = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}
 
 
-class Stopped(Exception):
-    """A scenario cannot go on. Carries the status that it ends with."""
+#: What each of these exceptions says is lacking.
+LACKS: dict[type[Exception], Cause] = {
+    Unsupported: "version",
+    Incompatible: "stack",
+    Unsuited: "machine",
+    Unequipped: "machine",
+}
 
-    def __init__(
-        self,
-        status: Status,
-        reason: str,
-        *,
-        fault: Fault | None = None,
-        detail: str | None = None,
-        settled: bool = True,
-    ) -> None:
+
+class Stopped(Exception):
+    """A scenario cannot go on: by a fault of DeepSpeed's, or for another cause."""
+
+    def __init__(self, cause: Cause | Fault, reason: str, *, detail: str | None = None, settled: bool = True) -> None:
         super().__init__(reason)
-        self.status, self.reason, self.fault, self.detail = status, reason, fault, detail
-        self.settled = settled and status != "error"
+        self.fault = cause if isinstance(cause, Fault) else None
+        self.stop = None if isinstance(cause, Fault) else Stop(cause=cause, reason=reason)
+        self.reason, self.detail, self.is_error = reason, detail, cause == "error"
+        self.settled = settled and not self.is_error
+        #: What had been judged by then.
+        self.readings: list[Reading] = []
 
 
 def blame(failure: Failure, *, without_deepspeed: bool = False) -> Stopped:
@@ -62,13 +68,15 @@ def blame(failure: Failure, *, without_deepspeed: bool = False) -> Stopped:
         "exit": f"crash: {who} {failure.message}",
         "hang": f"hang: {who} {failure.message}",
     }[failure.cause]
+    if failure.cause == "exception" and (place := failure.places.get("deepspeed")):
+        reason = f"{reason.rstrip(': ')} (at {place})"
     if _MISMATCH in failure.detail:
         reason += ": the ranks are out of step, with collectives that do not pair up"
-    for lack in (Unsupported, Unequipped):
+    for lack, cause in LACKS.items():
         if class_name(lack) in failure.classes:
-            return Stopped("skip", failure.error or failure.message, settled=lack is Unsupported)
+            return Stopped(cause, failure.error or failure.message, settled=lack is not Unequipped)
     if _NOT_ON_CPU in failure.message:
-        return Stopped("skip", "this DeepSpeed has no CPU version of a native op that the scenario needs")
+        return Stopped("version", "this DeepSpeed has no CPU version of a native op that the scenario needs")
     if failure.shortage:
         return Stopped("error", f"{failure.shortage} ({who}: {failure.message})", detail=failure.detail)
     if without_deepspeed:
@@ -81,7 +89,7 @@ def blame(failure: Failure, *, without_deepspeed: bool = False) -> Stopped:
         return Stopped("error", f"{library[1]} is damaged ({library[2]}): delete it", detail=failure.detail)
     if _is_ours(failure):
         return Stopped("error", f"{who}: {failure.message}", detail=failure.detail)
-    return Stopped("fail", reason, fault=_fault(failure, reason), detail=failure.detail)
+    return Stopped(_fault(failure, reason), reason, detail=failure.detail)
 
 
 def _fault(failure: Failure, message: str) -> Fault:
@@ -96,6 +104,7 @@ def _fault(failure: Failure, message: str) -> Fault:
         exception=failure.exception,
         error=failure.message if failure.error is None else failure.error,
         raised_in=failure.functions.get("deepspeed"),
+        raised_at=failure.places.get("deepspeed"),
     )
 
 

@@ -23,7 +23,7 @@ Drop = tuple[str, Training | None]
 def explain(scenario: Scenario, record: Record, target: Target, notify: Notify = lambda _: None) -> Explanation | None:
     """None for a scenario that did not fail, or that has no traits."""
     training = scenario.workload
-    if record.status != "fail" or not isinstance(training, Training):
+    if record.status != "fail" or record.stopped_by == "version" or not isinstance(training, Training):
         return None
     kinds, reason = {fault.kind for fault in record.faults}, record.reason
     needed: set[str] = set()

@@ -16,7 +16,7 @@ from dsparity.processes.job import Failure, Job, Process
 from dsparity.processes.parent import Notify
 from dsparity.rank.launch import REFERENCE, Launch, Phase, Reading
 from dsparity.runner import scheduling
-from dsparity.runner.blame import blame
+from dsparity.runner.blame import Stopped, blame
 from dsparity.runner.launcher import Target
 from dsparity.runner.plan import Launches
 from dsparity.schemas.provenance import Placement
@@ -114,17 +114,28 @@ class Jobs:
         with launcher.parent.folder() as folder, contextlib.ExitStack() as stack:
             job = Job(processes=(reference,), timeout=self.timeout + _SECONDS_OF_PAUSES, folder=folder)
             beside = None if launch.judged_afterwards else stack.enter_context(launcher.parent.submit(job))
-            for segment in earlier:
-                saver, placement = self.saver or self.target, launcher.place(self.placement.ranks + segment.extra_ranks)
-                found = self._run_ranks(launch.replace(segment=segment, tree=saver.tree, placement=placement), saver)
-                readings += [] if self.saver else found
-            readings += self._run_ranks(launch.replace(segment=last if earlier else None), self.target)
+            stopped = None
+            try:
+                for segment in earlier:
+                    saver = self.saver or self.target
+                    placement = launcher.place(self.placement.ranks + segment.extra_ranks)
+                    own = launch.replace(segment=segment, tree=saver.tree, placement=placement)
+                    found = self._run_ranks(own, saver)
+                    readings += [] if self.saver else found
+                readings += self._run_ranks(launch.replace(segment=last if earlier else None), self.target)
+            except Stopped as stop:  # the steps that were taken are still judged
+                stopped = stop
+                launch.ended.touch()
             outcome = launcher.parent.outcome(
                 beside or stack.enter_context(launcher.parent.submit(job)), lambda _: None
             )
         if outcome.failure:
-            raise blame(outcome.failure, without_deepspeed=True)
-        return [*readings, Reading.model_validate(outcome.values[0])]
+            raise stopped or blame(outcome.failure, without_deepspeed=True)
+        readings.append(Reading.model_validate(outcome.values[0]))
+        if stopped:
+            stopped.readings = readings
+            raise stopped
+        return readings
 
     def _run_once_a_command(self, launches: Launches) -> list[list[Reading]]:
         """No DeepSpeed affects plain PyTorch's launches, so every commit of a range takes the first one's."""

@@ -1,30 +1,30 @@
 """Scenario to record. The command line and asv both come through `measure`."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib.metadata
 import time
 from datetime import UTC, datetime
 
 from dsparity import probes
-from dsparity.catalogue import known_defects
 from dsparity.features.registry import Features, deepspeed_config
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.parent import Notify
 from dsparity.runner import metrics, reproduce, scheduling
 from dsparity.runner.blame import Stopped
-from dsparity.runner.evidence import Evidence
+from dsparity.runner.gathering import Gathering
 from dsparity.runner.jobs import Jobs
 from dsparity.runner.launcher import Target
 from dsparity.runner.plan import Launches, plan
 from dsparity.runner.requirements import require
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.fault import Fault
-from dsparity.schemas.measurement import Metrics
 from dsparity.schemas.provenance import Provenance
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Device, Scenario, Workload
 from dsparity.schemas.training import Training
+from dsparity.verdicts.derivation import derived
 from dsparity.versions import marks
 
 
@@ -45,13 +45,18 @@ def measure(
     with scheduling.machine(alone=True) if scenario.large else contextlib.nullcontext():
         record, crowded = once(), scheduling.has_company()
     # Beside other jobs, a missed deadline or a want of memory may be their doing.
-    if crowded and (record.status == "error" or any(map(_is_late, record.faults))) and scheduling.is_awaited():
-        notify("trying again alone")
-        with scheduling.machine(alone=True):
-            first, record = record, once()
-        if record.reason != first.reason:  # it may also have been a deadlock that comes and goes
-            record = record.replace(notes=(*record.notes, f"a first try, beside other jobs, ended in {first.reason}"))
-        notify("")
+    doubtful = record.stopped_by == "error" or any(map(_is_late, record.faults))
+    if not (crowded and doubtful and scheduling.is_awaited()):
+        return record
+    notify("trying again alone")
+    with scheduling.machine(alone=True):
+        first, record = record, once()
+    notify("")
+    if record.status == "error" and first.status == "fail" and not all(map(_is_late, first.faults)):
+        return first
+    if record.reason != first.reason and record.evidence:  # it may also have been a deadlock that comes and goes
+        notes = (*record.evidence.notes, f"a first try, beside other jobs, ended in {first.reason}")
+        return derived(record.replace(evidence=record.evidence.replace(notes=notes)))
     return record
 
 
@@ -68,17 +73,20 @@ def _measure(
     started, clock = datetime.now(UTC), time.monotonic()
     launcher, workload = target.launcher, scenario.workload
     placement = launcher.place(scenario.ranks, cluster)
-    evidence = Evidence(workload, placement)
+    gathering = Gathering(scenario, placement)
     try:
         require(scenario, workload, target, cluster, saver)
         with launcher.parent.folder() as folder:
             jobs = Jobs(scenario, target, folder, notify, cluster, saver)
             for launches in plan(scenario, placement.backend, timed):
-                _collect(launches, jobs, evidence)
+                _collect(launches, jobs, gathering)
+                for sequel in gathering.sequels() if launches.purpose == "verdict" else ():
+                    with launcher.parent.folder() as own:
+                        _collect(sequel, dataclasses.replace(jobs, folder=own), gathering)
     except Stopped as stop:
-        evidence.stopped = stop
+        gathering.stopped = stop
     except (HarnessError, OSError) as error:
-        evidence.stopped = Stopped("error", str(error))
+        gathering.stopped = Stopped("error", str(error))
 
     provenance = Provenance(
         dsparity=importlib.metadata.version("dsparity"),
@@ -90,21 +98,12 @@ def _measure(
         timeout=launcher.settings.deadline(scenario),
         accommodations=_accommodations(workload, placement.device),
     )
-    status, reason = evidence.verdict()
-    if status == "pass" and scenario.caveat:
-        status, reason = "unjudged", scenario.caveat
     record = Record(
         id=scenario.id,
         description=scenario.description,
-        status=status,
-        reason=reason,
-        metrics=Metrics(**evidence.metrics),
-        faults=evidence.faults,
-        margins=evidence.margins,
-        proofs=evidence.proofs,
-        notes=tuple(evidence.notes),
-        detail=evidence.stopped.detail if evidence.stopped else None,
-        settled=evidence.stopped.settled if evidence.stopped else True,
+        status="unjudged",
+        reason="",
+        **gathering.fields(),
         reproduce=reproduce.commands(scenario.id, provenance, launcher.settings.timeout),
         workload=workload.model_dump(mode="json"),
         config=deepspeed_config(workload, placement.ranks) if isinstance(workload, Training) else None,
@@ -113,20 +112,22 @@ def _measure(
         started=started,
         seconds=time.monotonic() - clock,
     )
-    return known_defects.apply(record)
+    return derived(record)
 
 
-def _collect(launches: Launches, jobs: Jobs, evidence: Evidence) -> None:
+def _collect(launches: Launches, jobs: Jobs, gathering: Gathering) -> None:
     """The counterpart's failure is not the scenario's."""
     try:
         if launches.purpose == "counterpart":
             require(jobs.scenario, launches.workload, jobs.target, jobs.cluster)
-        evidence.add(launches.purpose, jobs.run(launches))
+        gathering.add(launches, jobs.run(launches))
     except Stopped as stop:
+        if stop.readings:
+            gathering.add(launches, [stop.readings])
         crowded_out = scheduling.has_company() and _is_late(stop.fault)
-        if launches.purpose != "counterpart" or stop.status == "error" or crowded_out:
+        if launches.purpose != "counterpart" or stop.is_error or crowded_out:
             raise
-        evidence.notes.append(f"the counterpart did not run: {stop.reason}")
+        gathering.notes.append(f"the counterpart did not run: {stop.reason}")
 
 
 def _is_late(fault: Fault | None) -> bool:

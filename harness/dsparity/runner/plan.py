@@ -11,8 +11,8 @@ from dsparity.schemas.training import Training
 #: Launches differ by more than the steps of one launch do, so time is sampled over several.
 TIMING_LAUNCHES = 3
 
-#: `baseline` is plain PyTorch. `costs` are the workload's own time, traffic and memory.
-Purpose = Literal["baseline", "counterpart", "verdict", "costs"]
+#: `baseline` is plain PyTorch. A `sequel` is a further judged run. `costs` are time, traffic and memory.
+Purpose = Literal["baseline", "counterpart", "verdict", "sequel", "costs"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Launches:
     purpose: Purpose
     workload: Workload
     phases: tuple[tuple[Phase, ...], ...]
+    #: Starts the messages of a sequel's faults.
+    label: str = ""
 
 
 def plan(scenario: Scenario, backend: str, timed: bool) -> list[Launches]:

@@ -3,7 +3,7 @@
 from dsparity.features.registry import Features
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.job import Failure
-from dsparity.runner.blame import Stopped, blame
+from dsparity.runner.blame import LACKS, Stopped, blame
 from dsparity.runner.launcher import Target
 from dsparity.schemas.errors import Unequipped, Unsupported
 from dsparity.schemas.scenario import Scenario, Workload
@@ -20,22 +20,22 @@ def require(
     placement = launcher.place(scenario.ranks, cluster)
     features = Features(workload) if isinstance(workload, Training) else None
     if scenario.cuda_only and placement.device != "cuda":
-        raise Stopped("skip", "needs a CUDA GPU")
+        raise Stopped("machine", "needs a CUDA GPU")
     extra = max(segment.extra_ranks for segment in features.segments()) if features else 0
     if launcher.exclusive and launcher.place(placement.ranks + extra, cluster).shared_gpu:
-        raise Stopped("skip", _ONE_PROCESS_A_GPU, settled=False)
+        raise Stopped("machine", _ONE_PROCESS_A_GPU, settled=False)
     if cluster and cluster.spread(placement, len(launcher.gpus)) is None:
-        raise Stopped("skip", f"needs {placement.ranks} ranks, which torchrun's nodes cannot share evenly")
+        raise Stopped("machine", f"needs {placement.ranks} ranks, which torchrun's nodes cannot share evenly")
     if isinstance(target.parent, Failure):
         raise blame(target.parent)
     if features is None:
         return
     if placement.ranks % features.mesh.replica_ranks:
-        raise Stopped("skip", f"needs a number of ranks that {features.mesh.replica_ranks} divides")
+        raise Stopped("machine", f"needs a number of ranks that {features.mesh.replica_ranks} divides")
     if cluster and any(feature.needs_shared_folder for feature in features):
-        raise Stopped("skip", "cannot run under torchrun, whose nodes need not share a folder for the checkpoint")
+        raise Stopped("machine", "cannot run under torchrun, whose nodes need not share a folder for the checkpoint")
     try:
         for one in filter(None, (target, saver)):
             features.require(one.tree, placement.device)
     except (Unsupported, Unequipped) as lack:
-        raise Stopped("skip", str(lack), settled=isinstance(lack, Unsupported)) from lack
+        raise Stopped(LACKS[type(lack)], str(lack), settled=not isinstance(lack, Unequipped)) from lack

@@ -10,7 +10,15 @@ class HarnessError(Exception):
 
 
 class Unsupported(Exception):
-    """This version of DeepSpeed, or this kind of run, lacks the feature."""
+    """This version of DeepSpeed lacks the feature."""
+
+
+class Incompatible(Exception):
+    """This version of DeepSpeed has the feature, but not with this torch."""
+
+
+class Unsuited(Exception):
+    """The scenario cannot run on these ranks."""
 
 
 class Unequipped(Exception):

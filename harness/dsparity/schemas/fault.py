@@ -22,6 +22,8 @@ class Fault(Data):
     tensor: str | None = None
     #: The distance from the reference over the distance allowed.
     excess: float | None = None
+    #: The distance from the reference over the reference's norm.
+    size: float | None = None
     #: Which check it broke, such as `scaled` or `leak`. docs/results.md lists them.
     symptom: str = ""
     #: The rank or replica that it names.
@@ -35,7 +37,11 @@ class Fault(Data):
     exception: str | None = None
     error: str | None = None
     raised_in: str | None = None
+    #: That function's file, line and source.
+    raised_at: str | None = None
     while_timed: bool = False
+    #: Which further judged run met it, such as the one that is not clipped. None is the scenario's own.
+    launch: str | None = None
 
     @property
     def score(self) -> int:
@@ -49,7 +55,7 @@ class Fault(Data):
     @property
     def signature(self) -> str:
         """The same for faults that differ only in their step, rank, tensor, dtype and figures."""
-        parts = (self.kind, self.quantity, self.symptom, self.expected, self.exception, self.error)
+        parts = (self.kind, self.quantity, self.symptom, self.expected, self.exception, self.error or self.raised_in)
         return WHILE_TIMED * self.while_timed + without_figures(": ".join(filter(None, parts)))
 
     @property

@@ -6,13 +6,14 @@ from typing import Final, Literal
 from pydantic import Field, JsonValue
 
 from dsparity.schemas.base import Data
+from dsparity.schemas.evidence import Evidence
 from dsparity.schemas.fault import Fault, without_figures
 from dsparity.schemas.measurement import Metrics
 from dsparity.schemas.provenance import Provenance
 from dsparity.schemas.verdict import Margin, Status, score_of
 
-#: The version of the stored form. A change to it needs a migration from every earlier one.
-FORMAT: Final = 1
+#: The version of a record's stored form. Every earlier one must still open.
+FORMAT: Final = 2
 
 
 class Explanation(Data):
@@ -30,7 +31,9 @@ class Explanation(Data):
 
 
 class Record(Data):
-    format: Literal[1] = Field(default=FORMAT, alias="schema")
+    """`verdicts.derivation` works out its status, reason, defects and notes from the rest."""
+
+    format: Literal[1, 2] = Field(default=FORMAT, alias="schema")
     id: str
     description: str
     status: Status
@@ -40,12 +43,18 @@ class Record(Data):
     margins: dict[str, Margin] = Field(default_factory=dict)
     #: What showed that the feature really ran.
     proofs: tuple[str, ...] = ()
+    #: The options that this run could not show to have acted.
+    unproven: tuple[str, ...] = ()
+    #: The known defects that it shows.
+    defects: tuple[str, ...] = ()
+    #: None in format 1, whose status stands as it was stored.
+    evidence: Evidence | None = None
     #: Things to tell the user whatever the status, such as a known defect that no longer shows.
     notes: tuple[str, ...] = ()
     explanation: Explanation | None = None
     #: A traceback, or every rank's stack.
     detail: str | None = None
-    #: False when the machine, not DeepSpeed, decided the status, so that another try may differ.
+    #: False when the machine, not DeepSpeed, ended the run, so that another try may differ.
     settled: bool = True
     #: The commands that repeat it, by where they run.
     reproduce: dict[str, str]
@@ -62,14 +71,27 @@ class Record(Data):
         return score_of(self.status, self.faults)
 
     @property
+    def stopped_by(self) -> str | None:
+        return self.evidence.stop.cause if self.evidence and self.evidence.stop else None
+
+    @property
+    def is_skipped_by_machine(self) -> bool:
+        return self.status == "skip" and (self.stopped_by == "machine" or not self.settled)
+
+    @property
     def signature(self) -> str:
         """The same for records whose reasons differ only in their step, rank, tensor, dtype and figures."""
         quoted = next((fault for fault in self.faults if self.reason.endswith(fault.message)), None)
         return self.reason.removesuffix(quoted.message) + quoted.signature if quoted else without_figures(self.reason)
 
 
-class RunDocument(Data):
-    """What `dsparity run --json` writes."""
+class Document(Data):
+    """What a command's `--json` writes. The records in it have a version of their own."""
 
-    format: Literal[1] = Field(default=FORMAT, alias="schema")
+    format: Literal[1] = Field(default=1, alias="schema")
+
+
+class RunDocument(Document):
     scenarios: tuple[Record, ...]
+    #: The ids that an interrupted run did not reach.
+    unmeasured: tuple[str, ...] = ()

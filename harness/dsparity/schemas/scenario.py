@@ -40,6 +40,8 @@ class Scenario(Data):
     ranks: int | None = Field(default=None, ge=1)
     #: What it leaves out of the run that it stands for. Faults count as ever, but a pass becomes `unjudged`.
     caveat: str | None = None
+    #: A glob over the text of an exception with which DeepSpeed may refuse it. If it trains, it must train rightly.
+    refusal: str | None = None
     quick: bool = False
     cuda_only: bool = False
     #: Too big to start and step in seconds.

@@ -88,7 +88,7 @@ class Training(Data):
     schedule: Schedule | None = None
     #: More of DeepSpeed's config, by dotted key. None of it may change the result, unless `lossy` says so.
     settings: dict[str, JsonValue] = Field(default_factory=dict)
-    #: Why no sound bound exists. The numbers are then recorded, and the status is at best `unjudged`.
+    #: Says that it rounds on purpose. Unless a feature knows the format, the status is then at best `unjudged`.
     lossy: str | None = None
     #: Half-way, save a checkpoint and go on from it in fresh processes. `universal` changes the number of ranks.
     resume: Literal["checkpoint", "universal"] | None = None

@@ -32,6 +32,17 @@ class Claim(Data):
         return Fault(kind="path", message=message, symptom="unproven", expected=self.statement, seen=self.seen)
 
 
+class Effect(Data):
+    """What an option should be seen to do. It counts as shown if any rank of any launch saw it."""
+
+    #: A dotted key of the config, or a trait. Empty where the statement would hold even if the option then did nothing.
+    option: str
+    statement: str
+    shown: bool
+    #: Whether this training gave it the occasion, so that it did nothing unless it was shown.
+    owed: bool = False
+
+
 class Margin(Data):
     """Where a quantity came closest to its bound, or went furthest past it. Figures are relative errors."""
 
@@ -40,6 +51,14 @@ class Margin(Data):
     error: float
     yardstick: float
     bound: float
+
+
+class StepFacts(Data):
+    """What the reference says of one step."""
+
+    skipped: bool
+    #: Of all gradients together, before clipping. None in a step that was skipped.
+    norm: float | None = None
 
 
 class Judgement(Data):

@@ -1,15 +1,19 @@
-"""Where the cache is, how a file is written so that a reader never sees half of it, and names fit for a compiler."""
+"""Where the cache is, how its files and results are read and written whole, and names fit for a compiler."""
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import uuid
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from dsparity.schemas.errors import UsageError
+
+MOST_RESULT_BYTES = 16_000_000
 
 
 def cache_dir(part: str) -> Path:
@@ -40,6 +44,16 @@ def shell_safe(folder: Path, longest: int = 4096) -> Path:
                     dangling.unlink(missing_ok=True)
             return link
     raise UsageError(f"{folder} needs a link with a simpler name, and none can be made in {links}")
+
+
+def read_json(path: Path) -> Any:
+    """A stored result. Raises `ValueError` for one that is damaged, or larger or deeper than any result is."""
+    if path.stat().st_size > MOST_RESULT_BYTES:
+        raise ValueError("it is larger than 16 MB")
+    try:
+        return json.loads(path.read_bytes())
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

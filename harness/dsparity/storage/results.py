@@ -3,20 +3,19 @@
 Each file is one record as JSON. They do not end in `.json`, because asv takes every such file for its own.
 """
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
+from dsparity.schemas.evidence import RULE
 from dsparity.schemas.record import FORMAT, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
 from dsparity.storage import migrations
-from dsparity.storage.files import write_whole
+from dsparity.storage.files import read_json, write_whole
 from dsparity.storage.series import Series
+from dsparity.verdicts.derivation import derived
 
 
 class RecordFolder(Data):
@@ -34,6 +33,14 @@ class RecordFolder(Data):
     def put(self, record: Record) -> None:
         write_whole(self.path(record.id), record.model_dump_json() + "\n")
 
+    def keep(self, record: Record) -> Record:
+        """Store it, unless it is an error that would replace a proven failure. Returns the one that is stored."""
+        held = self.get(record.id) if record.status == "error" else None
+        if held and held.status == "fail" and held.fingerprint == record.fingerprint:
+            record = held
+        self.put(record)
+        return record
+
     def get(self, scenario_id: str) -> Record | None:
         """None where there is none, or where the file is damaged and must be measured again."""
         return _read(self.path(scenario_id))
@@ -45,6 +52,8 @@ class RecordFolder(Data):
         """The record, if measuring again would be a waste."""
         record = self.get(scenario.id)
         if record is None or not record.settled or record.fingerprint != scenario.fingerprint:
+            return None
+        if record.evidence and record.evidence.rule < RULE:
             return None
         hung = any(fault.kind == "hang" for fault in record.faults)
         return None if hung and settings.deadline(scenario) > (record.provenance.timeout or 0) else record
@@ -65,9 +74,9 @@ def _files(results: Path) -> Iterator[Path]:
 
 def _read(path: Path) -> Record | None:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = read_json(path)
         if isinstance(stored, dict) and isinstance(stored.get("schema"), int) and stored["schema"] > FORMAT:
             raise UsageError(f"{path} has format {stored['schema']}, from a newer dsparity: upgrade to use it")
-        return Record.model_validate(migrations.upgraded(stored))
-    except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, ValidationError):
+        return derived(Record.model_validate(migrations.upgraded(stored)))
+    except (FileNotFoundError, ValueError):
         return None

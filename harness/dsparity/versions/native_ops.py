@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
-from dsparity.schemas.errors import Unsupported
+from dsparity.schemas.errors import Incompatible
 from dsparity.storage import cache, leases
 from dsparity.storage.files import cache_dir
 from dsparity.versions import toolchain
@@ -52,7 +52,7 @@ def require_standard(flags: Sequence[str], torch_headers: Path) -> None:
     asked = re.findall(r"-std=c\+\+(\d+)", " ".join(flags))
     needed = re.search(r"#error C\+\+(\d+) or later", (torch_headers / "ATen" / "ATen.h").read_text())
     if asked and needed and int(asked[-1]) < int(needed[1]):
-        raise Unsupported(
+        raise Incompatible(
             f"this DeepSpeed builds its native ops as C++{asked[-1]}, and this torch needs C++{needed[1]}: "
             "use an older torch or a newer DeepSpeed"
         )

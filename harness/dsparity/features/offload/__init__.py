@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from dsparity.features.feature import Drop, Feature, Rule
 from dsparity.features.offload import swapping
 from dsparity.optimizers.registry import algorithm_of
-from dsparity.schemas.errors import UsageError
+from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import BYTES, Offload, Training
 from dsparity.schemas.trait import ZERO, Trait, recent_setting, setting, zero
-from dsparity.schemas.verdict import Claim
+from dsparity.schemas.verdict import Claim, Effect
 from dsparity.versions import toolchain
 from dsparity.versions.internals import Internals
 
@@ -27,6 +28,7 @@ _DEVICES = {"cpu": "CPU", "nvme": "NVMe"}
 internals = Internals(
     __name__,
     shard="ds_tensor",
+    state_on_the_device="backup_optimizer.state",
     offloads_optimizer=("cpu_offload", "offload_optimizer"),
     offloads_parameters="offload_param",
 )
@@ -116,6 +118,13 @@ class Offloading(Feature):
             # DeepSpeed keeps shards under 1 MiB in memory.
             stored, itemsize = self._swapped_bytes(optimizer=False), BYTES[training.precision.weights]
             yield Claim.of("most of the parameters are on disk", stored >= itemsize * share / 2, f"{stored:,} bytes")
+
+    def effects(self) -> Iterator[Effect]:
+        if self.training.settings.get(key := "zero_optimization.offload_optimizer.ratio", 1) != 1:
+            shown = False
+            with contextlib.suppress(HarnessError):
+                shown = bool(internals.read(self.rank.engine.optimizer, "state_on_the_device"))
+            yield Effect(option=key, statement="a second optimizer steps what is not offloaded", shown=shown, owed=True)
 
     def _on_the_host(self, statement: str, switch: str, tensors: list[Tensor]) -> Claim:
         """On a CPU run all state is on the host anyway, so the engine's own switch is checked too."""

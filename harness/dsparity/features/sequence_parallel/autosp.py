@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features.feature import Feature
 from dsparity.features.sequence_parallel import method_trait, uses
-from dsparity.schemas.errors import Unsupported
+from dsparity.schemas.errors import Incompatible, Unsupported
 from dsparity.schemas.models import Llama
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Training
+from dsparity.schemas.trait import KNOWN_DEFECT
 from dsparity.versions import marks
 from dsparity.versions.internals import Internals
 from dsparity.versions.tree import Tree
 
 if TYPE_CHECKING:
     from dsparity.parity.replay import Batch
+
+#: No release offers AutoSP on an older one.
+_OLDEST_TORCH = "2.9"
 
 internals = Internals(
     __name__,
@@ -38,6 +42,7 @@ class AutoSp(Feature):
             only_with=("clipping", "checkpointing", "resume"),
         ),
     )
+    clashes: ClassVar = {"autosp checkpointing": KNOWN_DEFECT}
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
@@ -72,12 +77,14 @@ class AutoSp(Feature):
 
 
 def make_ready(tree: Tree, device: str) -> None:
-    """Raise `Unsupported` where this version lacks AutoSP or refuses the installed torch or transformers."""
+    """Raises where this version lacks AutoSP, or refuses the installed torch or transformers."""
+    import torch
+
     marks.require_key(tree, "autosp")
     try:
         internals.find("check_compatibility")()
     except RuntimeError as refusal:
-        raise Unsupported(str(refusal)) from refusal
+        raise (Incompatible if torch.__version__ < _OLDEST_TORCH else Unsupported)(str(refusal)) from refusal
     if device == "cpu":
         # Some versions tell the CUDA-only `dc` op that backward has begun, though AutoSP makes no other use of it.
         internals.replace("dc_handle", SimpleNamespace(start_backward=lambda _boundary: None))

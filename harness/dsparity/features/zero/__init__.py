@@ -25,6 +25,7 @@ internals = Internals(__name__, shard_size="ds_tensor.ds_numel")
 
 class Zero(Feature):
     traits = options.TRAITS
+    refusals = options.REFUSALS
 
     def __init__(self, training: Training) -> None:
         super().__init__(training)

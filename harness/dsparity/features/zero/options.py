@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from dsparity.schemas.trait import FLAT, ZERO, Trait, recent_setting, setting, zero
 
 _AMPLE = 10**6
+_ALL_REDUCED = ("stage2 no-reduce-scatter", "stage3 no-reduce-scatter")
 
 
 def _keeping(amount: int) -> dict[str, JsonValue]:
@@ -19,18 +20,18 @@ TRAITS = (
     setting("one-bucket", ZERO, zero(reduce_bucket_size=_AMPLE), "a bucket larger than the model", axis="bucket"),
     setting("small-gathers", FLAT, zero(allgather_bucket_size=2048)),
     setting("no-allgather", FLAT, zero(allgather_partitions=False)),
-    setting("overlap", FLAT, zero(overlap_comm=True)),
+    setting("overlap", FLAT, zero(overlap_comm=True), tried_with=("stage1",)),
     setting("no-overlap", "stage3", zero(overlap_comm=False)),
     setting("scattered-gradients", ZERO, zero(contiguous_gradients=False)),
     setting("no-reduce-scatter", ZERO, zero(reduce_scatter=False)),
     setting("bucket-per-rank", FLAT, zero(use_multi_rank_bucket_allreduce=False)),
-    setting("round-robin", FLAT, zero(round_robin_gradients=True)),
-    setting("prescale", "stage0", {"prescale_gradients": True}, axis="divide"),
-    setting("predivide", "stage0|stage1", {"gradient_predivide_factor": 4.0}, axis="divide"),
-    setting("sub-groups", "stage3", zero(sub_group_size=4096)),
+    setting("round-robin", FLAT, zero(round_robin_gradients=True), tried_with=("stage2",)),
+    setting("prescale", "stage0", {"prescale_gradients": True}, axis="divide", tried_with=_ALL_REDUCED),
+    setting("predivide", "stage0|stage1", {"gradient_predivide_factor": 4.0}, axis="divide", tried_with=_ALL_REDUCED),
+    setting("sub-groups", "stage3", zero(sub_group_size=4096), tried_with=("stage3",)),
     setting("nothing-kept", "stage3", _keeping(0), "nothing prefetched or kept", axis="keep", tried_with=("stage3",)),
     setting("everything-kept", "stage3", _keeping(_AMPLE), "everything prefetched and kept", axis="keep"),
-    setting("persistence", "stage3", zero(stage3_param_persistence_threshold=100)),
+    setting("persistence", "stage3", zero(stage3_param_persistence_threshold=100), tried_with=("stage3",)),
     setting("fetch-by-all-reduce", "stage3", zero(stage3_use_all_reduce_for_fetch_params=True)),
     setting("plain-linear", "stage3", zero(memory_efficient_linear=False)),
     setting(
@@ -57,3 +58,8 @@ TRAITS = (
     ),
     recent_setting("sanity-checks", zero(enable_sanity_checks=True), "stage3"),
 )
+REFUSALS = {
+    "stage2|stage3 prescale|predivide": "* is not yet supported with * with reduce scatter enabled",
+    "stage2 cpu-optimizer every-parameter-used unused": "*has parameters that were not used in producing loss*",
+    "stage1|stage2 no-norm clipping|cpu-optimizer": "*compute_grad_norm*",
+}

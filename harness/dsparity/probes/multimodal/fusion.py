@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dsparity.loops.work import Context
 from dsparity.probes.multimodal.sharded import ShardedWork, exported
-from dsparity.schemas.errors import Unsupported
+from dsparity.schemas.errors import Unsuited
 
 _VISUAL_TOKENS, _VISUAL_WIDTH, _HIDDEN = 24, 20, 16
 #: With one image each fuses to an odd length, which needs padding.
@@ -67,7 +67,7 @@ class Fusion(ShardedWork):
         name, options = _ADAPTERS[adapter]
         wrapper = exported(context, name)
         if _VISUAL_TOKENS % context.group.size:
-            raise Unsupported(f"needs a number of ranks that divides {_VISUAL_TOKENS}")
+            raise Unsuited(f"needs a number of ranks that divides {_VISUAL_TOKENS}")
         inputs = {
             "visual": torch.empty(len(images), _VISUAL_TOKENS, _HIDDEN if identity else _VISUAL_WIDTH),
             "text": torch.empty(len(images), _TEXT_LENGTH[adapter], _HIDDEN),

@@ -12,7 +12,7 @@ from dsparity.loops.work import Context
 from dsparity.parity.rule import Checker
 from dsparity.probes.multimodal.sharded import ShardedWork, exported
 from dsparity.processes.job import RAISED_BY
-from dsparity.schemas.errors import Unsupported
+from dsparity.schemas.errors import Unsuited
 from dsparity.schemas.verdict import Claim
 
 _BATCH, _HIDDEN, _HEADS = 2, 32, 4
@@ -43,7 +43,7 @@ class _PatchWork(ShardedWork):
     def __init__(self, context: Context, model: nn.Module, backward: bool, patches: int, cls: bool) -> None:
         group = context.group
         if patches < group.size:
-            raise Unsupported(f"needs at most {patches} ranks, one for each patch")
+            raise Unsuited(f"needs at most {patches} ranks, one for each patch")
         super().__init__(context, model, backward)
         self.replicated = int(cls)
         run = torch.arange(self.replicated, self.replicated + patches).tensor_split(group.size)[group.rank]

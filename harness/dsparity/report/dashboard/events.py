@@ -62,7 +62,7 @@ def _between_neighbours(records: dict[int, Record]) -> Iterator[Event]:
     metered: int | None = None
     interrupted = False
     for index, record in records.items():
-        silent = record.status == "error" or not record.settled
+        silent = record.status == "error" or record.is_skipped_by_machine
         changes = {base: compare_records(records[base], record) for base in {judged, metered} if base is not None}
         if judged is not None and not (silent and interrupted):
             for change in changes[judged]:

@@ -13,7 +13,7 @@ _FIGURES = (
     "state_bytes", "state_bytes_per_parameter", "state_over_law", "gathered_share", "growth_bytes",
 )  # fmt: skip
 #: These seldom differ from one commit to the next, so each distinct value is stored once.
-_SHARED = {"reason", "faults", "margins", "proofs", "notes", "explanation", "detail", "workload", "config"}
+_SHARED = {"reason", "faults", "margins", "proofs", "unproven", "notes", "explanation", "detail", "workload", "config"}
 
 
 def row(history: History, newest: Record) -> dict[str, Any]:

@@ -142,7 +142,8 @@ function details(point) {
       flows.length > 0 && table(["operation", "dtype", "calls", "elements", "sent"], flows, "figures")),
     figures.length > 0 && card("Figures", table(["measure", "value"], figures, "figures")),
     card("What it runs", h("p", {}, where), settings(point.workload),
-      list("Proof that the path ran", point.proofs), list("Accommodations", point.accommodations)),
+      list("Proof that the path ran", point.proofs), list("Options not seen to act", point.unproven),
+      list("Accommodations", point.accommodations)),
     point.config && card("DeepSpeed's config", h("div", { id: "config" }, json(point.config))),
   ];
 }

@@ -1,0 +1,31 @@
+"""The loss scale that the config's `fp16` section asks for, step by step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+class Scaler:
+    def __init__(self, section: Mapping[str, Any], lag: int) -> None:
+        """Releases differ on whether the scale grows in a window's last step, or `lag` steps after it."""
+        self.is_static, self._lag = bool(section.get("loss_scale")), lag
+        self.scale = float(section.get("loss_scale") or 2 ** section["initial_scale_power"])
+        self._window, self._floor = section.get("loss_scale_window", 1000), section.get("min_loss_scale", 1)
+        self._hysteresis, self._consecutive = section.get("hysteresis", 2), section.get("consecutive_hysteresis")
+        self._patience, self._clean_steps = self._hysteresis, 0
+
+    def update(self, overflowed: bool) -> None:
+        if self.is_static:
+            return
+        if overflowed:
+            self._clean_steps = 0
+            if self._patience > 1:
+                self._patience -= 1
+            else:
+                self.scale = max(self.scale / 2, self._floor)
+            return
+        self._clean_steps += 1
+        grows = self._clean_steps > self._lag and (self._clean_steps - self._lag) % self._window == 0
+        if grows:
+            self.scale *= 2
+        if grows or self._consecutive:
+            self._patience = self._hysteresis

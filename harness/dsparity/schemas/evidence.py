@@ -1,0 +1,30 @@
+"""What a record keeps, beside its faults, so that its status can be worked out again whenever it is read."""
+
+from typing import Final, Literal
+
+from dsparity.schemas.base import Data
+from dsparity.schemas.verdict import Effect
+
+#: Raise it when the rule changes what it finds. `track` then measures again what an earlier rule judged.
+RULE: Final = 1
+
+#: The first three are skips: what lacks the feature. `refusal` is DeepSpeed's, of a combination that it may refuse.
+Cause = Literal["machine", "version", "stack", "refusal", "error"]
+
+
+class Stop(Data):
+    """Why a scenario ended early, where that was no fault of DeepSpeed's."""
+
+    cause: Cause
+    reason: str
+
+
+class Evidence(Data):
+    rule: int = RULE
+    stop: Stop | None = None
+    #: Why a run with no fault would still prove nothing.
+    doubt: str | None = None
+    #: The effects that were owed, and not shown.
+    absent: tuple[Effect, ...] = ()
+    #: Those of the record's notes that are about the run, and not about its status.
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,195 @@
+"""Defects that stand in DeepSpeed's newest release. docs/findings.md shows each without the harness."""
+
+import glob
+
+from dsparity.verdicts.signs import KnownDefect, Sign
+
+
+def _scaled(least: float, most: float, steps: tuple[int, ...] | None = None) -> tuple[Sign]:
+    return (Sign(symptoms=("scaled",), quantity="gradient", factor=(least, most), steps=steps),)
+
+
+def _raises(words: str, exception: str | None = None) -> tuple[Sign]:
+    return (Sign(symptoms=("exception",), exception=exception, error=f"*{glob.escape(words)}*"),)
+
+
+def _crash(name: str, variants: tuple[str, ...], since: str, signs: tuple[Sign, ...]) -> KnownDefect:
+    return KnownDefect(name=name, scenarios=tuple(f"training/{one}" for one in variants), since=since, signs=signs)
+
+
+def _unproven(expected: str, seen: str | None = None) -> Sign:
+    return Sign(symptoms=("unproven",), expected=expected, seen=seen)
+
+
+#: A tensor that is there, in its shape and finite, but has other values.
+_OFF = ("wrong", "scaled", "zeros", "partly-missing")
+_OFF_IN_ANY_WAY = (*_OFF, "missing", "not-zero", "share-lost", "share-scaled")
+#: By one step of weight decay.
+_STEPPED_AT_CONSTRUCTION = (Sign(symptoms=("moved-early",), size=3e-4), Sign(symptoms=("count-ahead",), steps=(1,)))
+_STAGE_0_FP16 = ("zero/stage0-fp16-*", "autosp/stage0-fp16")
+
+
+DEFECTS: tuple[KnownDefect, ...] = (
+    KnownDefect(
+        name="stage0-fp16-loss-not-scaled",
+        scenarios=_STAGE_0_FP16,
+        since="0.18.3",
+        # 1/256, the loss scale
+        signs=(*_scaled(0.00389, 0.00393), Sign(symptoms=("no-effect",), expected="backward starts from the loss *")),
+    ),
+    *(
+        KnownDefect(name="stage0-steps-at-construction", scenarios=globs, since=since, signs=_STEPPED_AT_CONSTRUCTION)
+        for globs, since in ((_STAGE_0_FP16, "0.14.4"), (("zero/stage0-bf16-*", "autosp/stage0-bf16"), "0.17.6"))
+    ),
+    KnownDefect(
+        name="stage0-autocast-reduces-in-fp32",
+        scenarios=("autocast/stage0-*",),
+        since="0.17.2",
+        signs=(_unproven("gradients are reduced as *16", seen="all_reduce of *[0-9] fp32"),),
+    ),
+    KnownDefect(
+        name="stage3-ignores-sequence-group",
+        scenarios=("ulysses/stage3-ready-model",),
+        since="0.15.2",
+        signs=(
+            *map(_unproven, ("a rank holds 1/*", "every gradient crosses *", "the weights are *")),
+            Sign(symptoms=("unreduced",), quantity="gradient", steps=(1,), factor=(1.9995, 2.0005)),
+            Sign(symptoms=("ranks-differ",), steps=(1, 2, 3, 4, 5)),
+        ),
+    ),
+    KnownDefect(
+        name="gathered-loss-doubles-gradients",
+        scenarios=("ulysses/hf-gathered-loss",),
+        since="0.20.2",
+        signs=_scaled(1.9995, 2.0005),
+    ),
+    KnownDefect(
+        name="autosp-cannot-checkpoint",
+        scenarios=("autosp/checkpointing",),
+        since="0.20.3",
+        signs=(
+            Sign(symptoms=("exception",), error="*The size of tensor a ((s*//2)) must match the size of tensor b (s*"),
+        ),
+    ),
+    KnownDefect(
+        name="fp16-masters-cannot-unscale",
+        scenarios=("autocast/*-fp16-masters-*",),
+        since="0.18.3",
+        signs=_raises("Attempting to unscale FP16 gradients"),
+    ),
+    KnownDefect(
+        name="fusion-cuts-gradients",
+        scenarios=tuple(f"multimodal/{adapter}-*backward*" for adapter in ("llava", "internvl", "qwen2vl")),
+        since="0.19.0",
+        signs=tuple(
+            Sign(symptoms=("zeros",), quantity="gradient", tensor=f"{name}, cut at the all-gather,")
+            for name in ("inputs.visual", "projection.*")
+        ),
+    ),
+    KnownDefect(
+        name="vit-wrapper-cuts-gradients",
+        scenarios=("multimodal/vit-*backward*", "multimodal/autowrap-*backward*"),
+        since="0.19.0",
+        # The probe gives this label only when the cut accounts for every gradient.
+        signs=(Sign(symptoms=_OFF_IN_ANY_WAY, quantity="gradient", tensor="*, cut at the all-gather,"),),
+    ),
+    KnownDefect(
+        name="vit-wrapper-refuses-positional-mask",
+        scenarios=("multimodal/autowrap-positional-mask",),
+        since="0.19.0",
+        signs=_raises("UlyssesSPViTAttention.forward() takes 2 positional arguments but 3 were given"),
+    ),
+    KnownDefect(
+        name="scheduler-recurses-too-deep",
+        scenarios=("schedule/chain-1000",),
+        since="0.16.6",
+        signs=_raises("maximum recursion depth exceeded", "RecursionError"),
+    ),
+    KnownDefect(
+        name="no-grad-forward-keeps-parameters",
+        scenarios=("training/stage3-no-grad-forward-nothing-kept",),
+        since="0.16.8",
+        signs=(Sign(symptoms=("gathered",)),),
+    ),
+    KnownDefect(
+        name="growing-loss-scale-halves-gradients",
+        scenarios=("training/*-growing-scale",),
+        since="0.14.4",
+        signs=_scaled(0.499, 0.501, steps=(3, 5)),
+    ),
+    KnownDefect(
+        name="direct-backward-divides-twice",
+        scenarios=("training/stage2-accumulation-live-logits-direct-backward",),
+        since="0.18.3",
+        signs=_scaled(0.24995, 0.25005),
+    ),
+    KnownDefect(
+        name="fp32-accumulation-counts-twice",
+        scenarios=("training/stage1-bf16-two-backwards-fp32-accumulation",),
+        since="0.19.5",
+        signs=_scaled(1.23, 1.27),
+    ),
+    KnownDefect(
+        name="pipeline-clips-by-one-stage",
+        scenarios=("training/stage0-accumulation-pipeline-clipping",),
+        since="0.14.4",
+        signs=_scaled(1.0, 1.9995),
+    ),
+    KnownDefect(
+        name="stage1-export-drops-frozen",
+        scenarios=("training/stage1-frozen-export",),
+        since="0.14.4",
+        signs=tuple(
+            Sign(symptoms=("missing",), quantity="zero_to_fp32's weight", tensor=name)
+            for name in ("blocks.1.up.*", "blocks.3.down.weight")
+        ),
+    ),
+    KnownDefect(
+        name="round-robin-misleads-accessors",
+        scenarios=("training/stage2-read-gradients-round-robin",),
+        since="0.14.4",
+        signs=(
+            Sign(symptoms=(*_OFF_IN_ANY_WAY, "shape", "not-finite", "scaled-together"), quantity="gradient read"),
+            Sign(symptoms=("exception",), error="*The size of tensor a (*) must match*"),
+        ),
+    ),
+    _crash(
+        "stage3-cannot-retain-graph",
+        ("stage3-two-backwards", "stage3-*-checkpointing-two-backwards-*"),
+        "0.14.4",
+        _raises("The size of tensor a (0) must match"),
+    ),
+    _crash(
+        "checkpointing-cannot-retain-graph",
+        ("stage[12]-deepspeed-checkpointing-two-backwards*",),
+        "0.14.4",
+        _raises("'NoneType' object is not iterable"),
+    ),
+    _crash(
+        "stage3-bucket-refuses-repeats",
+        ("stage3-reused-*-checkpointing-one-bucket", "stage3-*-checkpointing-two-forwards-one-bucket"),
+        "0.14.4",
+        (Sign(symptoms=("exception",), exception="AssertionError", raised_at="*: assert len(set(p.ds_id for p in *"),),
+    ),
+    _crash(
+        "clipping-refuses-scalars", ("stage0-scalar-clipping",), "0.14.4", _raises("output with shape [] doesn't match")
+    ),
+    _crash(
+        "leaf-model-released-early",
+        ("stage3-*coarse-modules",),
+        "0.16.0",
+        _raises("output with shape [1] doesn't match"),
+    ),
+    _crash(
+        "timers-refuse-two-passes",
+        ("stage0-two-*-timers",),
+        "0.18.3",
+        _raises("timer has already been started") + _raises("timer is not started"),
+    ),
+    _crash(
+        "later-groups-have-no-state",
+        ("stage2-groups-rewrite-weights",),
+        "0.14.4",
+        _raises("not found in optimizer state fragment"),
+    ),
+)

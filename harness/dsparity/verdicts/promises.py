@@ -1,0 +1,27 @@
+"""What DeepSpeed must still offer, now that a release has been seen to offer it."""
+
+from collections.abc import Iterator
+
+from dsparity.schemas.fault import Fault
+from dsparity.schemas.record import Record
+from dsparity.verdicts.releases import is_from
+
+#: This release has every feature of the built-in scenarios, and shows every effect that they owe.
+COMPLETE_SINCE = "0.20.3"
+SYMPTOMS = ("removed", "no-effect")
+#: These are made from users' configs, which may hold a key that DeepSpeed dropped long ago.
+_USERS_FAMILIES = ("check/", "project/")
+
+
+def broken(record: Record) -> Iterator[Fault]:
+    if record.evidence is None or not is_from(record, COMPLETE_SINCE):
+        return
+    stop = record.evidence.stop
+    if stop and stop.cause == "version" and not record.id.startswith(_USERS_FAMILIES):
+        message = f"a feature of {COMPLETE_SINCE} is gone: {stop.reason}"
+        yield Fault(kind="path", symptom="removed", message=message, seen=stop.reason)
+    for effect in record.evidence.absent:
+        message = (
+            f"{f'`{effect.option}`' if effect.option else 'an option'} did nothing: expected that {effect.statement}"
+        )
+        yield Fault(kind="path", symptom="no-effect", message=message, expected=effect.statement)

@@ -1,0 +1,60 @@
+"""How a known defect is told from any other failure."""
+
+from fnmatch import fnmatchcase
+
+from dsparity.schemas.base import Data
+from dsparity.schemas.fault import Fault
+from dsparity.schemas.record import Record
+from dsparity.schemas.scenario import Device
+from dsparity.verdicts.releases import is_from
+
+
+class Sign(Data):
+    """A way of failing. A fault shows it if it has every field that is given here. Texts are globs."""
+
+    symptoms: tuple[str, ...]
+    quantity: str | None = None
+    tensor: str | None = None
+    expected: str | None = None
+    #: Each of the things seen must fit it, where the fault lists several.
+    seen: str | None = None
+    exception: str | None = None
+    error: str | None = None
+    raised_at: str | None = None
+    steps: tuple[int, ...] | None = None
+    #: The least and the most.
+    factor: tuple[float, float] | None = None
+    #: The largest relative error.
+    size: float | None = None
+
+    def fits(self, fault: Fault) -> bool:
+        globs = {name: text for name, text in self if isinstance(text, str)}
+        return (
+            fault.symptom in self.symptoms
+            and fault.launch is None
+            and all(fnmatchcase(getattr(fault, name) or "", text) for name, text in globs.items())
+            and all(fnmatchcase(one, self.seen or "*") for one in (fault.seen or "").split("; "))
+            and (self.steps is None or fault.step in self.steps)
+            and (self.factor is None or (fault.factor is not None and self.factor[0] <= fault.factor <= self.factor[1]))
+            and (self.size is None or (fault.size or 0.0) <= self.size)
+        )
+
+
+class KnownDefect(Data):
+    name: str
+    #: Globs over scenario ids.
+    scenarios: tuple[str, ...]
+    devices: tuple[Device, ...] = ("cpu", "cuda")
+    #: The first release that has it, and the first that does not: None while it is unfixed.
+    since: str
+    fixed_in: str | None = None
+    #: Every fault of the scenario must show one of these, so that the entry hides no other failure.
+    signs: tuple[Sign, ...]
+
+    def covers(self, record: Record) -> bool:
+        affected = is_from(record, self.since) and not (self.fixed_in and is_from(record, self.fixed_in))
+        named = any(fnmatchcase(record.id, pattern) for pattern in self.scenarios)
+        return affected and named and record.provenance.placement.device in self.devices
+
+    def explains(self, fault: Fault) -> bool:
+        return any(sign.fits(fault) for sign in self.signs)
