@@ -196,7 +196,10 @@ def test_a_kernel_that_a_kill_cut_short_is_removed_or_named(own):
     stopped = blame(
         Failure(cause="exception", processes=("rank 0",), message="", detail=detail, packages=("deepspeed",))
     )
-    assert (stopped.status, stopped.reason) == ("error", f"{folder / '10.so'} is damaged (file too short): delete it")
+    assert (stopped.stop.cause, stopped.reason) == (
+        "error",
+        f"{folder / '10.so'} is damaged (file too short): delete it",
+    )
 
     cache.drop_cut_kernels()
     assert list(folder.iterdir()) == [whole]

@@ -107,11 +107,10 @@ def test_a_feature_that_is_off_needs_no_judging():
     assert fit(STAGE_2, off).scenario.caveat is None
 
 
-def test_a_lossy_feature_runs_on_a_gpu_and_is_not_judged():
+def test_a_lossy_feature_runs_on_a_gpu():
     key = "zero_optimization.zero_quantized_weights"
     training = fit({"zero_optimization": {"stage": 3}}, {key: True}, gpu=True).scenario.workload
     assert training.settings[key] is True
-    assert key in training.lossy
 
 
 @pytest.mark.parametrize(

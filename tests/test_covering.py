@@ -23,7 +23,9 @@ def test_every_pair_that_fits_is_in_a_row():
 @pytest.mark.parametrize("method", ["ulysses", "ulysses-hf", "autosp"])
 def test_sequence_parallelism_pairs_with_the_other_features(method):
     partners = set().union(*(row for row in covering.rows() if method in row))
-    assert {"accumulation", "clipping", "checkpointing", "cpu-optimizer", "resume"} <= partners
+    assert {"accumulation", "clipping", "checkpointing", "cpu-optimizer", "resume"} - partners == (
+        {"checkpointing"} if method == "autosp" else set()  # a known defect, with a scenario of its own
+    )
 
 
 def test_growing_the_array_keeps_the_rows_that_it_has():

@@ -91,7 +91,7 @@ def test_a_crash_that_only_a_timing_launch_meets_is_blamed_on_its_side(target, f
     )
     [finding] = worse.findings
     assert (finding.kind, worse.exit_code) == ("crash", 1)
-    assert re.fullmatch(r"while being timed: crash: rank \d raised RuntimeError: planted", finding.reason)
+    assert re.fullmatch(r"while being timed: crash: rank \d raised RuntimeError: planted \(at .*\)", finding.reason)
     for comparison in (better, both):
         assert (comparison.exit_code, len(comparison.inconclusive)) == (0, 1)
 

@@ -16,7 +16,7 @@ from dsparity.meters import nccl_log, traffic
 from dsparity.processes import placement
 from dsparity.processes.job import Process
 from dsparity.runner.measure import measure
-from dsparity.schemas.errors import Unsupported
+from dsparity.schemas.errors import Incompatible
 from dsparity.schemas.measurement import Memory
 from dsparity.selection import catalogue, select
 from dsparity.versions import cuda_toolkit, marks, native_ops, specs
@@ -38,7 +38,7 @@ def test_a_standard_that_torchs_headers_refuse_is_no_fault_of_deepspeeds(tmp_pat
     (tmp_path / "ATen").mkdir()
     (tmp_path / "ATen" / "ATen.h").write_text(header)
     if refused:
-        with pytest.raises(Unsupported, match=r"as C\+\+17, and this torch needs C\+\+20"):
+        with pytest.raises(Incompatible, match=r"as C\+\+17, and this torch needs C\+\+20"):
             native_ops.require_standard(flags, tmp_path)
     else:
         assert native_ops.require_standard(flags, tmp_path) is None

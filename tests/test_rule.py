@@ -69,11 +69,11 @@ def test_a_bound_that_proves_nothing_at_one_step_is_not_a_pass(quantity, unjudge
 
 def test_many_faults_of_one_pattern_do_not_crowd_out_another():
     checker = Checker()
-    for index in range(50):
+    for index in range(500):
         checker.fault("scaled", "is scaled by 2", step=1, quantity="gradient", tensor=f"w{index}", excess=1e6)
     checker.fault("wrong", "is wrong", step=2, quantity="update", tensor="w0", excess=2)
     faults = checker.judgement().faults
-    assert (len(faults), faults[0].tensor, faults[-1].quantity) == (11, "w0", "update")
+    assert (len(faults), faults[0].tensor, faults[-1].quantity) == (201, "w0", "update")
 
 
 @pytest.mark.parametrize(

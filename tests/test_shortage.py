@@ -21,7 +21,7 @@ with parent.start("jobs:nothing", placement.parent_environment()) as warm:
     for ending in sys.argv[1:]:
         rank = job.Process(name="rank 0", entry="jobs:fill_the_disk", payload=ending)
         stopped = blame(warm.run([rank], 2 if ending == "hang" else 60).failure)
-        print(stopped.status, stopped.reason)
+        print(stopped.stop.cause, stopped.reason)
 """
 
 
@@ -58,7 +58,7 @@ def test_track_stores_a_full_disk_as_an_error_and_measures_again_once_there_is_r
 def test_running_out_of_memory_is_an_error_even_in_disguise(launcher, ending, words):
     failure = launcher.parent.run([Process(name="rank 0", entry="jobs:exhaust_memory", payload=ending)], 60).failure
     stopped = blame(failure)
-    assert (stopped.status, stopped.fault) == ("error", None)
+    assert (stopped.stop.cause, stopped.fault) == ("error", None)
     assert words in stopped.reason
 
 
@@ -68,7 +68,7 @@ def test_a_killed_rank_is_named_though_its_peer_complains_first(launcher):
         Process(name="rank 1", entry="jobs:die_slowly", payload=signal.SIGKILL),
     ]
     stopped = blame(launcher.parent.run(ranks, 60).failure)
-    assert (stopped.status, stopped.reason) == ("error", "rank 1: killed by signal 9 (Killed)")
+    assert (stopped.stop.cause, stopped.reason) == ("error", "rank 1: killed by signal 9 (Killed)")
 
 
 def test_source_that_speaks_of_memory_does_not_excuse_a_crash():
@@ -76,7 +76,7 @@ def test_source_that_speaks_of_memory_does_not_excuse_a_crash():
     failure = Failure(
         cause="exception", processes=("rank 0",), message="NameError: x", detail=detail, packages=("deepspeed",)
     )
-    assert blame(failure).status == "fail"
+    assert blame(failure).fault.kind == "crash"
 
 
 @pytest.mark.parametrize(

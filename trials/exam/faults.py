@@ -81,6 +81,7 @@ PLANTED = (
     Planted(("scaled_after_backward",), _FP16, r"backward starts from the loss times the loss scale"),
     Planted(("no_broadcast",), _UNSHARDED, r"^step 0: weight of \S+ on rank 1 differs"),
     Planted(("no_broadcast",), _PARTITIONED, r"^step 0: weight of \S+ is not what rank 0's model was given"),
+    Planted(("moment_decays_in_overflow",), "training/stage2-fp16-overflow", r"^step 2: the update was applied"),
     Planted(("steps_miscounted",), PLAIN, r"^step 1: the engine's step count is 2"),
     Planted(("statistics_reset",), "training/stage3-running-statistics", r"buffer of statistics.running_mean is"),
     Planted(("statistics_not_loaded",), "training/stage2-resume-running-statistics", r"^step 4: buffer of statistics"),
@@ -93,7 +94,7 @@ PLANTED = (
     Planted(("ranks_drift",), _UNSHARDED, r"weight of blocks.2.up.weight on rank 1 differs", lossy=True),
     Planted(("wrong_then_out_of_memory",), PLAIN, r"gradient of \S+ is scaled by 1.01 "),
     Planted(
-        ("repeats_let_through",), "training/stage2-reused-reentrant-checkpointing-one-bucket", r"gradient of blocks.0"
+        ("refusal_swallowed",), "training/stage2-reused-reentrant-checkpointing-tiny-buckets", r"gradient of blocks.0"
     ),
     # Options that do nothing.
     Planted(("bucket_size_ignored",), PLAIN, r"reduce_bucket_size` did nothing"),

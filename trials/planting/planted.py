@@ -1,6 +1,7 @@
 """The faults of an engine. This file is copied into a DeepSpeed, where `planted.json` says which are on."""
 
 import builtins
+import contextlib
 import json
 import os
 import sys
@@ -40,7 +41,7 @@ def install(engine_class: Any) -> None:
 if __name__ == "deepspeed.planted":
     vars(builtins)["planted"] = lambda name: name in _switch()["faults"]
 
-_BEFORE: dict[str, Callable[[Any], None]] = {
+_BEFORE: dict[str, Callable[[Any], object]] = {
     "autocast_ignored": lambda config: setattr(config, "torch_autocast_enabled", False),
     "bf16_on_the_wire": lambda config: setattr(config, "communication_data_type", torch.bfloat16),
     "fp32_on_the_wire": lambda config: setattr(config, "communication_data_type", torch.float32),
@@ -54,10 +55,11 @@ _BEFORE: dict[str, Callable[[Any], None]] = {
     "sub_groups_ignored": lambda config: setattr(config.zero_config, "sub_group_size", 10**9),
     "persistence_ignored": lambda config: setattr(config.zero_config, "param_persistence_threshold", 0),
     "accumulation_dtype_ignored": lambda config: setattr(config, "grad_accum_dtype", None),
-    "quantizers_off": lambda config: vars(config.zero_config).update(
-        zero_quantized_weights=False, zero_quantized_gradients=False
-    ),
-    "no_broadcast": lambda _: setattr(sys.modules["deepspeed"].DeepSpeedEngine, "_broadcast_model", lambda _: None),
+    "quantizers_off": lambda config: [
+        section.update(zero_quantized_weights=False, zero_quantized_gradients=False)
+        for section in (vars(config.zero_config), config._param_dict["zero_optimization"])
+    ],
+    "no_broadcast": lambda _: setattr(sys.modules["deepspeed.comm"], "broadcast", lambda *_, **__: None),
     "parameters_kept": lambda config: vars(config.zero_config).update(
         max_live_parameters=10**9, max_reuse_distance=10**9
     ),
@@ -272,12 +274,19 @@ def nothing_recomputed(engine: Any) -> None:
     engine.module.runner = lambda block, hidden: block(hidden)
 
 
-def repeats_let_through(engine: Any) -> None:
-    class Forgetful(dict[int, bool]):
-        def __getitem__(self, _key: int) -> bool:
-            return False
+def refusal_swallowed(engine: Any) -> None:
+    process = engine.optimizer.process_gradients
 
-    engine.optimizer.params_already_reduced = Forgetful()
+    def lenient(*arguments: Any) -> None:
+        with contextlib.suppress(AssertionError):
+            process(*arguments)
+
+    engine.optimizer.process_gradients = lenient
+
+
+def moment_decays_in_overflow(engine: Any) -> None:
+    states = engine.optimizer.optimizer.state.values()
+    _after(engine, "step", lambda: [one["exp_avg_sq"].mul_(0.95) for one in states if engine.optimizer.overflow])
 
 
 def weights_quantized(engine: Any, bits: int) -> None:

@@ -231,7 +231,8 @@ class Checker:
         elif abs(drift) > bound:
             words = f"is scaled by {diagnosis.factor(1 + drift)} (allowed: 1 ± {bound:.2g})"
             where = {"step": step, "quantity": quantity, "tensor": "all tensors pooled"}
-            self.fault("scaled-together", words, "numbers", excess=abs(drift) / bound, factor=1 + drift, **where)
+            figures = {"excess": abs(drift) / bound, "size": abs(drift), "factor": 1 + drift}
+            self.fault("scaled-together", words, "numbers", **figures, **where)
 
     def _vacuous(self) -> str | None:
         for (quantity, name), bounds in self._bounds.items():

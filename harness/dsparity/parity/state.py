@@ -53,8 +53,8 @@ def check_weights(checker: Checker, step: int, snapshot: Snapshot) -> None:
 
 def is_unchanged(before: Snapshot, after: Snapshot, name: str) -> bool:
     zero = torch.zeros_like(after.masters[name])
-    moments = (snapshot.first.get(name, zero).double() for snapshot in (before, after))
-    return torch.equal(before.masters[name], after.masters[name]) and torch.equal(*moments)
+    pairs = ((before.masters, after.masters), (before.first, after.first), (before.second, after.second))
+    return all(torch.equal(was.get(name, zero).double(), now.get(name, zero).double()) for was, now in pairs)
 
 
 def check_counts(checker: Checker, step: int, snapshot: Snapshot, skipped: int) -> None:
@@ -62,5 +62,5 @@ def check_counts(checker: Checker, step: int, snapshot: Snapshot, skipped: int) 
     for rank, view in enumerate(snapshot.ranks):
         if view.counts and view.counts not in ((step, skipped), (step, skipped if view.loss_scale else 0)):
             words = f"is {view.counts[0]} on rank {rank}, with {view.counts[1]} skipped: not {step} with {skipped}"
-            checker.fault("miscounted", words, step=step, quantity="the engine's step count", rank=rank)
+            checker.fault("miscounted", f"the engine's step count {words}", step=step, rank=rank)
             return

@@ -87,6 +87,8 @@ class Gathering:
 
     def _faults(self) -> list[Fault]:
         numeric = [fault for judgement in self._judgements for fault in judgement.faults]
+        if self._unknown_rounding():  # only what must hold exactly can be judged
+            numeric = [fault for fault in numeric if fault.size is None or fault.excess is None]
         unproven = [
             claim.fault() for claim in {claim.statement: claim for claim in self._claims if not claim.holds}.values()
         ]
@@ -117,10 +119,13 @@ class Gathering:
         found = [item for judgement in self._judgements for item in judgement.margins.items()]
         return dict(sorted(found, key=lambda item: item[1].error / item[1].bound if item[1].bound else item[1].error))
 
-    def _doubt(self) -> str | None:
+    def _unknown_rounding(self) -> str | None:
         features = self._features
-        lossy = features.training.lossy if features and not any(one.knows_rounding for one in features) else None
-        doubts = (lossy, *(judgement.unjudged for judgement in self._judgements), self._scenario.caveat)
+        return features.training.lossy if features and not any(one.knows_rounding for one in features) else None
+
+    def _doubt(self) -> str | None:
+        unjudged = (judgement.unjudged for judgement in self._judgements)
+        doubts = (self._unknown_rounding(), *unjudged, self._scenario.caveat)
         return next(filter(None, doubts), None)
 
     def _set_against_others(self) -> None:

@@ -47,15 +47,20 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.17.2",
         signs=(_unproven("gradients are reduced as *16", seen="all_reduce of *[0-9] fp32"),),
     ),
-    KnownDefect(
-        name="stage3-ignores-sequence-group",
-        scenarios=("ulysses/stage3-ready-model",),
-        since="0.15.2",
-        signs=(
-            *map(_unproven, ("a rank holds 1/*", "every gradient crosses *", "the weights are *")),
-            Sign(symptoms=("unreduced",), quantity="gradient", steps=(1,), factor=(1.9995, 2.0005)),
-            Sign(symptoms=("ranks-differ",), steps=(1, 2, 3, 4, 5)),
-        ),
+    *(
+        KnownDefect(
+            name="stage3-ignores-sequence-group",
+            scenarios=("ulysses/stage3-ready-model",),
+            since=since,
+            fixed_in=until,
+            signs=(
+                *map(_unproven, ("a rank holds 1/*", "every gradient crosses *", "the weights are *")),
+                Sign(symptoms=("unreduced",), quantity="gradient", steps=(1,), factor=(total - 5e-4, total + 5e-4)),
+                Sign(symptoms=("ranks-differ",), steps=(1, 2, 3, 4, 5)),
+            ),
+        )
+        # What the ranks' own gradients add up to. Stage 3 multiplies them by the size of the group from 0.20.2 on.
+        for since, until, total in (("0.15.2", "0.20.2", 1), ("0.20.2", None, 2))
     ),
     KnownDefect(
         name="gathered-loss-doubles-gradients",

@@ -21,7 +21,5 @@ def broken(record: Record) -> Iterator[Fault]:
         message = f"a feature of {COMPLETE_SINCE} is gone: {stop.reason}"
         yield Fault(kind="path", symptom="removed", message=message, seen=stop.reason)
     for effect in record.evidence.absent:
-        message = (
-            f"{f'`{effect.option}`' if effect.option else 'an option'} did nothing: expected that {effect.statement}"
-        )
+        message = f"`{effect.option}` did nothing: " * bool(effect.option) + f"expected that {effect.statement}"
         yield Fault(kind="path", symptom="no-effect", message=message, expected=effect.statement)

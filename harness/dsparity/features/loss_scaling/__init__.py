@@ -76,13 +76,16 @@ class LossScaling(Feature):
         was, scales = self.loss_scale(), [view.loss_scale for view in after.ranks]
         for scaler in self._scalers:
             scaler.update(skipped)
+        if None in scales:  # a loop that has no engine to ask
+            return
         if len(set(scales)) > 1:
             checker.fault("scales-differ", f"the ranks are out of step: their loss scales are {scales}", step=step)
         elif kept := [scaler for scaler in self._scalers if scaler.scale == scales[0]]:
             self._scalers = kept
             self._moves.add(kept[0].scale / was)
         elif not self._strayed:
-            words = f"went from {was:g} to {scales[0]:g} in {'a skipped' if skipped else 'an applied'} step"
+            move = f"stayed at {was:g}" if scales[0] == was else f"went from {was:g} to {scales[0]:g}"
+            words = f"{move} in {'a skipped' if skipped else 'an applied'} step"
             self._stray(checker, "scale-moved", f"{words}, where the config gives {self.loss_scale():g}", step)
 
     def reference_effects(self, steps: Sequence[StepFacts]) -> Iterator[Effect]:
@@ -111,8 +114,10 @@ class ScaledLoss(Feature):
 
     def begin_judged_run(self) -> None:
         self._arrived: list[float] = []
-        # A hook would break a compiled graph, and a pipeline's stages return no loss.
-        self._watches = self.rank.segment.first == 0 and not (self.training.compiles or self.training.pipeline)
+        # A hook would break a compiled graph, and ranks that share a batch have each a part of its loss, or none.
+        self._watches = (
+            self.rank.segment.first == 0 and self.rank.mesh.replica_ranks == 1 and not self.training.compiles
+        )
         if self._watches:
             self._hook = self.rank.model.register_forward_hook(self._watch_loss, prepend=True)
 

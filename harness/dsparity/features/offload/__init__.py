@@ -124,7 +124,8 @@ class Offloading(Feature):
             shown = False
             with contextlib.suppress(HarnessError):
                 shown = bool(internals.read(self.rank.engine.optimizer, "state_on_the_device"))
-            yield Effect(option=key, statement="a second optimizer steps what is not offloaded", shown=shown, owed=True)
+            statement = "a second optimizer steps what is not offloaded"
+            yield Effect(option=key, statement=statement, shown=shown, owed=self.rank.group.device.type != "cpu")
 
     def _on_the_host(self, statement: str, switch: str, tensors: list[Tensor]) -> Claim:
         """On a CPU run all state is on the host anyway, so the engine's own switch is checked too."""

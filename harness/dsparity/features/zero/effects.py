@@ -133,17 +133,23 @@ class ZeroEffects(Feature):
             yield _effect("allgather_bucket_size", "the weights were gathered in buckets", small)
         if self.training.stage < 3:
             return
-        if self._given("stage3_use_all_reduce_for_fetch_params"):
-            statement = "parameters were fetched without all-gathers"
-            yield _effect("stage3_use_all_reduce_for_fetch_params", statement, gathered < total / 2, True)
+        passes, by_reduction = self.training.accumulation, self._given("stage3_use_all_reduce_for_fetch_params")
+        if by_reduction:
+            gradients = 0 if self._section.get("reduce_scatter", True) else total * passes
+            fetched = sum(one.elements for one in step if one.operation == "all_reduce") - gradients
+            # A module of one parameter is all-gathered whatever the option says.
+            owed = self.training.model.kind in ("mlp", "blocks") and not gradients
+            statement = "parameters were fetched by all-reduce"
+            yield _effect("stage3_use_all_reduce_for_fetch_params", statement, fetched > total / 2, owed)
         if self._given("zero_hpz_partition_size"):
             nearby = any(one.ranks < self.rank.group.size for one in gathers)
             yield _effect("zero_hpz_partition_size", "backward gathered from a smaller group", nearby, True)
         keys = ("stage3_max_live_parameters", "stage3_max_reuse_distance")
         if all((self._given(key) or 0) > 2 * total for key in keys):
-            once = 0 < gathered < 1.5 * total * self.training.accumulation
+            once = not by_reduction and gathered < 1.5 * total * passes
+            owed = not (by_reduction or self.training.loop_options)  # which may add forward passes
             for key in keys:
-                yield _effect(key, "parameters were kept from forward to backward", once, True)
+                yield _effect(key, "parameters were kept from forward to backward", once, owed)
 
     def _look_for_overlap(self, _gradient: Tensor) -> None:
         self._overlapped |= any(self._reductions(self.rank.collectives[-1]))
