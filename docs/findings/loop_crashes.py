@@ -1,4 +1,4 @@
-"""Eight ordinary loops that raise. Each is tried without its trigger and with it."""
+"""Nine ordinary loops that raise. Each is tried without its trigger and with it."""
 
 import os
 import traceback
@@ -73,6 +73,10 @@ def timers_with_two_backwards(on):
     train(Model(), 0, backwards=2, wall_clock_breakdown=on)
 
 
+def a_torch_scheduler_in_the_config(on):
+    train(Model(), 2 * on, scheduler={"type": "CosineAnnealingLR", "params": {"T_max": 10}})
+
+
 def reading_state_with_two_groups(on):
     train(model := Model(), 2, groups=1 + on)
     for weight in model.parameters():
@@ -87,6 +91,7 @@ for case in (
     whole_model_as_a_leaf,
     timers_with_two_forwards,
     timers_with_two_backwards,
+    a_torch_scheduler_in_the_config,
     reading_state_with_two_groups,
 ):
     case(False)

@@ -37,6 +37,8 @@ def check(
     against: str | os.PathLike[str] | None = None,
     repo: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    loop: Literal["engine", "accelerate", "trainer"] | None = None,
+    training_args: str | os.PathLike[str] | None = None,
     full_size: bool = False,
     trust_remote_code: bool = False,
     device: Literal["cpu", "cuda"] | None = None,
@@ -47,7 +49,8 @@ def check(
     """Does what `dsparity check` does, in other processes. Raises `UsageError` for bad input."""
     settings = Settings.of({"device": device, "ranks": ranks, "seed": seed, "timeout": timeout}, "`{}`".format)
     choice = models.choose(None if model is None else os.fspath(model), full_size, trust_remote_code)
-    wanted = Check(dict(config) if isinstance(config, Mapping) else Path(config), dict(overrides or {}), choice)
+    source = dict(config) if isinstance(config, Mapping) else Path(config)
+    wanted = Check(source, dict(overrides or {}), choice, loop, None if training_args is None else Path(training_args))
     head = specs.resolve(None, None) if deepspeed is None else specs.resolve(os.fspath(deepspeed), repo)
     base = None if against is None else specs.resolve(os.fspath(against), repo)
     with progress.Bar(1 if base is None else 2) as bar:

@@ -1,6 +1,7 @@
 """A check of a user's config: on one DeepSpeed, or on two, with a checkpoint carried from the older to the newer."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import re
@@ -20,6 +21,7 @@ from dsparity.runner.explain import explain
 from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.check import Adjustment
+from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
@@ -34,6 +36,8 @@ class Outcome(Document):
     #: The config on the DeepSpeed under test; with `--against`, then the checkpoint's.
     scenarios: tuple[Record, ...]
     adjustments: tuple[Adjustment, ...]
+    #: About keys that change nothing.
+    warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     base_scenarios: tuple[Record, ...] = ()
     findings: tuple[Change, ...] = ()
@@ -56,13 +60,23 @@ class Outcome(Document):
 class Check:
     """Making one reads the config and finds the model, so that most bad input is refused before torch is imported."""
 
-    def __init__(self, config: Path | dict[str, Any], overrides: dict[str, Any], choice: models.Choice | None) -> None:
-        self._config, self._overrides, self._choice = config, overrides, choice
-        self._given = given.load(config, overrides)
+    def __init__(
+        self,
+        config: Path | dict[str, Any],
+        overrides: dict[str, Any],
+        choice: models.Choice | None,
+        loop: str | None = None,
+        arguments: Path | None = None,
+    ) -> None:
+        """`arguments` is a file of the user's `TrainingArguments`."""
+        if loop not in (None, *fitting.LOOPS) or (arguments and loop not in (None, "trainer")):
+            raise UsageError(f"the loop is {loop!r}: give {'trainer' if arguments else ', '.join(fitting.LOOPS)}")
+        self._config, self._overrides, self._choice, self._loop = config, overrides, choice, loop
+        self._given = given.load(config, overrides, arguments=arguments)
         self._source = choice and models.locate(choice)
         stem = config.stem if isinstance(config, Path) else ""
         self._id = f"check/{re.sub(r'[^a-z0-9]+', '-', stem.lower())[:60].strip('-') or 'config'}"
-        fitting.fit(self._given, self._id, None)
+        fitting.fit(self._given, self._id, None, fitting.Wishes(loop=loop))
 
     def run(self, settings: Settings, head: Tree, base: Tree | None, watcher: comparison.Watcher) -> Outcome:
         watcher.begin("importing torch and DeepSpeed")
@@ -72,10 +86,11 @@ class Check:
 
     def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome:
         targets = [head, base] if base else [head]
-        clippings = [
-            found.clipping if (found := vetting.vet(self._given, target)) else fitting.CLIPPING for target in targets
-        ]
-        scenario, adjustments = self._fit(head.launcher, clippings[0], watcher)
+        receptions = [vetting.vet(self._given, target) for target in targets]
+        clippings = [found.clipping if found else fitting.CLIPPING for found in receptions]
+        received = vetting.as_received(self._given, receptions[0], head.tree.revision.version)
+        fitted = self._fit(received, head.launcher, clippings[0], watcher)
+        scenario = fitted.scenario
         notes = []
         if base and clippings[0] != clippings[1]:
             was, now = (target.tree.revision.version for target in (base, head))
@@ -93,7 +108,12 @@ class Check:
             watcher.advance(f"{scenario.id} {record.status}")
         watcher.begin(scenario.id)
         record = record.replace(explanation=explain(scenario, record, head, watcher.note))
-        outcome = Outcome(scenarios=(self._repeatable(record, head),), adjustments=adjustments, notes=tuple(notes))
+        outcome = Outcome(
+            scenarios=(self._repeatable(record, head),),
+            adjustments=fitted.adjustments,
+            warnings=fitted.warnings,
+            notes=tuple(notes),
+        )
         if not (base and compared):
             return outcome
         bases = tuple(self._repeatable(one, base) for one in compared.base_scenarios)
@@ -106,18 +126,17 @@ class Check:
         )
 
     def _fit(
-        self, launcher: Launcher, clipping: float, watcher: comparison.Watcher
-    ) -> tuple[Scenario, tuple[Adjustment, ...]]:
+        self, received: given.Given, launcher: Launcher, clipping: float, watcher: comparison.Watcher
+    ) -> fitting.Fitted:
         model, changed = None, []
         if self._choice and self._source:
             watcher.begin(f"trying {self._choice.model} in plain PyTorch")
             model = models.inspect(self._choice, self._source, launcher, swaps=fitting.swaps(self._given))
             changed = models.adjustments(self._source, model)
         placement = launcher.place()
-        fitted = fitting.fit(
-            self._given, self._id, model, clipping=clipping, ranks=placement.ranks, gpu=placement.device == "cuda"
-        )
-        return fitted.scenario, (*fitted.adjustments, *changed)
+        wishes = fitting.Wishes(self._loop, clipping, placement.ranks, gpu=placement.device == "cuda")
+        fitted = fitting.fit(received, self._id, model, wishes)
+        return dataclasses.replace(fitted, adjustments=(*fitted.adjustments, *changed))
 
     def _resume(self, scenario: Scenario, base: Target, head: Target, watcher: comparison.Watcher) -> Record:
         older, newer = (head, base) if _is_older(head.tree, base.tree) else (base, head)
@@ -138,6 +157,10 @@ class Check:
         words = ["check", str(paths[0])]
         for key, value in self._overrides.items():
             words += ["--set", f"{key}={json.dumps(value)}"]
+        words += ["--loop", self._loop] if self._loop else []
+        if arguments := self._given.arguments.file:
+            paths.append(arguments)
+            words += ["--training-args", str(arguments)]
         if choice := self._choice:
             model = choice.model
             if isinstance(self._source, Function):

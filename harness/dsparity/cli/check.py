@@ -30,6 +30,13 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a dotted key of the config; null removes it. Repeatable."),
 ]
+Loop = Annotated[
+    str | None,
+    typer.Option("--loop", metavar="engine|accelerate|trainer", help="Default: the one that the config suits."),
+]
+Arguments = Annotated[
+    Path | None, typer.Option("--training-args", metavar="FILE", help="Your TrainingArguments, as JSON or YAML.")
+]
 FullSize = Annotated[bool, typer.Option("--full-size", help="Do not shrink a Hugging Face architecture.")]
 Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Run the code that comes with a Hugging Face model.")]
 
@@ -41,6 +48,8 @@ def check(
     against: Against = None,
     repo: options.Repo = None,
     overrides: Overrides = None,
+    loop: Loop = None,
+    arguments: Arguments = None,
     full_size: FullSize = False,
     trust_remote_code: Trust = False,
     device: options.Device = None,
@@ -62,7 +71,8 @@ def check(
     options.require_writable(json_file)
     if json_file and json_file.exists() and config.exists() and json_file.samefile(config):
         raise UsageError(f"--json would overwrite the config, {config}")
-    wanted = Check(config, dict(map(_override, overrides or ())), models.choose(model, full_size, trust_remote_code))
+    choice = models.choose(model, full_size, trust_remote_code)
+    wanted = Check(config, dict(map(_override, overrides or ())), choice, loop, arguments)
     head = specs.resolve(deepspeed, None if deepspeed is None else options.repository(repo), progress.each)
     base = None if against is None else specs.resolve(against, options.repository(repo), progress.each)
     with progress.Bar(1 if base is None else 2) as bar:

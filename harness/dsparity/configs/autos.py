@@ -1,9 +1,8 @@
-"""What stands in for `"auto"`, which the Hugging Face Trainer fills from arguments that the config does not hold."""
+"""What stands in for `"auto"`, which the Trainer fills from arguments that the config does not hold."""
 
 from typing import Any
 
-from dsparity.configs.keys import AUTO, KINDS, PASSED, SCALED, ZERO
-from dsparity.schemas.errors import UsageError
+from dsparity.configs.keys import AUTO, KINDS, ZERO
 
 #: The Trainer's defaults, except where its default would leave a path untried: accumulation, decay and warm-up.
 _VALUES: dict[str, Any] = {
@@ -21,12 +20,13 @@ _VALUES: dict[str, Any] = {
     f"{ZERO}.offload_optimizer.device": "none",
     f"{ZERO}.offload_param.device": "none",
 }
-#: These follow from the model or from other keys, or are DeepSpeed's own default.
-_DERIVED = {"train_batch_size", *SCALED, *(key for key in PASSED if key.startswith(ZERO))}
 
 
-def resolve(flat: dict[str, Any]) -> dict[str, Any]:
-    """A value for each key that is "auto", and None for one that the check derives."""
+def resolve(flat: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """A value for each key that is "auto", and None for one that is derived or left to DeepSpeed's default.
+
+    `arguments` are the user's `TrainingArguments`, by the keys that they fill.
+    """
     autos = [key for key, value in flat.items() if value == AUTO]
     rate = flat.get("optimizer.params.lr", AUTO)
     bf16 = flat.get("bf16.enabled") is True or ("bf16.enabled" in autos and flat.get("fp16.enabled") is not True)
@@ -35,7 +35,4 @@ def resolve(flat: dict[str, Any]) -> dict[str, Any]:
         "fp16.enabled": not bf16,
         "scheduler.params.warmup_max_lr": _VALUES["optimizer.params.lr"] if rate == AUTO else rate,
     }
-    for key in autos:
-        if key not in values and key not in _DERIVED and not key.endswith("nvme_path") and key in KINDS:
-            raise UsageError(f'`{key}` is "auto", which neither the Trainer nor Accelerate fills: give it a value')
-    return {key: values.get(key) for key in autos if key in KINDS}
+    return {key: (values | arguments).get(key) for key in autos if key in KINDS}

@@ -17,6 +17,7 @@ class Draft:
         #: What is laid over the config that the training makes.
         self.settings: dict[str, Any] = {}
         self.not_judged: list[str] = []
+        self.warnings = list(given.warnings)
         self._reasons: dict[str, str] = {}
 
     def take(self, key: str, default: Any = None, why: str | None = None) -> Any:
@@ -34,6 +35,12 @@ class Draft:
         for key in [key for key in self.left if key.startswith(start)]:
             self.take(key, why=why)
 
+    def ignore(self, start: str, why: str) -> None:
+        """Likewise, with a warning, since the user may think that they act."""
+        if found := [key for key in self.left if key.startswith(start)]:
+            self.warnings.append(f"DeepSpeed ignores `{start.rstrip('.') if len(found) > 1 else found[0]}`: {why}")
+        self.drop(start, why)
+
     def leave_out(self, key: str, why: str = NOT_JUDGED) -> None:
         self.take(key, why=why)
         self.not_judged.append(key)
@@ -45,9 +52,15 @@ class Draft:
         for key in dict.fromkeys([*given, *used]):
             if given.get(key) != used.get(key) and (key in given or key not in keys.DROPPED):
                 filled = self.given.values.get(key)
-                why = "the Trainer would fill it from its arguments; --set gives yours"
+                why = "the Trainer would fill it from its arguments; --training-args or --set gives yours"
+                why = "from your arguments" if key in self.given.arguments.filling else why
                 if key not in self.given.autos or filled is None or filled != used.get(key, False):
                     why = self._reason(key) or ("has no effect here" if key in given else "not set")
+                    why = (
+                        "nothing fills it, so it has its default"
+                        if key in self.given.autos and why == "has no effect here"
+                        else why
+                    )
                 value = used.get(key, filled if filled is False else None)
                 if value != given.get(key) and not (given.get(key) is False and key not in used):
                     found.append(Adjustment(key=key, given=given.get(key), used=value, why=why))

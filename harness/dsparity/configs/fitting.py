@@ -1,118 +1,181 @@
 """A user's config as a scenario: what decides the arithmetic is kept, and what suits only their cluster is scaled."""
 
+import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
 from dsparity.catalogue.parts import GENTLE_ADAM, MODELS, WIDE_MODELS
-from dsparity.configs import keys, recipe
+from dsparity.configs import keys, recipe, scaling, schedules
 from dsparity.configs.draft import NOT_JUDGED, Draft
 from dsparity.configs.given import Given, naming
 from dsparity.configs.keys import ZERO
-from dsparity.features.registry import deepspeed_config
+from dsparity.features.registry import FEATURES, Features, deepspeed_config
 from dsparity.optimizers.registry import algorithm_of
 from dsparity.schemas.check import Adjustment
-from dsparity.schemas.errors import UsageError
+from dsparity.schemas.models import Llama
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Model, Offload, Optimizer, Precision, Training
-from dsparity.schemas.user_models import UserModel
+from dsparity.schemas.user_models import Architecture, UserModel
 
 #: DeepSpeed's default since 0.19.3. Before that it was 0.
 CLIPPING = 1.0
+#: By the names that users give them, the loops of `Training`.
+LOOPS = {"engine": "deepspeed", "accelerate": "accelerate", "trainer": "trainer"}
 
-_MOST_ROWS, _MOST_ACCUMULATION = 4, 8
 _LARGE = 10**7
 #: A smaller update would be lost in the rounding of a bf16 master weight.
 _BOLD_RATE = 2e-2
 #: SGD multiplies its rate by the gradient, where the others take a step of about the rate itself.
 _SGD_RATE = 0.1
-#: DeepSpeed swaps no shard smaller than a block, nor any under this.
-_BLOCK_BYTES = 2**20
-_SCALED = "scaled to the model, so that it still fills"
+#: By section, the key without which the rest of it does nothing.
+_SWITCHES = {"compile": "deepcompile", "tensor_parallel": "autotp_size"}
 
 
 @dataclass(frozen=True)
 class Fitted:
     scenario: Scenario
     adjustments: tuple[Adjustment, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What decides a scenario, beside the config and the model."""
+
+    #: A key of `LOOPS`. None goes by the config.
+    loop: str | None = None
+    #: DeepSpeed's default.
+    clipping: float = CLIPPING
+    ranks: int = 2
+    gpu: bool = False
+    #: False gives the plainer training that a project's stored series hold: detached logits, and no masked labels.
+    lifelike: bool = True
 
 
 def swaps(given: Given) -> bool:
-    return "nvme" in (given.values.get(f"{ZERO}.offload_{part}.device") for part in ("optimizer", "param"))
+    devices = (given.values.get(f"{ZERO}.offload_{part}.device") for part in ("optimizer", "param"))
+    return given.values.get(f"{ZERO}.stage") == 3 and "nvme" in devices
 
 
-def fit(
-    given: Given,
-    scenario_id: str,
-    model: UserModel | None,
-    *,
-    clipping: float = CLIPPING,
-    ranks: int = 2,
-    gpu: bool = False,
-) -> Fitted:
-    """`clipping` is DeepSpeed's default. With `gpu`, quantized communication runs too."""
-    draft = Draft(given)
+def fit(given: Given, scenario_id: str, model: UserModel | None, wishes: Wishes | None = None) -> Fitted:
+    draft, wishes = Draft(given), wishes or Wishes()
     with naming(given.name):
-        training = _training(draft, model, clipping, gpu)
-    config = deepspeed_config(training, ranks)
+        training, ranks = _training(draft, model, wishes)
+        replica_ranks = Features(training).mesh.replica_ranks
+    if replica_ranks > 1:  # with data parallelism beside it, as the user's run has
+        ranks = max(wishes.ranks // replica_ranks, 2) * replica_ranks
+    config = deepspeed_config(training, ranks or wishes.ranks)
     if "train_batch_size" in (*given.values, *given.autos):  # DeepSpeed works it out
-        config["train_batch_size"] = training.model.batch * training.accumulation * ranks
-    adjustments = [*draft.adjustments(config)]
-    if training.optimizer.source == "torch":
-        why = f"the config has none, so one is passed in, with lr {training.optimizer.lr:g}"
-        adjustments.append(Adjustment(key="optimizer", used="torch.optim.AdamW", why=why))
-    if model is None:
-        why = "a fault that needs them in the graph will not show: --model keeps them"
-        adjustments.append(Adjustment(key="model logits", used="detached", why=why))
-    left_out = dict(given.launch.left_out) if given.launch else {}
-    if given.launch and given.launch.zero_init and training.stage == 3 and not training.zero_init:
-        why = "your model is built whole, and partitioned by the engine"
-        adjustments.append(Adjustment(key="deepspeed_config.zero3_init_flag", given=True, used=False, why=why))
+        config["train_batch_size"] = (
+            training.model.batch * training.accumulation * (ranks or wishes.ranks) // replica_ranks
+        )
+    left_out = (given.launch.left_out if given.launch else {}) | given.arguments.left_out
+    adjustments = [*draft.adjustments(config), *_assumed(given, training, wishes)]
     adjustments += [Adjustment(key=key, given=value, why=NOT_JUDGED) for key, value in left_out.items()]
     names = ", ".join(f"`{key}`" for key in (*draft.not_judged, *left_out))
+    caveat = f"not judged, since the run had to leave it out: {names}; all else is within every bound"
     scenario = Scenario(
         id=scenario_id,
         description=_describe(given, training),
         workload=training,
+        ranks=ranks,
         quick=True,
         large=training.model.parameters > _LARGE,
-        caveat=f"not judged, since the run had to leave it out: {names}; all else is within every bound"
-        if names
-        else None,
+        caveat=caveat if names else None,
     )
-    return Fitted(scenario, tuple(adjustments))
+    return Fitted(scenario, tuple(adjustments), tuple(draft.warnings))
 
 
-def _training(draft: Draft, own: UserModel | None, clipping: float, gpu: bool) -> Training:
-    stage = draft.take(f"{ZERO}.stage", 0)
+def _training(draft: Draft, own: UserModel | None, wishes: Wishes) -> tuple[Training, int | None]:
+    """With the number of ranks, where it needs one of its own."""
+    given, stage = draft.given, draft.take(f"{ZERO}.stage", 0)
     offload_optimizer, offload_parameters = _offload(draft, "optimizer", stage), _offload(draft, "param", stage)
-    rows, accumulation = _batch(draft, own)
-    model = own or (WIDE_MODELS if swaps(draft.given) else MODELS)["llama"].replace(detached=True)
-    precision = recipe.precision(draft)
-    optimizer = recipe.optimizer(draft, offload_optimizer is not None)
-    schedule = recipe.schedule(draft, optimizer.lr)
-    optimizer, schedule = recipe.quickened(draft, optimizer, schedule, _least_rate(model, precision, optimizer, stage))
-    clipping = draft.take("gradient_clipping", clipping, "not set, so DeepSpeed's default")
-    lossy = [key for key in keys.LOSSY if gpu and draft.left.get(key)]
-    launch = draft.given.launch
+    rows, accumulation = scaling.batch(draft, own)
+    model = own or (WIDE_MODELS if swaps(given) else MODELS)["llama"].replace(detached=not wishes.lifelike)
+    fields: dict[str, Any] = {"model": model.replace(batch=rows), "precision": recipe.precision(draft), "settings": {}}
+    if given.launch and given.launch.sequence_ranks > 1:
+        draft.left["sequence_parallel_size"] = given.launch.sequence_ranks
+    draft.explain("sequence_parallel_size", "two ranks share a sequence")
+    for feature in FEATURES:
+        feature.adopt(draft.left, fields, wishes.gpu)
+    draft.settings |= fields.pop("settings")
+    loop = _loop(given, wishes, fields)
+    optimizer = recipe.optimizer(draft, offload_optimizer is not None, loop)
+    schedule = schedules.schedule(draft, optimizer.lr)
+    if loop == "trainer" and "scheduler.type" not in given.values:
+        schedule = schedules.trainers_own(draft)
+    least = _least_rate(model, fields["precision"], optimizer, stage)
+    optimizer, schedule = schedules.quickened(draft, optimizer, schedule, least)
+    if given.arguments.reentrant is not None:
+        fields["model"] = _checkpointing(fields["model"], given.arguments.reentrant)
+    zero_init = given.launch.zero_init if given.launch else loop == "trainer"
     training = Training(
-        model=model.replace(batch=rows),
+        **fields,
+        loop=loop,
         stage=stage,
-        precision=precision,
         optimizer=optimizer,
-        zero_init=bool(launch and launch.zero_init) and stage == 3 and own is None,
+        zero_init=zero_init and stage == 3 and own is None,
         offload_optimizer=offload_optimizer,
         offload_parameters=offload_parameters,
         accumulation=accumulation,
-        clipping=clipping,
+        clipping=draft.take("gradient_clipping", wishes.clipping, "not set, so DeepSpeed's default"),
         schedule=schedule,
     )
-    if schedule:
-        training = training.replace(steps=recipe.SCHEDULED_STEPS)
-    _sizes(draft, training)
-    draft.settings |= {key: draft.take(key) for key in [*draft.left] if key in keys.PASSED or key in lossy}
+    training = training.replace(
+        steps=schedules.STEPS if schedule else training.steps,
+        loop_options=_loop_options(training) if wishes.lifelike else (),
+    )
+    scaling.sizes(draft, training)
+    ranks = _pass_on(draft, wishes.gpu)
     _settle_the_rest(draft)
-    made = keys.flatten(deepspeed_config(training, 1))
-    return training.replace(settings={key: value for key, value in draft.settings.items() if made.get(key) != value})
+    made = keys.flatten(deepspeed_config(training, Features(training).mesh.replica_ranks))
+    settings = {key: value for key, value in draft.settings.items() if made.get(key) != value}
+    return training.replace(settings=settings), ranks
+
+
+def _loop(given: Given, wishes: Wishes, fields: dict[str, Any]) -> str:
+    """The one that such a config is written for, where that can run this training."""
+    if wishes.loop:
+        return LOOPS[wishes.loop]
+    model = fields["model"]
+    able = isinstance(model, Llama) or model.takes_labels
+    if fields.get("sequence") or fields.get("compiler") or not importlib.util.find_spec("accelerate"):
+        return "deepspeed"
+    if able and (given.arguments.file or (given.autos and (given.launch is None or given.launch.file))):
+        return "trainer"
+    return "accelerate" if given.launch else "deepspeed"
+
+
+def _loop_options(training: Training) -> tuple[str, ...]:
+    """What real data and loops bring. A function's batches are the user's own, and are left as they are."""
+    model, options = training.model, []
+    source = model.source if isinstance(model, UserModel) else None
+    if not training.sequence and (source is None or (isinstance(source, Architecture) and source.task == "causal")):
+        options += ["uneven-labels"] * (training.loop != "deepspeed") + ["masked-step"]
+    if training.loop != "deepspeed":
+        options += ["evaluation"] + ["short-accumulation"] * (training.accumulation > 1)
+    return tuple(options)
+
+
+def _checkpointing(model: Model, reentrant: bool) -> Model:
+    option = "reentrant-checkpointing" if reentrant else "checkpointing"
+    return model.replace(options=(option,))
+
+
+def _assumed(given: Given, training: Training, wishes: Wishes) -> list[Adjustment]:
+    """What the config does not say."""
+    loop = next(name for name, stored in LOOPS.items() if stored == training.loop)
+    why = "as asked" if wishes.loop else "it suits this config and model; --loop chooses another"
+    found = [Adjustment(key="loop", used=loop, why=why)]
+    if training.optimizer.source == "torch":
+        why = f"the config has none, so one is passed in, with lr {training.optimizer.lr:g}"
+        found.append(Adjustment(key="optimizer", used="torch.optim.AdamW", why=why))
+    if training.schedule and training.schedule.type == "transformers":
+        found.append(Adjustment(key="scheduler", used=training.schedule.params, why="the Trainer's own, shortened"))
+    if given.launch and given.launch.zero_init and training.stage == 3 and not training.zero_init:
+        why = "your model is built whole, and partitioned by the engine"
+        found.append(Adjustment(key="deepspeed_config.zero3_init_flag", given=True, used=False, why=why))
+    return found
 
 
 def _offload(draft: Draft, part: str, stage: int) -> Offload | None:
@@ -123,75 +186,61 @@ def _offload(draft: Draft, part: str, stage: int) -> Offload | None:
     if device == "none":
         draft.drop(f"{section}.", "nothing is offloaded")
         return None
-    if stage < (3 if part == "param" or device == "nvme" else 1):
-        raise UsageError(f'DeepSpeed would ignore `{section}.device`: "{device}" does not act at stage {stage}')
+    if stage < (3 if part == "param" else 1):
+        draft.left[f"{section}.device"] = device
+        draft.ignore(f"{section}.", f"it does not act at stage {stage}")
+        return None
+    if device == "nvme" and stage < 3:
+        draft.warnings.append(
+            f'at stage {stage}, `{section}.device` "nvme" offloads to the CPU, and nothing is swapped'
+        )
+        draft.settings[f"{section}.device"] = device
+        device = "cpu"
     if device == "nvme":
         draft.take(f"{section}.nvme_path", why="a check swaps to a folder of its own, in dsparity's cache")
     draft.take(f"{section}.nvme_path")
     return device
 
 
-def _batch(draft: Draft, own: UserModel | None) -> tuple[int, int]:
-    """The rows of a micro-batch, and the micro-batches of a step."""
-    total = draft.take("train_batch_size", why="follows from the micro-batch, the accumulation and the ranks here")
-    fixed = own is not None and own.source.kind == "file"
-    why = "your function's batches have this size" if fixed else "kept small"
-    rows = draft.take("train_micro_batch_size_per_gpu", why=why)
-    steps = draft.take("gradient_accumulation_steps")
-    stated = {"train_micro_batch_size_per_gpu", "gradient_accumulation_steps"}.isdisjoint(draft.given.autos)
-    if total and stated and total % ((rows or 1) * (steps or 1)):
-        raise UsageError(
-            f"`train_batch_size` is {total}, but must be {(rows or 1) * (steps or 1)} times the number of GPUs"
-        )
-    if steps is None and total and rows:
-        gpus = (draft.given.launch and draft.given.launch.gpus) or 2
-        steps = max(total // (rows * gpus), 1)
-        draft.explain(
-            "gradient_accumulation_steps", f"as `train_batch_size` on {gpus} GPUs, up to {_MOST_ACCUMULATION}"
-        )
-    elif steps:
-        draft.explain("gradient_accumulation_steps", "more micro-batches would try nothing new")
-    return own.batch if own and fixed else min(rows or 2, _MOST_ROWS), min(steps or 1, _MOST_ACCUMULATION)
-
-
 def _least_rate(model: Model, precision: Precision, optimizer: Optimizer, stage: int) -> float:
     """A rate whose updates the master weights can show, and that does not wreck the model."""
-    if not algorithm_of(optimizer).normalises:
+    if not algorithm_of(optimizer).normalises or optimizer.name in ("SGD", "ASGD", "Adadelta"):
         return _SGD_RATE
     if precision.masters == "bf16" or (stage == 0 and precision.weights == "bf16"):
         return _BOLD_RATE
     return GENTLE_ADAM.lr if model.parameters > _LARGE else Optimizer().lr
 
 
-def _sizes(draft: Draft, bare: Training) -> None:
-    model, stage = bare.model, bare.stage
-    if stage < 3:
-        draft.drop(f"{ZERO}.stage3_", "it acts only at stage 3")
-    sizes = {key: draft.take(key, why=_SCALED) for key in keys.SCALED if stage == 3 or "stage3_" not in key}
-    for key in sizes.keys() - keys.flatten(deepspeed_config(bare, 1)).keys():
-        draft.explain(key, "it would make no difference to a model of this size")
-    # By default a model's norms and biases are small enough to stay gathered, and its matrices are not.
-    threshold = f"{ZERO}.stage3_param_persistence_threshold"
-    if stage == 3 and sizes[threshold] != 0:
-        draft.settings[threshold] = min(sizes[threshold] or model.parameters, model.parameters // 200, 10**5)
-        draft.explain(threshold, "scaled to the model, so that only small tensors stay gathered")
-    if stage == 3 and sizes[f"{ZERO}.sub_group_size"] and not swaps(draft.given):
-        draft.settings[f"{ZERO}.sub_group_size"] = min(sizes[f"{ZERO}.sub_group_size"], model.parameters // 4)
-        draft.explain(f"{ZERO}.sub_group_size", _SCALED)
-    if not swaps(draft.given):
-        draft.drop("aio.", "nothing is swapped")
-    elif block := draft.take("aio.block_size", why=_SCALED):
-        draft.settings["aio.block_size"] = min(block, _BLOCK_BYTES)
+def _pass_on(draft: Draft, gpu: bool) -> int | None:
+    """The keys that must not change the result. Gives the number of ranks that one of them needs."""
+    ranks = None
+    for key, value in list(draft.left.items()):
+        trait = keys.OF_TRAITS.get(key)
+        if key in keys.DROPPED or (key in keys.OFF and value == keys.OFF[key]):
+            continue
+        if key in keys.PASSED:
+            draft.settings[key] = draft.take(key)
+        elif trait and (gpu or not trait.cuda_only):
+            own = trait.change["settings"]
+            sized = type(own[key]) is int  # a number of ranks or of elements
+            draft.take(key, why=scaling.SCALED)
+            draft.settings = own | draft.settings | {key: own[key] if sized else value}
+            ranks = ranks or trait.ranks
+    return ranks
 
 
 def _settle_the_rest(draft: Draft) -> None:
+    for section, switch in _SWITCHES.items():
+        if draft.given.values.get(f"{section}.{switch}") in (None, 0, keys.OFF[f"{section}.{switch}"]):
+            draft.drop(f"{section}.", "it is off")
     for key, value in list(draft.left.items()):
         if key in keys.DROPPED:
             draft.take(key, why=keys.DROPPED[key])
         elif _is_off(key, value):
             draft.take(key, why="it is off")
         else:
-            draft.leave_out(key, "not judged: it needs a GPU" if key in keys.LOSSY else NOT_JUDGED)
+            needs_gpu = key in keys.OF_TRAITS or key == "compile.deepcompile"
+            draft.leave_out(key, "not judged: it needs a GPU" if needs_gpu else NOT_JUDGED)
 
 
 def _is_off(key: str, value: Any) -> bool:
@@ -207,6 +256,9 @@ def _describe(given: Given, training: Training) -> str:
         parts += [f"{what} on {'NVMe' if device == 'nvme' else 'the CPU'}"] if device else []
     parts += [f"{training.accumulation} accumulation steps"] if training.accumulation > 1 else []
     parts += [f"clipping at {training.clipping:g}"] if training.clipping else []
-    parts += [training.optimizer.rule, *([training.schedule.type] if training.schedule else [])]
+    parts += [
+        training.optimizer.name or training.optimizer.rule,
+        *([training.schedule.type] if training.schedule else []),
+    ]
     name = model.source.name if isinstance(model, UserModel) else "a small Llama"
     return f"{given.name}: {', '.join(parts)}; {name} with {model.parameters:,} parameters"

@@ -1,12 +1,13 @@
-"""A user's config as DeepSpeed would be given it: read, translated from Accelerate's, and with "auto" filled in."""
+"""A user's config as DeepSpeed would be given it: read, resolved from Accelerate's, and with "auto" filled in."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dsparity.configs import accelerate, autos, keys, reading
+from dsparity.configs import accelerate, autos, keys, reading, trainer_arguments
+from dsparity.configs.trainer_arguments import TrainerArguments
 from dsparity.schemas.errors import UsageError
 
 
@@ -21,26 +22,43 @@ class Given:
     #: The keys that were "auto".
     autos: tuple[str, ...]
     launch: accelerate.Launch | None
+    arguments: TrainerArguments
+    #: About keys that change nothing.
+    warnings: tuple[str, ...]
+
+    def without(self, ignored: Mapping[str, str | None]) -> "Given":
+        """Less these keys or sections, each with its warning, if it deserves one."""
+        values = {
+            key: value
+            for key, value in self.values.items()
+            if not any(f"{key}.".startswith(f"{one}.") for one in ignored)
+        }
+        return replace(self, values=values, warnings=(*self.warnings, *filter(None, ignored.values())))
 
 
-def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], folder: Path = Path()) -> Given:
+def load(
+    source: Path | Mapping[str, Any], overrides: Mapping[str, Any], folder: Path = Path(), arguments: Path | None = None
+) -> Given:
     """Paths are relative to `folder`. `overrides` are by dotted key, and None removes a key."""
     name = str(source) if isinstance(source, Path) else "the config"
     document = reading.read(folder / source) if isinstance(source, Path) else reading.as_json(source)
+    trainers = trainer_arguments.read(folder / arguments) if arguments else TrainerArguments()
     with naming(name):
         launch = None
         if accelerate.recognises(document):
             beside = [(folder / source).parent] if isinstance(source, Path) else []
-            launch = accelerate.translate(document, [folder, *beside])
+            launch = accelerate.resolve(document, [folder, *beside])
         config = reading.as_json(launch.config) if launch else document
-        for key, value in (launch.settings if launch else {}).items():
-            _set(config, key, value)
+        for dtype in ("bf16", "fp16"):  # as Accelerate does for the Trainer
+            if trainers.filling.get(f"{dtype}.enabled"):
+                config.setdefault(dtype, {"enabled": True})
         for key, value in _dotted(reading.as_json(overrides)):
             _set(config, key, value)
         flat = keys.flatten(reading.as_json(config))
-        filled = autos.resolve(flat)
+        trainers.require_match(flat)
+        filled = autos.resolve(flat, trainers.filling)
     values = {key: value for key, value in (flat | filled).items() if value is not None}
-    return Given(name=name, config=config, values=values, autos=tuple(filled), launch=launch)
+    return Given(name, config, values, tuple(filled), launch, trainers, launch.warnings if launch else ())
 
 
 @contextlib.contextmanager

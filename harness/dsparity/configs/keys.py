@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
+from dsparity.catalogue.traits import TRAITS
 from dsparity.configs.reading import shown
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.training import Dtype
@@ -50,10 +51,10 @@ SIZE = Kind("a whole number, 0 or more", Annotated[_Whole, Field(ge=0)])
 COUNT = Kind("a whole number, 1 or more", Annotated[_Whole, Field(ge=1)])
 STAGE = Kind("0, 1, 2 or 3", Annotated[_Whole, Field(ge=0, le=3)])
 DEVICE = one_of("none", "cpu", "nvme")
-_SHARE = Kind("a number from 0 to below 1", _Share)
+SHARE = Kind("a number from 0 to below 1", _Share)
 _BETAS = Kind("two numbers from 0 to below 1", Annotated[list[_Share], Field(min_length=2, max_length=2)])
 #: DeepSpeed's schedulers also take a list, with a rate for each parameter group. A check has one group.
-_RATE = Kind(
+RATE = Kind(
     NUMBER.wanted, _Number | Annotated[list[_Number], Field(min_length=1), AfterValidator(lambda rates: rates[0])]
 )
 
@@ -84,10 +85,10 @@ FOLLOWED = {
     **_keys("optimizer.params", NUMBER, "lr eps weight_decay dampening"),
     **_keys("optimizer.params", FLAG, "adam_w_mode torch_adam bias_correction amsgrad nesterov"),
     "optimizer.params.betas": _BETAS,
-    "optimizer.params.momentum": _SHARE,
-    **_keys("scheduler.params", _RATE, "warmup_min_lr warmup_max_lr cycle_min_lr cycle_max_lr lr_range_test_min_lr"),
+    "optimizer.params.momentum": SHARE,
+    **_keys("scheduler.params", RATE, "warmup_min_lr warmup_max_lr cycle_min_lr cycle_max_lr lr_range_test_min_lr"),
     **_keys("scheduler.params", NUMBER, "warmup_min_ratio cos_min_ratio decay_lr_rate decay_mom_rate"),
-    **_keys("scheduler.params", _SHARE, "cycle_min_mom cycle_max_mom"),
+    **_keys("scheduler.params", SHARE, "cycle_min_mom cycle_max_mom"),
     **_keys("scheduler.params", SIZE, "warmup_num_steps total_num_steps decay_step_size cycle_second_step_size"),
     **_keys("scheduler.params", SIZE, "cycle_first_stair_count cycle_second_stair_count"),
     **_keys("scheduler.params", COUNT, "cycle_first_step_size lr_range_test_step_size"),
@@ -99,6 +100,8 @@ FOLLOWED = {
     **_keys(ZERO, TEXT, "offload_optimizer.nvme_path offload_param.nvme_path"),
     **_keys(ZERO, FLAG, "cpu_offload cpu_offload_param"),
     "aio.block_size": COUNT,
+    **_keys("", COUNT, "sequence_parallel_size data_parallel_size"),
+    "seq_parallel_communication_data_type": _DTYPE,
 }
 
 #: Sizes in elements, which a check scales to its model.
@@ -129,12 +132,12 @@ PASSED = {
     "checkpoint.tag_validation": TEXT,
 }
 
-#: These round on purpose, and need a GPU.
-LOSSY = _keys(ZERO, FLAG, "zero_quantized_weights zero_quantized_gradients")
+#: By key, the trait that tries it. A check passes on whatever the catalogue can judge.
+OF_TRAITS = {key: trait for trait in TRAITS.values() for key in trait.change.get("settings", {})}
 
-#: Features that the reference does not follow, each with the value that turns it off.
+#: Features, each with the value that turns it off.
 OFF: dict[str, Any] = {
-    **dict.fromkeys(LOSSY, False),
+    **dict.fromkeys(_keys(ZERO, FLAG, "zero_quantized_weights zero_quantized_gradients"), False),
     f"{ZERO}.zero_quantized_nontrainable_weights": False,
     f"{ZERO}.zero_hpz_partition_size": 1,
     f"{ZERO}.mics_shard_size": -1,
@@ -154,8 +157,7 @@ OFF: dict[str, Any] = {
     "checkpoint.load_universal": False,
     "checkpoint.use_node_local_storage": False,
     "compile.deepcompile": False,
-    "tensor_parallel.autotp_size": 0,
-    "sequence_parallel_size": 1,
+    "tensor_parallel.autotp_size": 1,
     "sparse_gradients": False,
     "gradient_allreduce_op": "mean",
 }
@@ -180,8 +182,16 @@ DROPPED = {
 _SYNONYMS = {"bfloat16": "bf16"} | {
     key.replace("stage3_", ""): key for key in (*SCALED, *PASSED, *OFF) if "stage3_" in key and "fp16" not in key
 }
-KINDS = FOLLOWED | SCALED | PASSED | LOSSY | {"steps_per_print": NUMBER, "wall_clock_breakdown": FLAG}
-_LEAVES = {*KINDS, *OFF, *DROPPED}
+_BY_TYPE = {bool: FLAG, int: SIZE, float: NUMBER}
+_LIKE_TRAITS = {key: _BY_TYPE.get(type(trait.change["settings"][key])) for key, trait in OF_TRAITS.items()}
+KINDS = (
+    {key: kind for key, kind in _LIKE_TRAITS.items() if kind}
+    | FOLLOWED
+    | SCALED
+    | PASSED
+    | {"steps_per_print": NUMBER, "wall_clock_breakdown": FLAG}
+)
+_LEAVES = {*KINDS, *OF_TRAITS, *OFF, *DROPPED}
 _SECTIONS = {key[:place] for key in _LEAVES for place, letter in enumerate(key) if letter == "."}
 KNOWN = _LEAVES | _SECTIONS
 
@@ -215,5 +225,6 @@ def suggestion(key: str, more: Iterable[str] = ()) -> str:
     others = [other.rpartition(".") for other in sorted({*KNOWN, *more} - {key})]
     beside = {last: head + dot + last for head, dot, last in others if head == section}
     close = [beside[found] for found in difflib.get_close_matches(name.strip().lower(), beside, n=1, cutoff=0.8)]
-    elsewhere = ["".join(parts) for parts in others if parts[2] == name and key not in KNOWN]
+    # A `bf16` section that was copied from the `fp16` one is no slip.
+    elsewhere = ["".join(parts) for parts in others if parts[2] == name and key not in KNOWN and section != "bf16"]
     return f": did you mean `{(elsewhere or close)[0]}`?" if close or elsewhere else ""

@@ -1,9 +1,12 @@
 """From what `--model` says to a model that any process can build."""
 
 import json
+import math
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -48,7 +51,9 @@ def locate(choice: Choice, folder: Path = Path()) -> Architecture | Function:
         raise UsageError(f"--model: {choice.model!r} is no folder, Hugging Face name or FILE.py:FUNCTION")
     file = place / "config.json" if place.is_dir() else place if place.exists() else _download(choice)
     try:
-        config = reading.require_shallow(json.loads(reading.read_text(file)), file)
+        config = reading.require_shallow(
+            json.loads(reading.read_text(file), parse_constant=lambda word: math.copysign(1e30, float(word))), file
+        )
     except (ValueError, RecursionError) as error:
         raise UsageError(f"--model: {file} is not JSON: {error}") from error
     if not isinstance(config, dict):
@@ -75,24 +80,28 @@ def inspect(choice: Choice, source: Architecture | Function, launcher: Launcher,
 def adjustments(source: Architecture | Function, model: UserModel) -> list[Adjustment]:
     """How the model that runs differs from the one that was named."""
     if isinstance(source, Architecture) and isinstance(model.source, Architecture):
-        used = model.source.config
+        given, used = dict(_flat(source.config)), dict(_flat(model.source.config))
         found = [
             Adjustment(key=f"model.{key}", given=value, used=used[key], why=_why(used[key]))
-            for key, value in source.config.items()
-            if key in used and value != used[key] and key not in ("use_cache", "task_specific_params")
+            for key, value in given.items()
+            if key in used and value != used[key] and not key.endswith(("use_cache", "task_specific_params"))
         ]
-        found.append(
-            Adjustment(
-                key="model weights",
-                used="seeded",
-                why=f"only its config is read, as a {model.source.task} language model",
-            )
-        )
+        why = f"only its config is read, and it is given the task `{model.source.task}`"
+        found.append(Adjustment(key="model weights", used="seeded", why=why))
+        if model.source.task == "vision-language" and not model.source.image_tokens:
+            why = "no made-up image suited it, so its vision tower does not run"
+            found.append(Adjustment(key="model inputs", used="text alone", why=why))
     else:
         why = "so that every precision starts from the same numbers; dropout is off"
         found = [Adjustment(key="model weights", used="rounded to 16 bits", why=why)]
     why = "its gradient is 0 in exact arithmetic, so a run has only rounding there"
     return found + [Adjustment(key=name, used="frozen", why=why) for name in model.inert]
+
+
+def _flat(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        nested = key.endswith("_config") and isinstance(value, dict)
+        yield from _flat(value, f"{prefix}{key}.") if nested else [(prefix + key, value)]
 
 
 def _why(value: object) -> str:

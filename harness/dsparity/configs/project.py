@@ -7,7 +7,7 @@ import importlib.metadata
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -29,6 +29,8 @@ class _Entry(Data):
     full_size: bool = Field(default=False, strict=True)
     trust_remote_code: bool = Field(default=False, strict=True)
     ranks: int | None = Field(default=None, ge=1, le=4096, strict=True)
+    loop: Literal["engine", "accelerate", "trainer"] | None = None
+    training_args: str | None = None
     set: dict[str, Any] = Field(default_factory=dict)
     unset: tuple[str, ...] = ()
 
@@ -62,21 +64,29 @@ def _entries(document: dict[str, Any]) -> dict[str, _Entry]:
 
 
 def _scenario(name: str, entry: _Entry, folder: Path, launcher: Callable[[], Launcher]) -> Scenario:
-    config = given.load(Path(entry.config), entry.set | dict.fromkeys(entry.unset), folder)
+    arguments = Path(entry.training_args) if entry.training_args else None
+    config = given.load(Path(entry.config), entry.set | dict.fromkeys(entry.unset), folder, arguments)
     # One scenario serves every version, so there is no DeepSpeed to ask. Any other unknown key leaves it unjudged.
     for key in config.values.keys() - keys.KNOWN:
         if hint := keys.suggestion(key):
             raise UsageError(f"{config.name}: DeepSpeed would ignore `{key}`{hint}")
     choice = models.choose(entry.model, entry.full_size, entry.trust_remote_code)
     model = _model(choice, folder, fitting.swaps(config), launcher) if choice else None
-    return fitting.fit(config, f"project/{name}", model).scenario.replace(ranks=entry.ranks)
+    loop = entry.loop or ("trainer" if arguments else None)
+    if model and loop is None:  # so that its fingerprint stays that of the stored series
+        model = model.replace(takes_labels=False)
+    wishes = fitting.Wishes(loop=loop or "engine", ranks=entry.ranks or 2, lifelike=loop is not None)
+    scenario = fitting.fit(config, f"project/{name}", model, wishes).scenario
+    return scenario.replace(ranks=scenario.ranks or entry.ranks)
 
 
 def _model(choice: models.Choice, folder: Path, swaps: bool, launcher: Callable[[], Launcher]) -> UserModel:
     """Kept in the cache until one of its files changes, since building it takes an import of torch."""
     source = models.locate(choice, folder)
     versions = [importlib.metadata.version(name) for name in ("dsparity", "torch", "transformers")]
-    key = hashlib.sha256(f"{choice!r} {source!r} {swaps} {versions}".encode()).hexdigest()[:24]
+    key = hashlib.sha256(
+        f"{choice!r} {source!r} {swaps} {versions} {list(UserModel.model_fields)}".encode()
+    ).hexdigest()[:24]
     kept = cache_dir("models") / key
     with contextlib.suppress(OSError, ValidationError):
         model = UserModel.model_validate_json(kept.read_bytes())

@@ -19,7 +19,7 @@ _BATCH_KEYS = ("train_batch_size", "gradient_accumulation_steps", "train_micro_b
 
 
 def vet(given: Given, target: Target) -> Reception | None:
-    """Raises `UsageError` for a key that would be ignored or refused. None if this DeepSpeed is too broken to ask."""
+    """Raises `UsageError` for a key that is refused or likely misspelt. None if this DeepSpeed is too broken to ask."""
     if isinstance(target.parent, Failure):
         return None
     # DeepSpeed reads it as one process would, so the batch sizes and elasticity, which count GPUs, cannot stay.
@@ -31,6 +31,7 @@ def vet(given: Given, target: Target) -> Reception | None:
         "tree": target.tree.model_dump(mode="json"),
         "device": target.launcher.place().device,
         "config": config,
+        "doubtful": [key for key in given.values if key not in keys.KINDS and key not in keys.DROPPED],
     }
     process = Process(name="the config", entry="dsparity.versions.config_reader:main", payload=payload)
     outcome = target.parent.run([process], _SECONDS)
@@ -43,12 +44,20 @@ def vet(given: Given, target: Target) -> Reception | None:
         if key and reception.refusal == Reception.UNKNOWN:
             raise UsageError(f"{subject} has no `{key}`{keys.suggestion(key)}")
         raise UsageError(f"{subject} refuses {f'`{key}`' if key else 'it'}: {reception.refusal}")
-    ignored = [key for key in reception.unread if not _is_read_later(key, target.tree)]
-    if ignored:
-        key, more = ignored[0], "".join(f" It would also ignore `{other}`." for other in ignored[1:6])
-        hint = "" if key in keys.KNOWN else keys.suggestion(key, reception.sought)
-        raise UsageError(f"{subject} would ignore `{key}`{hint or '.' * bool(more)}{more}")
-    return reception
+    ignored = tuple(key for key in reception.unread if not _is_read_later(key, target.tree))
+    for key in ignored:
+        if key not in keys.KNOWN and (hint := keys.suggestion(key, reception.sought)):
+            raise UsageError(f"{subject} would ignore `{key}`{hint}")
+    idle = tuple(key for key in reception.idle if not _is_read_later(key.partition(".")[0], target.tree))
+    return reception.replace(unread=ignored, idle=idle)
+
+
+def as_received(given: Given, reception: Reception | None, version: str) -> Given:
+    """Less the keys that make no difference to that DeepSpeed."""
+    if reception is None:
+        return given
+    ignored = {key: f"DeepSpeed {version} ignores `{key}`" for key in reception.unread}
+    return given.without(dict.fromkeys(reception.idle) | ignored)
 
 
 def _filled(section: dict[str, Any], given: Given, prefix: str) -> dict[str, Any]:

@@ -23,7 +23,8 @@ _CLEARANCE = 1.2
 class Clipping(Feature):
     traits = (Trait("clipping", "clipping that bites", {"clipping": 0.125}, tried_with=("stage0", *EVERYWHERE)),)
     clashes: ClassVar = {"stage0 clipping scalar": KNOWN_DEFECT}
-    _hid_norm = False
+    #: By step.
+    _hid_norm: tuple[bool, ...] = ()
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
@@ -38,14 +39,15 @@ class Clipping(Feature):
         view.gradient_norm = engine_state.gradient_norm(self.rank.engine) if view.losses else None
 
     def check_step(self, checker: Checker, step: int, before: Snapshot, after: Snapshot, skipped: bool) -> None:
-        self._hid_norm |= not skipped and any(view.gradient_norm is None for view in after.ranks)
+        self._hid_norm += (any(view.gradient_norm is None for view in after.ranks),)
 
     def reference_effects(self, steps: Sequence[StepFacts]) -> Iterator[Effect]:
         clipped, spared = self._cases(steps)
         yield Effect(option="gradient_clipping", statement="a step's gradients were clipped", shown=clipped)
         yield Effect(option="", statement="a step's gradients were under the limit", shown=spared)
+        reported = not any(hid and step.norm for hid, step in zip(self._hid_norm, steps, strict=True))
         owed = self.training.stage > 0  # without ZeRO, only some of DeepSpeed's optimizers keep it
-        yield Effect(option="", statement="the engine reports the gradients' norm", shown=not self._hid_norm, owed=owed)
+        yield Effect(option="", statement="the engine reports the gradients' norm", shown=reported, owed=owed)
 
     def sequels(self, steps: Sequence[StepFacts]) -> Iterator[tuple[str, Training]]:
         """Clipping hides a factor common to all gradients, and a step under the limit shows nothing of clipping."""

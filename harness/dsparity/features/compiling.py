@@ -15,6 +15,7 @@ from dsparity.versions import marks, toolchain
 from dsparity.versions.internals import Internals
 from dsparity.versions.tree import Tree
 
+_OFFLOADS = ("offload_opt_states", "offload_parameters", "offload_activation")
 #: DeepCompile's offload passes move nothing while memory is ample. These settings tell them that it is not.
 _FULL_GPU: dict[str | None, dict[str, str]] = {
     "offload_opt_states": {"DS_DC_OFFLOAD_OPT_BUDGET_GB": "0.000001"},
@@ -82,6 +83,14 @@ class ZeroPasses(Feature):
 
     def warm_up_steps(self) -> int:
         return self.training.steps - 1  # past the step at which it recompiles
+
+    @classmethod
+    def adopt(cls, config: dict[str, Any], fields: dict[str, Any], gpu: bool) -> None:
+        if gpu and config.get("compile.deepcompile") and not fields.get("sequence"):
+            del config["compile.deepcompile"]
+            offloads = (one for one in _OFFLOADS if config.get(f"compile.{one}"))
+            fields |= {"compiler": "deepcompile", "deepcompile_offload": (offload := next(offloads, None))}
+            config.pop(f"compile.{offload}", None)
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:
         if self._offload:

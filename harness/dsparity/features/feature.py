@@ -116,6 +116,13 @@ class Feature(Expectations):
     def is_on(cls, training: Training) -> bool:
         return cls.option is None or cls.option in training.loop_options
 
+    @classmethod
+    def adopt(cls, config: dict[str, Any], fields: dict[str, Any], gpu: bool) -> None:
+        """For `check`: move its keys out of a user's config, which has them dotted, and into a training's fields.
+
+        A key that one of its traits sets needs no such care.
+        """
+
     def axes(self) -> dict[str, int]:
         """Its part of the mesh."""
         return {}

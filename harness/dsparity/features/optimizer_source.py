@@ -47,13 +47,30 @@ class OptimizerSource(Feature):
         if self._passed_in:
             arguments["optimizer"] = self._client = self._algorithm.build(arguments["model_parameters"])
 
+    def begin_judged_run(self) -> None:
+        from dsparity.versions import engine_state
+
+        self._algorithm.expose_gradients(engine_state.basic_optimizer(self.rank.engine))
+
     def proofs(self) -> Iterator[Claim]:
         from dsparity.versions import engine_state
 
         used, offloaded = engine_state.basic_optimizer(self.rank.engine), self._algorithm.offloaded_class
         name, package = type(used).__name__, type(used).__module__.partition(".")[0]
-        if self._passed_in:
+        # Accelerate swaps it for DeepSpeed's where the config insists on that one.
+        swapped = self.training.offload_optimizer and self.rank.config.get("zero_force_ds_cpu_optimizer", True)
+        if self._passed_in and swapped:
+            yield Claim.of(f"the optimizer is {offloaded}", name == offloaded, name)
+        elif self._passed_in and self.training.loop == "trainer":
+            yield Claim.of("the optimizer is the Trainer's AdamW", (package, name) == ("torch", "AdamW"), name)
+        elif self._passed_in:
             yield Claim.of("the optimizer passed in is the one used", used is self._client, name)
+        elif self._algorithm.replays:
+            yield Claim.of(
+                f"the optimizer is {self._algorithm.config_type}",
+                name.lower().endswith(self._algorithm.config_type.lower()),
+                name,
+            )
         elif offloaded is None or self.training.settings.get("optimizer.params.torch_adam"):
             yield Claim.of("the optimizer is torch's", package == "torch", name)
         elif self.training.offload_optimizer:

@@ -112,7 +112,8 @@ class Precision(Feature):
         from dsparity.versions import engine_state
 
         precision, rank = self._precision, self.rank
-        dtypes = {parameter.dtype for parameter in rank.parameters.values()}
+        kept = getattr(self.training.model, "dtypes", {}) if precision.weights == "fp32" else {}
+        dtypes = {parameter.dtype for name, parameter in rank.parameters.items() if name not in kept}
         yield Claim.of(f"weights are {precision.weights}", dtypes == {TORCH[precision.weights]}, dtypes)
         # A pipeline's first stage has no logits, and a user's model may give them in any dtype.
         if (dtypes := self._output_dtypes) and self.training.model.kind != "user":

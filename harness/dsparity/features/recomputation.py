@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features.feature import BuildModel, Feature
-from dsparity.schemas.models import Llama
+from dsparity.schemas.models import Blocks
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import ACCUMULATING, EVERYWHERE, RECENT, model_option
 from dsparity.schemas.verdict import Effect
@@ -42,7 +42,7 @@ class _Recomputing(Feature):
 
 
 class ActivationCheckpointing(_Recomputing):
-    """`Blocks` calls torch's two kinds by itself. A Llama is told to, as the Hugging Face Trainer tells it."""
+    """`Blocks` calls torch's two kinds by itself. A `transformers` model is told to, as the Trainer tells it."""
 
     traits = (
         model_option(
@@ -75,7 +75,7 @@ class ActivationCheckpointing(_Recomputing):
         model: Any = inner()
         if "deepspeed-checkpointing" in self.training.model_options:
             model.runner = deepspeed.checkpointing.checkpoint
-        self._tell_llama(model)
+        self._tell_transformers(model, "reentrant-checkpointing" in self.training.model_options)
         return model
 
     def adapt_for_ddp(self, model: Any) -> None:
@@ -83,11 +83,12 @@ class ActivationCheckpointing(_Recomputing):
 
         if "reentrant-checkpointing" in self.training.model_options:  # which DDP refuses with reused or unused layers
             model.runner = functools.partial(checkpoint, use_reentrant=False)
-        self._tell_llama(model)
+        self._tell_transformers(model, reentrant=False)
 
-    def _tell_llama(self, model: Any) -> None:
-        if isinstance(self.training.model, Llama):
-            model.llama.gradient_checkpointing_enable({"use_reentrant": False})
+    def _tell_transformers(self, model: Any, reentrant: bool) -> None:
+        if not isinstance(self.training.model, Blocks):
+            (inner,) = model.children()
+            inner.gradient_checkpointing_enable({"use_reentrant": reentrant})
 
 
 class TiledMlp(_Recomputing):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dsparity.features.accessors import EditGradients, ReadGradients, RewriteWeights
 from dsparity.features.accumulation import (
@@ -21,8 +21,11 @@ from dsparity.features.compiling import Compiling, ZeroPasses
 from dsparity.features.export import Export
 from dsparity.features.feature import Drop, Feature
 from dsparity.features.forward_passes import NoGradForward, TwoForwards
+from dsparity.features.hugging_face_loops import HuggingFaceLoops, ShortAccumulation
+from dsparity.features.labels import MaskedStep, UnevenLabels
 from dsparity.features.leaks import Leaks
 from dsparity.features.loss_scaling import LossScaling, ScaledLoss
+from dsparity.features.mixed_weights import MixedWeights
 from dsparity.features.model_shapes import ModelShapes
 from dsparity.features.offload import Offloading
 from dsparity.features.optimizer_source import OptimizerSource
@@ -43,12 +46,16 @@ from dsparity.features.starting_weights import StartingWeights
 from dsparity.features.zero import Zero
 from dsparity.features.zero.effects import ZeroEffects
 from dsparity.features.zero_init import ZeroInit
+from dsparity.parity.expectations import MicroBatches
 from dsparity.schemas import training as schema
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.mesh import Mesh
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Segment, Training
 from dsparity.versions.tree import Tree
+
+if TYPE_CHECKING:
+    from dsparity.parity.replay import Batch
 
 #: Hooks run in this order, and a later feature wraps an earlier one.
 FEATURES: tuple[type[Feature], ...] = (
@@ -64,16 +71,17 @@ FEATURES: tuple[type[Feature], ...] = (
         Clipping,
     ),
     *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, Offloading),
-    *(ModelShapes, ActivationCheckpointing, TiledMlp),
+    *(ModelShapes, MixedWeights, ActivationCheckpointing, TiledMlp),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
     *(DirectBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients, EditGradients),
-    *(Pipeline, Compiling, ZeroPasses, SequenceParallelism, Ulysses, UlyssesHf, AutoSp),
+    *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
+    *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation),
     *(Resume, CommunicationDtype, ExtraSettings),
 )
 #: What the other features rest on. `--explain` drops these last, in this order.
 _FOUNDATIONS = (
-    *(OptimizerSource, Compiling, Resume, Pipeline, Scheduling, Clipping),
+    *(HuggingFaceLoops, OptimizerSource, Compiling, Resume, Pipeline, Scheduling, Clipping),
     *(ZeroInit, Offloading, Accumulation, Precision, Zero),
 )
 _OPTIONS = {kind.option for kind in FEATURES}
@@ -106,6 +114,14 @@ class Features(tuple[Feature, ...]):
     def segments(self) -> tuple[Segment, ...]:
         whole: tuple[Segment, ...] = (Segment(first=0, last=self.training.steps),)
         return functools.reduce(lambda segments, feature: feature.segments(segments), self, whole)
+
+    def micro_batches(self, seed: int, step: int, replica: int) -> list["Batch"]:
+        from dsparity.models import registry as models
+
+        make: MicroBatches = functools.partial(models.micro_batches, self.training, seed)
+        for feature in self:
+            make = functools.partial(feature.micro_batches, make)
+        return make(step, replica)
 
     def config(self, ranks: int) -> dict[str, Any]:
         config: dict[str, Any] = {

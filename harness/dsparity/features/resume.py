@@ -61,11 +61,11 @@ class Resume(Feature):
             arguments["config"].setdefault("checkpoint", {})["load_universal"] = True
 
     def start(self) -> None:
-        if self._loads:
+        if self._loads and self.training.loop == "deepspeed":  # the other loops save and load in their own ways
             self.rank.engine.load_checkpoint(str(self._folder), _UNIVERSAL_TAG if self._universal else _TAG)
 
     def end_judged_run(self, trained: Snapshot, checker: Checker) -> None:
-        if self.rank.segment.last == self.training.steps:
+        if self.rank.segment.last == self.training.steps or self.training.loop != "deepspeed":
             return
         # Stages 1 and 2 leave this entry to the training framework, and the converter insists on it.
         state = {"universal_checkpoint_info": {"universal_checkpoint_version": 0.2}} if self._universal else {}

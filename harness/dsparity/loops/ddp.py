@@ -64,4 +64,4 @@ class DdpLoop(Loop):
     def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
         for name, weight in self.model.named_parameters():
             if state := self._optimizer.state.get(weight):
-                yield name, [state[key] for key in self.moment_keys]
+                yield name, [state[key] for key in self.moment_keys if key in state]

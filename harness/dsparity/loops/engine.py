@@ -49,7 +49,7 @@ class EngineLoop(Loop):
         }
         for feature in self.features:
             feature.initialize(arguments)
-        self.engine = rank.engine = deepspeed.initialize(**arguments)[0]
+        self.engine = rank.engine = self._initialize(arguments)
         for feature in self.features:
             feature.start()
         self.gathers_layers, self.step = rank.gathers_layers, self._compose_step()
@@ -91,6 +91,9 @@ class EngineLoop(Loop):
             return [moment for key in keys if (moment := engine_state.moment(self.engine, parameter, key)) is not None]
 
         return self._whole(read)
+
+    def _initialize(self, arguments: dict[str, Any]) -> Any:
+        return deepspeed.initialize(**arguments)[0]
 
     def _whole(self, read: Callable[[Tensor], list[Tensor]]) -> Iterator[tuple[str, list[Tensor]]]:
         own = ((name, found) for name, parameter in self._rank.parameters.items() if (found := read(parameter)))

@@ -10,13 +10,12 @@ from torch import Tensor, nn
 from dsparity.features.feature import Result
 from dsparity.features.registry import Features
 from dsparity.loops.work import Context, Work
-from dsparity.models import registry as models
 from dsparity.optimizers.registry import algorithm_of
 from dsparity.parity.dtypes import TORCH
 from dsparity.parity.expectations import optimizer_of
 from dsparity.parity.replay import Batch, to_device
 from dsparity.parity.snapshot import RankView, copy
-from dsparity.schemas.training import Optimizer, Segment, Training
+from dsparity.schemas.training import Segment, Training
 
 
 class Loop(Work):
@@ -38,9 +37,7 @@ class Loop(Work):
     def next_step(self) -> Callable[[], list[Result]]:
         self.step_number += 1
         group = self.context.group
-        whole = models.micro_batches(
-            self.training, self.context.seed, self.step_number, self.features.mesh.replica(group.rank)
-        )
+        whole = self.features.micro_batches(self.context.seed, self.step_number, self.features.mesh.replica(group.rank))
         inputs = [self.feed(to_device(batch, group.device, TORCH[self.training.precision.weights])) for batch in whole]
         return lambda: self.step(inputs)
 
@@ -58,13 +55,15 @@ class Loop(Work):
 
     def parameter_groups(self, named: Mapping[str, Tensor]) -> list[Any]:
         """What an optimizer is built from: the trained parameters, in groups if their hyperparameters differ."""
-        members: dict[Optimizer, list[Tensor]] = {}
+        members: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in named.items():
             if parameter.requires_grad:
-                members.setdefault(optimizer_of(self.features, self.training.optimizer, name), []).append(parameter)
-        if members.keys() == {self.training.optimizer}:
-            return members[self.training.optimizer]
-        return [{"params": group, "lr": spec.lr, "weight_decay": spec.weight_decay} for spec, group in members.items()]
+                spec = optimizer_of(self.features, self.training.optimizer, name)
+                members.setdefault((spec.lr, spec.weight_decay), []).append(parameter)
+        usual = self.training.optimizer.lr, self.training.optimizer.weight_decay
+        if members.keys() == {usual}:
+            return members[usual]
+        return [{"params": group, "lr": lr, "weight_decay": decay} for (lr, decay), group in members.items()]
 
     @property
     def has_stepped(self) -> bool:

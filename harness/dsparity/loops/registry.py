@@ -13,5 +13,7 @@ class LoopKind:
 
 LOOPS = {
     "deepspeed": LoopKind("dsparity.loops.engine:EngineLoop", uses_deepspeed=True),
+    "accelerate": LoopKind("dsparity.loops.accelerate:AccelerateLoop", uses_deepspeed=True),
+    "trainer": LoopKind("dsparity.loops.trainer:TrainerLoop", uses_deepspeed=True),
     "ddp": LoopKind("dsparity.loops.ddp:DdpLoop", uses_deepspeed=False),
 }

@@ -1,64 +1,43 @@
-"""A Hugging Face architecture from its config: shrunk, with seeded weights and made-up text."""
+"""A Hugging Face architecture from its config: shrunk, with seeded weights and made-up text, images or sound."""
 
-import re
+import json
+import math
 from typing import Any
 
 import torch
 import transformers
-from torch import Generator, nn
+from torch import Generator, Tensor, nn
 from transformers.models.auto import modeling_auto
 
-from dsparity.models import seeding
+from dsparity.models import seeding, shrinking
+from dsparity.models.shrinking import LENGTH
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.user_models import Architecture
 
-LENGTH = 32
-
-_HIDDEN, _HEADS, _VOCABULARY = 64, 4, 256
-#: Where DeepSpeed must swap: it keeps a shard under 1 MiB in memory.
-_WIDE_VOCABULARY = 16640
-#: The most that each size may be, under the names that architectures give it.
-_MOST = {
-    name: most
-    for most, names in (
-        (2, "num_hidden_layers n_layer n_layers num_layers num_decoder_layers encoder_layers decoder_layers"),
-        (_HIDDEN, "hidden_size n_embd d_model dim embedding_size word_embed_proj_dim"),
-        (_HEADS, "num_attention_heads n_head n_heads num_heads encoder_attention_heads decoder_attention_heads"),
-        (_HIDDEN // _HEADS, "head_dim d_kv rotary_dim"),
-        (2 * _HIDDEN, "intermediate_size n_inner d_ff ffn_dim hidden_dim encoder_ffn_dim decoder_ffn_dim"),
-        (2 * _HIDDEN, "ffn_hidden_size moe_intermediate_size shared_expert_intermediate_size"),
-        (2 * LENGTH, "max_position_embeddings n_positions n_ctx"),
-        (4, "num_experts num_local_experts"),
-        (2, "num_experts_per_tok"),
-    )
-    for name in names.split()
-}
-_UNUSED = (
-    "_name_or_path",
-    "dtype",
-    "torch_dtype",
-    "quantization_config",
-    "transformers_version",
-    "id2label",
-    "label2id",
-)
-_RANDOM = re.compile(r"dropout|pdrop|layerdrop|drop_path|jitter_noise")
-#: By task: the class that builds it, and the architectures that have such a class.
+#: By task: the class that builds it, and the table of the architectures that have such a class.
 _TASKS = {
-    "causal": ("AutoModelForCausalLM", modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES),
-    "masked": ("AutoModelForMaskedLM", modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES),
-    "seq2seq": ("AutoModelForSeq2SeqLM", modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES),
+    "vision-language": ("AutoModelForImageTextToText", "IMAGE_TEXT_TO_TEXT"),
+    "speech": ("AutoModelForSpeechSeq2Seq", "SPEECH_SEQ_2_SEQ"),
+    "causal": ("AutoModelForCausalLM", "CAUSAL_LM"),
+    "masked": ("AutoModelForMaskedLM", "MASKED_LM"),
+    "seq2seq": ("AutoModelForSeq2SeqLM", "SEQ_TO_SEQ_CAUSAL_LM"),
+    "image": ("AutoModelForImageClassification", "IMAGE_CLASSIFICATION"),
+    "ctc": ("AutoModelForCTC", "CTC"),
+    "audio": ("AutoModelForAudioClassification", "AUDIO_CLASSIFICATION"),
 }
+_CLASSES = 8
+_SAMPLES = 4000
+#: The most placeholder tokens that an image is tried with.
+MOST_IMAGE_TOKENS = LENGTH // 2 + 1
 
 
 def prepared(source: Architecture, *, shrink: bool, wide: bool) -> Architecture:
     """With its task chosen, nothing random left in its config, and unless told otherwise the size of a toy."""
-    whole = _config(source).to_dict()
-    config = {key: _steady(key, value) for key, value in whole.items() if key not in _UNUSED} | {"use_cache": False}
-    if "vocab_size" not in config:
-        raise UsageError(f"{config['model_type']} is not a text model: write a function that builds it and its batches")
-    return source.replace(config=_shrunk(config, wide) if shrink else config, task=_task(source, config))
+    config = shrinking.steady(json.loads(json.dumps(_config(source).to_dict()), parse_constant=_finite))
+    task = _task(source, config)
+    config |= {"num_labels": _CLASSES} if task in ("image", "audio") else {}
+    return source.replace(config=shrinking.shrunk(config, wide) if shrink else config, task=task)
 
 
 def seeded(source: Architecture, seed: int) -> nn.Module:
@@ -68,19 +47,72 @@ def seeded(source: Architecture, seed: int) -> nn.Module:
     config._experts_implementation = "eager"  # the grouped matrix product has no float64
     model = builder.from_config(config, trust_remote_code=source.code is not None)
     norms = {id(getattr(module, "weight", None)) for module in model.modules() if "Norm" in type(module).__name__}
+    wide = nn.Conv2d | nn.Conv3d | (nn.Conv1d if source.task in ("speech", "ctc", "audio") else nn.Conv2d)
+    kernels = {id(module.weight) for module in model.modules() if isinstance(module, wide)}
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             key = f"{name} norm" if id(parameter) in norms else name.replace("norm", "")
-            parameter.copy_(seeding.seeded_weight(key, parameter.shape, seed))
+            shape = parameter.flatten(1).shape if id(parameter) in kernels else parameter.shape  # by its whole fan-in
+            parameter.copy_(seeding.seeded_weight(key, shape, seed).view(parameter.shape))
     return model
 
 
 def batch(source: Architecture, rows: int, random: Generator) -> Batch:
     """Labels for every token, so that each loss is a mean over as many as any other."""
-    vocabulary = source.config["vocab_size"]
-    assert isinstance(vocabulary, int)
-    tokens, others = torch.randint(vocabulary, (2, rows, LENGTH), generator=random)
-    return {"input_ids": tokens.clone(), "labels": (tokens if source.task == "causal" else others).clone()}
+    config: dict[str, Any] = source.config
+
+    def noise(*shape: int) -> Tensor:
+        return seeding.exact_in_16_bits(torch.randn(shape, generator=random))
+
+    if source.task == "image":
+        return {
+            "pixel_values": noise(rows, *_picture(config)),
+            "labels": torch.randint(_CLASSES, (rows,), generator=random),
+        }
+    if source.task == "audio":
+        spectra = (config["max_length"], config["num_mel_bins"]) if "num_mel_bins" in config else (_SAMPLES,)
+        return {"input_values": noise(rows, *spectra), "labels": torch.randint(_CLASSES, (rows,), generator=random)}
+    vocabulary = shrinking.vocabulary(config) or 0
+    # The last few tokens are kept for placeholders.
+    tokens, others = torch.randint(
+        vocabulary - 8 * (source.task == "vision-language"), (2, rows, LENGTH), generator=random
+    )
+    if source.task == "ctc":
+        return {"input_values": noise(rows, _SAMPLES), "labels": others[:, :3].clamp(min=1)}
+    if source.task == "speech":
+        frames = noise(rows, config["num_mel_bins"], 2 * config["max_source_positions"])
+        return {"input_features": frames, "labels": others.clone()}
+    if source.task == "vision-language" and source.image_tokens:
+        return _with_images(config, tokens.clone(), source.image_tokens, noise)
+    shifted = source.task in ("causal", "vision-language")
+    return {"input_ids": tokens.clone(), "labels": (tokens if shifted else others).clone()}
+
+
+def _with_images(config: dict[str, Any], tokens: Tensor, count: int, noise: Any) -> Batch:
+    vision, rows, labels = config["vision_config"], len(tokens), tokens.clone()
+    placeholder = config.get("image_token_id", config.get("image_token_index"))
+    tokens[:, 1 : 1 + count], labels[:, 1 : 1 + count] = placeholder, -100
+    text = {"input_ids": tokens, "labels": labels}
+    if "spatial_merge_size" not in vision:
+        marks = {"token_type_ids": (tokens == placeholder).long()} if "mm_tokens_per_image" in config else {}
+        return text | marks | {"pixel_values": noise(rows, *_picture(vision))}
+    side = 2 * vision["spatial_merge_size"]  # these take all the patches of a batch as one list
+    patch = math.prod((vision.get("in_channels", 3), vision["temporal_patch_size"], vision["patch_size"] ** 2))
+    grid = {
+        "image_grid_thw": torch.tensor([[1, side, side]] * rows),
+        "mm_token_type_ids": (tokens == placeholder).long(),
+    }
+    return text | grid | {"pixel_values": noise(rows * side**2, patch)}
+
+
+def _picture(config: dict[str, Any]) -> tuple[int, ...]:
+    size = config.get("image_size", 64)
+    return config.get("num_channels", 3), *((size, size) if isinstance(size, int) else size)
+
+
+def _finite(constant: str) -> float:
+    """A config's "no limit", as a number that JSON holds."""
+    return math.copysign(1e30, float(constant))
 
 
 def _config(source: Architecture) -> Any:
@@ -98,32 +130,16 @@ def _config(source: Architecture) -> Any:
 
 
 def _task(source: Architecture, config: dict[str, Any]) -> str:
-    tasks = [
-        task
-        for task, (builder, kinds) in _TASKS.items()
-        if config["model_type"] in kinds or (source.code and builder in config.get("auto_map", {}))
-    ]
+    def has(task: str) -> bool:
+        builder, table = _TASKS[task]
+        listed = config["model_type"] in getattr(modeling_auto, f"MODEL_FOR_{table}_MAPPING_NAMES", ())
+        suits = {"vision-language": "vision_config" in config, "speech": "num_mel_bins" in config}.get(task, True)
+        return suits and (listed or bool(source.code and builder in config.get("auto_map", {})))
+
+    tasks = list(filter(has, _TASKS))
+    tasks = ["ctc"] if "ctc" in tasks else tasks
     if not tasks:
-        raise UsageError(f"{config['model_type']} has no language-model head: write a function that builds it")
+        raise UsageError(f"{config['model_type']} has no head that a check can feed: write a function that builds it")
     if config.get("is_encoder_decoder") and "seq2seq" in tasks:
         return "seq2seq"
     return "masked" if "masked" in tasks and not config.get("is_decoder") else tasks[0]
-
-
-def _steady(key: str, value: Any) -> Any:
-    return 0.0 if _RANDOM.search(key) and isinstance(value, int | float) and not isinstance(value, bool) else value
-
-
-def _shrunk(config: dict[str, Any], wide: bool) -> dict[str, Any]:
-    small = config | {key: min(config[key], most) for key, most in _MOST.items() if isinstance(config.get(key), int)}
-    small["vocab_size"] = _WIDE_VOCABULARY if wide else min(config["vocab_size"], _VOCABULARY)
-    if (groups := config.get("num_key_value_heads")) and (heads := config.get("num_attention_heads")):
-        fewer = small["num_attention_heads"]
-        small["num_key_value_heads"] = fewer if groups == heads else 2 if groups > 1 and fewer % 2 == 0 else 1
-    for key, value in config.items():
-        if key.endswith("_token_id") and value is not None:
-            fits = isinstance(value, int) and value < small["vocab_size"]
-            small[key] = value if fits else small["vocab_size"] - 1
-        elif key.endswith("layer_types") and isinstance(value, list):
-            small[key] = [*dict.fromkeys(value), *value][: small.get("num_hidden_layers")]  # one of each kind first
-    return small

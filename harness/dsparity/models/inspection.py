@@ -1,11 +1,13 @@
 """The entry of a process that tries a user's model in plain PyTorch, before any rank depends on it."""
 
+import contextlib
 import hashlib
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
 
 from dsparity.models import hugging_face, seeding, user
@@ -25,8 +27,9 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     spec = UserModel.model_validate(payload["model"])
     if isinstance(spec.source, Architecture):
         spec = spec.replace(source=hugging_face.prepared(spec.source, shrink=payload["shrink"], wide=payload["swaps"]))
+        spec = _with_image(spec)
     else:
-        spec = spec.replace(batch=_rows(spec.source))
+        spec = spec.replace(batch=_rows(spec.source), dtypes=user.frozen_in_16_bits(spec.source))
     model = user.seeded(spec, 0)
     sizes = [parameter.numel() for parameter in model.parameters()]
     if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -37,9 +40,28 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         )
     if isinstance(spec.source, Function):
         _require_repeatable(spec, model)
-    return spec.replace(parameters=sum(sizes), inert=_inert(spec, model), digests=_digests(spec)).model_dump(
-        mode="json"
-    )
+    found = {"inert": _inert(spec, model), "takes_labels": _takes_labels(spec, model), "digests": _digests(spec)}
+    return spec.replace(parameters=sum(sizes), **found).model_dump(mode="json")
+
+
+def _with_image(spec: UserModel) -> UserModel:
+    """An image becomes a number of tokens that no config states, and the model refuses every other number."""
+    assert isinstance(spec.source, Architecture)
+    if spec.source.task != "vision-language":
+        return spec
+    model = user.seeded(spec, 0)
+    for count in range(hugging_face.MOST_IMAGE_TOKENS, 0, -1):
+        tried = spec.replace(source=spec.source.replace(image_tokens=count))
+        with contextlib.suppress(Exception), torch.no_grad():
+            model(**user.batch(tried, seeding.generator(0)))
+            return tried
+    return spec
+
+
+def _takes_labels(spec: UserModel, model: nn.Module) -> bool:
+    batch = user.batch(spec, seeding.generator(0))
+    is_transformers = any(isinstance(module, transformers.PreTrainedModel) for module in model.modules())
+    return "labels" in batch and is_transformers and hasattr(model.model, "config")
 
 
 def _rows(source: Function) -> int:

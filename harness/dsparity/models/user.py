@@ -70,6 +70,15 @@ def batch(spec: UserModel, random: Generator) -> Batch:
     return {key: value.clone() for key, value in found[int(torch.randint(len(found), (), generator=random))].items()}
 
 
+def frozen_in_16_bits(source: Function) -> dict[str, str]:
+    names = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+    named = Adapted(_call(source, 0)[0]).named_parameters()
+    found = {name: (names.get(one.dtype), one.requires_grad) for name, one in named}
+    if any(dtype and trained for dtype, trained in found.values()):  # then the config alone decides the precision
+        return {}
+    return {name: dtype for name, (dtype, _) in found.items() if dtype}
+
+
 @functools.cache
 def batches_of(source: Function) -> list[Batch]:
     """The first of them. Inputs that the model takes by position have the keys "0", "1" and so on."""

@@ -21,11 +21,13 @@ class State:
     weight: Tensor
     first: Tensor
     second: Tensor
+    #: For an algorithm that replays: the hyperparameters, weight and gradient of each earlier step.
+    history: tuple[tuple[Optimizer, Tensor, Tensor], ...] = ()
 
 
 class Algorithm(abc.ABC):
     #: `optimizer.type` in DeepSpeed's config, and what `optimizer.params` needs beyond the arguments.
-    config_type: ClassVar[str]
+    config_type: str
     config_params: ClassVar[dict[str, Any]] = {}
     #: The class that DeepSpeed steps with when the state is offloaded. None where it always takes torch's.
     offloaded_class: ClassVar[str | None]
@@ -33,6 +35,8 @@ class Algorithm(abc.ABC):
     is_tested: ClassVar[bool] = False
     #: Whether a step is of about the learning rate's size, whatever the gradient's.
     normalises: ClassVar[bool] = True
+    #: Whether its state is worked out from all earlier steps, and never read from DeepSpeed.
+    replays: ClassVar[bool] = False
     traits: ClassVar[tuple[Trait, ...]] = ()
 
     def __init__(self, spec: Optimizer) -> None:
@@ -55,6 +59,9 @@ class Algorithm(abc.ABC):
     @abc.abstractmethod
     def applied_gradient(self, before: State, after: State) -> tuple[Tensor, float]:
         """The gradient that a step was really given, and by how much one roundoff in `after` would move it."""
+
+    def expose_gradients(self, optimizer: torch.optim.Optimizer) -> None:  # noqa: B027
+        """In a rank of the judged run, where the optimizer's own state does not show the gradient."""
 
     def undecided(self, before: State, gradient: Tensor, roundoff: float) -> Tensor:
         """The elements whose step rounding may reverse."""

@@ -2,11 +2,12 @@
 
 from dsparity.optimizers.adam import Adam, AdamW
 from dsparity.optimizers.algorithm import Algorithm
+from dsparity.optimizers.any_torch import AnyTorch
 from dsparity.optimizers.lion import Lion
 from dsparity.optimizers.sgd import Sgd
 from dsparity.schemas.training import Optimizer
 
-ALGORITHMS: dict[str, type[Algorithm]] = {"adamw": AdamW, "adam": Adam, "sgd": Sgd, "lion": Lion}
+ALGORITHMS: dict[str, type[Algorithm]] = {"adamw": AdamW, "adam": Adam, "sgd": Sgd, "lion": Lion, "torch": AnyTorch}
 
 
 def algorithm_of(spec: Optimizer) -> Algorithm:

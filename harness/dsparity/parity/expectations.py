@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from dsparity.schemas.mesh import Layout
-from dsparity.schemas.training import Optimizer
+from dsparity.schemas.training import Dtype, Optimizer
 from dsparity.schemas.verdict import Effect, StepFacts
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
+    from dsparity.parity.replay import Batch, Batches
     from dsparity.parity.rule import Checker
     from dsparity.parity.snapshot import Snapshot
+
+#: Given a step and a replica.
+MicroBatches = Callable[[int, int], list["Batch"]]
 
 
 class Expectations:
@@ -23,8 +28,21 @@ class Expectations:
     promises_fp32_state = True
     #: How the ranks that share a batch divide its logits.
     output_layout: Layout | None = None
+    #: The parameters that keep another dtype than the recipe's weights.
+    other_dtypes: Mapping[str, Dtype] = MappingProxyType({})
     #: True where it rounds on purpose, and tells the yardstick how.
     knows_rounding = False
+
+    def saw_model(self, model: nn.Module) -> None:
+        """The reference's own, before anything else is asked."""
+
+    def micro_batches(self, inner: MicroBatches, step: int, replica: int) -> list[Batch]:
+        """One replica's data in a step. The ranks ask this too."""
+        return inner(step, replica)
+
+    def loss_weights(self, batches: Batches) -> list[list[float]] | None:
+        """What each micro-batch's loss counts for in the step's mean, where that is not 1."""
+        return None
 
     def tensor_optimizer(self, spec: Optimizer, name: str) -> Optimizer:
         """The hyperparameters of one tensor."""

@@ -16,6 +16,8 @@ from dsparity.schemas.training import Precision
 Batch = dict[str, Tensor]
 #: By data-parallel replica, then by micro-batch.
 Batches = Sequence[Sequence[Batch]]
+#: The key under which a batch may say what its loss counts for. The model does not get it.
+WEIGHT = "loss weight"
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,15 @@ class Replayer:
     def __init__(
         self, model: nn.Module, device: torch.device, precision: Precision | None, features: Sequence[Expectations] = ()
     ) -> None:
-        """`features` round what they send."""
+        """`features` say where the yardstick rounds further."""
         self._device, self._precision = device, precision
         self._rounding = [feature for feature in features if feature.knows_rounding]
         self._dtype = TORCH[precision.weights] if precision else torch.float64
         self._reduced = TORCH[precision.communication or precision.compute] if precision else torch.float64
         self._model = model.to(device, self._dtype)
+        for name, dtype in (item for feature in features for item in feature.other_dtypes.items()):
+            parameter = self._model.get_parameter(name)
+            parameter.data = parameter.data.to(TORCH[dtype])
         #: By replica, those that a step starts from. Unlike the weights, they are never taken from DeepSpeed.
         self.buffers = [self._buffers_now()]
 
@@ -77,9 +82,10 @@ class Replayer:
                 owner, _, leaf = name.rpartition(".")
                 setattr(self._model.get_submodule(owner), leaf, buffer.clone())
             for batch in micro_batches:
+                inputs = to_device({key: batch[key] for key in batch if key != WEIGHT}, self._device, self._dtype)
                 with self._arithmetic():
-                    loss, output = self._model(**to_device(batch, self._device, self._dtype))
-                (loss * (loss_scale / len(micro_batches))).backward()
+                    loss, output = self._model(**inputs)
+                self._backward(loss * (loss_scale * float(batch.get(WEIGHT, 1)) / len(micro_batches)))
                 losses[replica].append(loss.detach())
                 outputs[replica].append(output.detach())
             buffers.append(self._buffers_now())
@@ -93,6 +99,16 @@ class Replayer:
         wide = torch.promote_types(self._reduced, torch.float32)
         gradients = {name: self._sent(gradient).to(wide) / loss_scale for name, gradient in total.items()}
         return Replayed(losses, outputs, gradients, frozenset(reached), buffers)
+
+    def _backward(self, loss: Tensor) -> None:
+        if self._precision:
+            loss.backward()
+            return
+        # A checkpointed layer runs again in here. `backward` itself would step out of the mode.
+        with StayInFloat64():
+            torch.autograd.graph._engine_run_backward(
+                (loss,), (torch.ones_like(loss),), False, False, (), allow_unreachable=True, accumulate_grad=True
+            )
 
     def _buffers_now(self) -> dict[str, Tensor]:
         return {name: buffer.detach() for name, buffer in self._model.named_buffers(remove_duplicate=False)}

@@ -27,6 +27,8 @@ VACUOUS = 0.25
 DOUBTFUL = 100.0
 
 _LARGEST_EXCESS = 1e30
+#: A tensor this much smaller than the rest is 0 but for rounding, so that a relative bound says nothing of it.
+_INERT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class Checker:
                 usual = redraws.distance(name).usual
                 if found.error <= FACTOR * usual:
                     found, bound = replace(found, yardstick=usual), FACTOR * usual
-            if found.size > 0:
+            if found.size > _INERT * total:
                 self._note_margin(quantity, name, step, found, bound)
             # After a fault the verdict is settled, and is worth no more redraws.
             if not before and _in_doubt(found.error, bound) and found.error <= FACTOR * redraws.distance(name).largest:

@@ -4,6 +4,7 @@ Two sound runs left alone drift apart, so comparing whole trajectories would nee
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from dsparity.parity import diagnosis, layouts, redraws, state
 from dsparity.parity.dtypes import FP32_ROUNDOFF, TORCH, roundoff
 from dsparity.parity.expectations import Expectations
-from dsparity.parity.replay import Batches, Replayed, Replayer
+from dsparity.parity.replay import WEIGHT, Batches, Replayed, Replayer
 from dsparity.parity.rule import FLOOR, Checker, Triple
 from dsparity.parity.snapshot import RankView, Snapshot
 from dsparity.parity.updates import UpdateJudge
@@ -56,12 +57,16 @@ class TrainingJudge:
         self._training, self._batches, self._device = training, batches, device
         self._features, self._mesh = features, mesh
         self._precision = precision = training.precision
-        self._roundoff = roundoff(TORCH[precision.compute])
-        gradient_dtypes = (precision.compute, precision.communication, precision.accumulation)
+        others = {name: dtype for feature in features for name, dtype in feature.other_dtypes.items()}
+        self._roundoff = max(roundoff(TORCH[dtype]) for dtype in (precision.compute, *others.values()))
+        gradient_dtypes = (*others.values(), precision.compute, precision.communication, precision.accumulation)
         self._gradient_roundoff = max(roundoff(TORCH[dtype]) for dtype in gradient_dtypes if dtype)
         model = build_model()
+        for feature in features:
+            feature.saw_model(model)
         self._seeded = {
-            name: weight.detach().to(TORCH[precision.weights], copy=True) for name, weight in model.named_parameters()
+            name: weight.detach().to(TORCH[others.get(name, precision.weights)], copy=True)
+            for name, weight in model.named_parameters()
         }
         self._frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
         self._reference = Replayer(model, device, None)
@@ -89,12 +94,15 @@ class TrainingJudge:
             if sound:
                 self._judge_step(step, before, after)
             before = after
+        if step < self._training.steps and sound and not self._checker.judgement().faults:
+            self._load(before.weights)  # the ranks died in the next step: if this raises, so would any of them
+            self._replay(self._weighed(step + 1, len(before.ranks) // self._mesh.replica_ranks))
         if self._updates.applied == 0 and step == self._training.steps:
             self._checker.fault("no-step", "no step was applied")
         return self._checker.judgement() if step >= first else Judgement()
 
     def _judge_step(self, step: int, before: Snapshot, after: Snapshot) -> None:
-        batches = self._batches(step, len(after.ranks) // self._mesh.replica_ranks)
+        batches = self._weighed(step, len(after.ranks) // self._mesh.replica_ranks)
         self._load(before.weights)
         reference, yardstick = self._replay(batches)
         self.reached = sum(self._seeded[name].numel() for name in reference.reached)
@@ -106,7 +114,8 @@ class TrainingJudge:
             self._check_buffers(step, after, runs)
         unchanged = {name for name in self._seeded if state.is_unchanged(before, after, name)}
         blind = self._updates.is_blind
-        skipped = len(unchanged) == len(self._seeded) and (not blind or not reference.is_finite)
+        traceless = blind or not any(gradient.any() for gradient in reference.gradients.values())
+        skipped = len(unchanged) == len(self._seeded) and not (traceless and reference.is_finite)
         if skipped and reference.is_finite and not self._may_overflow(batches):
             message = "was skipped as if for NaN or inf gradients, but plain PyTorch's are far from overflow"
             self._checker.fault("skipped", f"the update {message}", "nan", step=step)
@@ -139,6 +148,13 @@ class TrainingJudge:
     @property
     def _skipped(self) -> int:
         return sum(step.skipped for step in self.steps)
+
+    def _weighed(self, step: int, replicas: int) -> Batches:
+        batches = self._batches(step, replicas)
+        weights = next(filter(None, (feature.loss_weights(batches) for feature in self._features)), ())
+        for batch, weight in zip(itertools.chain(*batches), itertools.chain(*weights), strict=False):
+            batch[WEIGHT] = torch.tensor(weight, dtype=torch.double)
+        return batches
 
     def _load(self, weights: dict[str, Tensor]) -> None:
         self._reference.load(weights)
@@ -187,6 +203,9 @@ class TrainingJudge:
                 for name, (replica, rank, micro) in places.items()
             }
 
+        # A mean over no tokens is NaN in plain PyTorch too.
+        empty = {name for name, loss in losses_of(runs.reference).items() if loss.isnan().all()}
+        losses = {name: loss for name, loss in losses.items() if not (name in empty and loss.isnan().all())}
         # A loss is one number, summed in fp32: its yardstick can be exact by luck, and nothing pools with it.
         self._compare("loss", losses, runs, losses_of, self._roundoff + FLOOR * FP32_ROUNDOFF, step)
         self._compare("output", outputs, runs, outputs_of, self._roundoff, step)

@@ -16,7 +16,7 @@ from dsparity.parity.dtypes import FP32_ROUNDOFF, TORCH, roundoff
 from dsparity.parity.expectations import Expectations, optimizer_of
 from dsparity.parity.rule import Checker, Triple
 from dsparity.parity.snapshot import Snapshot
-from dsparity.schemas.training import Dtype, Training
+from dsparity.schemas.training import Dtype, Optimizer, Training
 
 
 class UpdateJudge:
@@ -30,6 +30,7 @@ class UpdateJudge:
         self._ahead = 0
         #: By tensor, the applied steps that left it alone for want of a gradient.
         self._rests: Counter[str] = Counter()
+        self._history: dict[str, tuple[tuple[Optimizer, Tensor, Tensor], ...]] = {}
 
     @property
     def is_blind(self) -> bool:
@@ -91,6 +92,12 @@ class UpdateJudge:
                 "second moment", names, lambda name: stepped(name, count_of(name))[1], 2 * floor, step=step
             )
         self._rests.update(resting)
+        for name in names if algorithm.replays else ():
+            state = self._state(before, name)
+            self._history[name] = (
+                *state.history,
+                (self._algorithm(name).spec, state.weight, after.first[name].clone()),
+            )
 
     def _algorithm(self, name: str) -> Algorithm:
         return algorithm_of(optimizer_of(self._features, self._training.optimizer, name, self.applied))
@@ -98,7 +105,8 @@ class UpdateJudge:
     def _state(self, snapshot: Snapshot, name: str) -> State:
         weight = snapshot.masters[name].to(self._device, torch.float64)
         moments = (snapshot.first, snapshot.second)
-        return State(weight, *(held[name].to(weight) if name in held else torch.zeros_like(weight) for held in moments))
+        first, second = (held[name].to(weight) if name in held else torch.zeros_like(weight) for held in moments)
+        return State(weight, first, second, self._history.get(name, ()))
 
     def _held_in(self, state: Tensor, promised: Dtype) -> torch.dtype:
         """The dtype that state is held to."""

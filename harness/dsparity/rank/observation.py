@@ -38,7 +38,7 @@ def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
                 (snapshot.first, snapshot.second), moments if group.rank == 0 else (), strict=False
             ):
                 kept[name] = copy(moment)
-            if parting and moments[0].numel() <= _MOST_ELEMENTS:
+            if parting and moments and moments[0].numel() <= _MOST_ELEMENTS:
                 view.first[name] = copy(moments[0])
         snapshot.ranks = group.gather(view)
         yield step, snapshot

@@ -22,7 +22,7 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     arithmetic.configure(launch)
 
     def batches_of(step: int, replicas: int) -> Batches:
-        return [models.micro_batches(training, launch.seed, step, replica) for replica in range(replicas)]
+        return [features.micro_batches(launch.seed, step, replica) for replica in range(replicas)]
 
     features, build = Features(training), functools.partial(models.seeded, training.model, launch.seed)
     judge = TrainingJudge(training, features, features.mesh, build, batches_of, local_device(launch.placement))

@@ -26,6 +26,8 @@ def show(outcome: Outcome) -> None:
         out.print(Text(f"\n{terminal.printable(resumed[0].description)}", "bold"))
         terminal.show_records(resumed)
         out.print()
+    for warning in outcome.warnings:
+        out.print(terminal.printable(f"warning: {warning}"), soft_wrap=True)
     if record.unproven:
         out.print(terminal.printable(f"Not seen to act in this run: {', '.join(record.unproven)}"), soft_wrap=True)
     for note in outcome.notes:
@@ -38,6 +40,7 @@ def summary(outcome: Outcome) -> str:
     if outcome.exit_code == 0:
         return f"DeepSpeed {version} trains this config as plain PyTorch does."
     problems = [f"{one.id} {one.status}: {one.reason}" for one in outcome.scenarios if one.status != "pass"]
+    problems += [note for one in outcome.scenarios if one.status == "fail" for note in one.notes]
     problems += [f"{one.id} error on the base: {one.reason}" for one in outcome.base_scenarios if one.status == "error"]
     problems += [f"{one.kind}: {one.reason}" for one in outcome.findings if one.measure != "status"]
     return f"{'A finding' if outcome.exit_code == 1 else 'No verdict'} for DeepSpeed {version}: {'; '.join(problems)}"

@@ -130,7 +130,9 @@ class Jobs:
                 beside or stack.enter_context(launcher.parent.submit(job)), lambda _: None
             )
         if outcome.failure:
-            raise stopped or blame(outcome.failure, without_deepspeed=True)
+            if stopped and outcome.failure.cause != "exception":  # else plain PyTorch cannot take the step either
+                raise stopped
+            raise blame(outcome.failure, without_deepspeed=True)
         readings.append(Reading.model_validate(outcome.values[0]))
         if stopped:
             stopped.readings = readings

@@ -24,6 +24,7 @@ from dsparity.schemas.provenance import Provenance
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Device, Scenario, Workload
 from dsparity.schemas.training import Training
+from dsparity.schemas.user_models import UserModel
 from dsparity.verdicts.derivation import derived
 from dsparity.versions import marks
 
@@ -116,7 +117,7 @@ def _measure(
 
 
 def _collect(launches: Launches, jobs: Jobs, gathering: Gathering) -> None:
-    """The counterpart's failure is not the scenario's."""
+    """The counterpart's failure is not the scenario's. Nor is DDP's, of a user's model that one process trains."""
     try:
         if launches.purpose == "counterpart":
             require(jobs.scenario, launches.workload, jobs.target, jobs.cluster)
@@ -125,6 +126,9 @@ def _collect(launches: Launches, jobs: Jobs, gathering: Gathering) -> None:
         if stop.readings:
             gathering.add(launches, [stop.readings])
         crowded_out = scheduling.has_company() and _is_late(stop.fault)
+        if launches.purpose == "baseline" and isinstance(getattr(launches.workload, "model", None), UserModel):
+            gathering.notes.append(f"DistributedDataParallel did not run, so no time is set against it: {stop.reason}")
+            return
         if launches.purpose != "counterpart" or stop.is_error or crowded_out:
             raise
         gathering.notes.append(f"the counterpart did not run: {stop.reason}")

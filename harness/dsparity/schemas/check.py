@@ -26,6 +26,8 @@ class Reception(Data):
     #: The end of the refused key's name, where DeepSpeed gave it.
     refused: str = ""
     unread: tuple[str, ...] = ()
+    #: The keys that have their default values.
+    idle: tuple[str, ...] = ()
     #: The keys that it looked for, whether or not they were there.
     sought: tuple[str, ...] = ()
     #: The clipping that it would apply.

@@ -71,6 +71,11 @@ class Record(Data):
         return score_of(self.status, self.faults)
 
     @property
+    def is_users(self) -> bool:
+        """Whether it is of a user's own config, and not of a built-in scenario."""
+        return self.id.startswith(("check/", "project/"))
+
+    @property
     def stopped_by(self) -> str | None:
         return self.evidence.stop.cause if self.evidence and self.evidence.stop else None
 

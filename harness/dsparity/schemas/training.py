@@ -44,12 +44,18 @@ class Optimizer(Data):
     betas: tuple[float, float] = (0.875, 0.95)
     eps: float = 1e-7
     weight_decay: float = 0.1
+    #: Under the rule `torch`: a class of `torch.optim`, and all its arguments but the rate.
+    name: str = Field(default="", exclude_if=lambda name: not name)
+    params: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=lambda params: not params)
 
 
 class Schedule(Data):
-    """A learning-rate schedule, as the config's `scheduler` section has it. `StepLR` is torch's, passed in."""
+    """A learning-rate schedule, as the config's `scheduler` section has it: DeepSpeed's, or else torch's.
 
-    type: Literal["WarmupLR", "WarmupDecayLR", "WarmupCosineLR", "OneCycle", "LRRangeTest", "StepLR"]
+    `StepLR` is passed in, and so is `transformers`, whose `name` is one of that library's.
+    """
+
+    type: str
     params: dict[str, JsonValue]
 
 

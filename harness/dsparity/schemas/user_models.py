@@ -15,7 +15,9 @@ class Architecture(Data):
     kind: Literal["architecture"] = "architecture"
     name: str
     config: dict[str, JsonValue]
-    task: Literal["causal", "masked", "seq2seq"] = "causal"
+    task: Literal["causal", "masked", "seq2seq", "vision-language", "image", "speech", "ctc", "audio"] = "causal"
+    #: How many tokens of a row stand for its image. With 0, a vision-language model gets text alone.
+    image_tokens: int = 0
     #: The folder of its remote code, where it has some and the user trusts it.
     code: str | None = None
 
@@ -38,6 +40,12 @@ class UserModel(Data):
     parameters: int
     #: Parameters whose gradient is zero in exact arithmetic. A run has only rounding there, so they are frozen.
     inert: tuple[str, ...] = ()
+    #: The frozen parameters that the user's function gave in 16 bits.
+    dtypes: dict[str, Literal["bf16", "fp16"]] = Field(default_factory=dict)
+    #: Whether it is a `transformers` model that gets `labels` by keyword and gives logits, as the Trainer needs.
+    takes_labels: Annotated[bool, Field(exclude_if=lambda takes: not takes)] = False
+    #: Each is the name of a trait.
+    options: tuple[str, ...] = Field(default=(), exclude_if=lambda options: not options)
     #: A hash of each file of the user's code that it was built with.
     digests: dict[str, str] = Field(default_factory=dict)
 

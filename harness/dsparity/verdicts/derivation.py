@@ -6,7 +6,7 @@ from dsparity.schemas.evidence import Evidence
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
 from dsparity.schemas.verdict import Status
-from dsparity.verdicts import known_defects, promises
+from dsparity.verdicts import advice, known_defects, promises
 from dsparity.verdicts.signs import KnownDefect
 
 
@@ -14,7 +14,8 @@ def derived(record: Record, defects: Sequence[KnownDefect] | None = None) -> Rec
     """`defects` default to the listed ones. A record that has no evidence keeps its status."""
     if (evidence := record.evidence) is None:
         return record
-    listed = [one for one in (known_defects.DEFECTS if defects is None else defects) if one.covers(record)]
+    defects = known_defects.DEFECTS if defects is None else defects
+    listed = [defect for defect in defects if defect.covers(record)]
     faults = (*(one for one in record.faults if one.symptom not in promises.SYMPTOMS), *promises.broken(record))
     showing = [defect for defect in listed if any(map(defect.explains, faults))]
     unlisted = [fault for fault in faults if not any(defect.explains(fault) for defect in listed)]
@@ -23,6 +24,8 @@ def derived(record: Record, defects: Sequence[KnownDefect] | None = None) -> Rec
     notes = list(evidence.notes)
     if unlisted and evidence.stop and evidence.stop.cause == "error":
         notes.append(f"after that it ended in an error: {evidence.stop.reason}")
+    if unlisted and record.is_users:
+        notes += dict.fromkeys(advice.notes(record, unlisted, defects))
     if unlisted and listed:
         notes.append(f"this is not how the known defect {' or '.join(defect.name for defect in listed)} fails")
     elif status in ("pass", "known") and not evidence.stop and not any(fault.stops for fault in faults):

@@ -191,6 +191,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "0.18.3",
         _raises("timer has already been started") + _raises("timer is not started"),
     ),
+    _crash("zero-refuses-torch-schedulers", ("stage2-cosine-annealing",), "0.14.4", _raises("is not an Optimizer")),
     _crash(
         "later-groups-have-no-state",
         ("stage2-groups-rewrite-weights",),

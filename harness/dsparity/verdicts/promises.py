@@ -9,15 +9,13 @@ from dsparity.verdicts.releases import is_from
 #: This release has every feature of the built-in scenarios, and shows every effect that they owe.
 COMPLETE_SINCE = "0.20.3"
 SYMPTOMS = ("removed", "no-effect")
-#: These are made from users' configs, which may hold a key that DeepSpeed dropped long ago.
-_USERS_FAMILIES = ("check/", "project/")
 
 
 def broken(record: Record) -> Iterator[Fault]:
     if record.evidence is None or not is_from(record, COMPLETE_SINCE):
         return
     stop = record.evidence.stop
-    if stop and stop.cause == "version" and not record.id.startswith(_USERS_FAMILIES):
+    if stop and stop.cause == "version" and not record.is_users:  # whose config may hold a key dropped long ago
         message = f"a feature of {COMPLETE_SINCE} is gone: {stop.reason}"
         yield Fault(kind="path", symptom="removed", message=message, seen=stop.reason)
     for effect in record.evidence.absent:

@@ -51,10 +51,12 @@ class KnownDefect(Data):
     #: Every fault of the scenario must show one of these, so that the entry hides no other failure.
     signs: tuple[Sign, ...]
 
-    def covers(self, record: Record) -> bool:
+    def stands_in(self, record: Record) -> bool:
         affected = is_from(record, self.since) and not (self.fixed_in and is_from(record, self.fixed_in))
-        named = any(fnmatchcase(record.id, pattern) for pattern in self.scenarios)
-        return affected and named and record.provenance.placement.device in self.devices
+        return affected and record.provenance.placement.device in self.devices
+
+    def covers(self, record: Record) -> bool:
+        return any(fnmatchcase(record.id, pattern) for pattern in self.scenarios) and self.stands_in(record)
 
     def explains(self, fault: Fault) -> bool:
         return any(sign.fits(fault) for sign in self.signs)

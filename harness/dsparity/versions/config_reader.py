@@ -1,6 +1,11 @@
 """The entry of a process that has DeepSpeed read a config, and watches which keys it looks at."""
 
 import contextlib
+import copy
+import enum
+import functools
+import json
+import operator
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -65,9 +70,28 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         clipping = DeepSpeedConfig(config).gradient_clipping
     except Exception as error:
         return _refusal(error).model_dump(mode="json")
-    return Reception(unread=tuple(config.unread()), sought=tuple(config.sought()), clipping=clipping).model_dump(
-        mode="json"
-    )
+    whole = _meaning(payload["config"])
+    idle = tuple(key for key in payload["doubtful"] if whole and _meaning(payload["config"], key) == whole)
+    found = Reception(unread=tuple(config.unread()), idle=idle, sought=tuple(config.sought()), clipping=clipping)
+    return found.model_dump(mode="json")
+
+
+def _meaning(config: dict[str, Any], without: str | None = None) -> str | None:
+    """All that DeepSpeed makes of the config, less one dotted key. None where it raises."""
+    from deepspeed import DeepSpeedConfig
+
+    config = copy.deepcopy(config)
+    with contextlib.suppress(Exception):
+        if without:
+            *path, leaf = without.split(".")
+            del functools.reduce(operator.getitem, path, config)[leaf]
+        parts = {name: part for name, part in vars(DeepSpeedConfig(config)).items() if name != "_param_dict"}
+        return json.dumps(parts, sort_keys=True, default=_fields)
+    return None
+
+
+def _fields(part: Any) -> Any:
+    return str(part) if isinstance(part, enum.Enum | type) else getattr(part, "__dict__", None) or str(part)
 
 
 def _refusal(error: Exception) -> Reception:

@@ -1,9 +1,9 @@
-"""A learning-rate schedule: one of DeepSpeed's from its config, or torch's StepLR passed in."""
+"""A learning-rate schedule: from DeepSpeed's config, or passed in."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from dsparity.features.feature import Drop, Feature
@@ -32,12 +32,17 @@ class Scheduling(Feature):
         _trait("one-cycle", "OneCycle", cycle_min_lr=1e-3, cycle_max_lr=4e-3, cycle_first_step_size=3),
         _trait("range-test", "LRRangeTest", lr_range_test_min_lr=1e-3, lr_range_test_step_size=2),
         _trait("step-lr", "StepLR", step_size=2, gamma=0.5),
+        replace(
+            _trait("cosine-annealing", "CosineAnnealingLR", T_max=6),
+            excluded="it is one of many",
+            tried_with=("stage0", "stage2"),
+        ),
     )
 
     def __init__(self, training: Training) -> None:
         super().__init__(training)
         assert training.schedule is not None
-        self._schedule, self._passed_in = training.schedule, training.schedule.type == "StepLR"
+        self._schedule, self._passed_in = training.schedule, training.schedule.type in ("StepLR", "transformers")
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
@@ -51,10 +56,8 @@ class Scheduling(Feature):
         yield "the learning-rate schedule", {"schedule": None}
 
     def initialize(self, arguments: dict[str, Any]) -> None:
-        from torch.optim.lr_scheduler import StepLR
-
         if self._passed_in:
-            arguments["lr_scheduler"] = functools.partial(StepLR, **self._schedule.model_dump()["params"])
+            arguments["lr_scheduler"] = rates.builder(self._schedule)
 
     def step_optimizer(self, spec: Optimizer, done: int) -> Optimizer:
         return rates.at_step(spec, self._schedule, done)

@@ -1,11 +1,14 @@
 """What each schedule should make of the learning rate and the betas at each step."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dsparity.optimizers.registry import algorithm_of
 from dsparity.schemas.training import Optimizer, Schedule
+
+DEEPSPEEDS = ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR", "OneCycle", "LRRangeTest")
 
 
 def at_step(spec: Optimizer, schedule: Schedule, done: int) -> Optimizer:
@@ -13,6 +16,8 @@ def at_step(spec: Optimizer, schedule: Schedule, done: int) -> Optimizer:
     given: Mapping[str, Any] = schedule.params
     if schedule.type == "StepLR":
         return spec.replace(lr=spec.lr * given["gamma"] ** (done // given["step_size"]))
+    if schedule.type not in DEEPSPEEDS:
+        return _by_itself(spec, schedule, done)
     if schedule.type == "LRRangeTest":
         intervals = done / given.get("lr_range_test_step_size", 2000)
         intervals = math.floor(intervals) if given.get("lr_range_test_staircase") else intervals
@@ -22,6 +27,31 @@ def at_step(spec: Optimizer, schedule: Schedule, done: int) -> Optimizer:
         return _one_cycle(spec, given, done)
     # The warm-ups count from the second step: DeepSpeed moves a schedule on only after each update.
     return spec.replace(lr=_warmed_up(spec.lr, schedule, done - 1))
+
+
+def builder(schedule: Schedule) -> Callable[[Any], Any]:
+    """Makes one of torch's or of transformers' for an optimizer."""
+    import torch
+    import transformers
+
+    given: Mapping[str, Any] = schedule.params
+    if schedule.type != "transformers":
+        return functools.partial(getattr(torch.optim.lr_scheduler, schedule.type), **given)
+    lengths = given["warmup_num_steps"], given["total_num_steps"]
+    return lambda optimizer: transformers.get_scheduler(given["name"], optimizer, *lengths)
+
+
+def _by_itself(spec: Optimizer, schedule: Schedule, done: int) -> Optimizer:
+    """It is its own reference, on an optimizer that DeepSpeed has never touched."""
+    import torch
+
+    optimizer = algorithm_of(spec).build([torch.zeros(1, requires_grad=True)])
+    scheduler = builder(schedule)(optimizer)
+    for _ in range(min(done, schedule.params.get("total_steps", done + 1) - 1)):  # type: ignore[operator]
+        optimizer.step()
+        scheduler.step()
+    (group,) = optimizer.param_groups
+    return spec.replace(lr=group["lr"], betas=group.get("betas", (group.get("momentum", spec.betas[0]), spec.betas[1])))
 
 
 def _warmed_up(lr: float, schedule: Schedule, position: int) -> float:

@@ -10,9 +10,11 @@ from dsparity.schemas.errors import UsageError
 from dsparity.schemas.measurement import Metrics, Traffic
 from dsparity.schemas.mesh import Layout
 from dsparity.schemas.models import Llama
-from dsparity.schemas.training import Training
+from dsparity.schemas.training import SequenceParallel, Training
 from dsparity.schemas.trait import Trait
 from dsparity.schemas.verdict import Claim
+
+_WIRE = "seq_parallel_communication_data_type"
 
 
 class SequenceParallelism(Feature):
@@ -29,6 +31,24 @@ class SequenceParallelism(Feature):
     @classmethod
     def is_on(cls, training: Training) -> bool:
         return training.sequence is not None
+
+    @classmethod
+    def adopt(cls, config: dict[str, Any], fields: dict[str, Any], gpu: bool) -> None:
+        """Two ranks share a sequence, however many do in the user's run."""
+        automatic = config.get("compile.deepcompile") and config.get("compile.passes") == ["autosp"]
+        if config.get("sequence_parallel_size", 1) == 1:
+            for key in ("sequence_parallel_size", "data_parallel_size", _WIRE):
+                config.pop(key, None)
+        elif isinstance(fields["model"], Llama):
+            if automatic:
+                del config["compile.deepcompile"], config["compile.passes"]
+                fields |= {"compiler": "deepcompile", "model": fields["model"].replace(layers=1)}
+            own_groups = config.pop("data_parallel_size", None) is not None and not automatic
+            method: Any = "autosp" if automatic else "ulysses" if own_groups else "ulysses-hf"
+            fields["sequence"] = SequenceParallel(method=method, mesh=own_groups)
+            del config["sequence_parallel_size"]
+            if config.get(_WIRE, "fp32") in ("fp32", fields["precision"].compute):  # the yardstick knows no coarser
+                fields["settings"] |= {_WIRE: config.pop(_WIRE)} if _WIRE in config else {}
 
     def axes(self) -> dict[str, int]:
         return {"sequence": self._size}

@@ -82,7 +82,7 @@ class ZeroEffects(Feature):
     def _at_stage_3(self) -> Iterator[Effect]:
         from deepspeed import utils
 
-        if size := self._given("sub_group_size"):
+        if (size := self._given("sub_group_size")) is not None:
             optimizer = self.rank.engine.optimizer
             split = len(internals.read(optimizer, "sub_groups")) > len(optimizer.param_groups)
             owed = sum(self._sizes) > 2 * (size * self.rank.group.size + max(self._sizes))
@@ -93,7 +93,7 @@ class ZeroEffects(Feature):
         for key in ("leaf_module.name_suffixes", "stage3_module_granularity_threshold"):
             if self._given(key):
                 leaves = any(map(utils.z3_leaf_module, self.rank.model.modules()))
-                yield _effect(key, "a module is gathered as a whole", leaves, True)
+                yield _effect(key, "a module is gathered as a whole", leaves, self.training.model.kind == "blocks")
 
     def _of_reductions(self) -> Iterator[Effect]:
         """Stage 1 in bf16 with fp32 gradients has an optimizer of its own, which reduces them all at once."""

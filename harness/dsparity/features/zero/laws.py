@@ -21,6 +21,7 @@ def ratios(training: Training, metrics: Metrics, ranks: int) -> dict[str, float]
     found = {}
     if metrics.state_bytes:
         found["state_bytes_per_parameter"] = metrics.state_bytes / training.model.parameters
+    if metrics.state_bytes and not algorithm_of(training.optimizer).replays:  # whose state is of unknown size
         found["state_over_law"] = found["state_bytes_per_parameter"] / _state_per_parameter(training, ranks)
     if ranks > 1:
         moved = sum(_PASSES.get(flow.operation, 0) * flow.elements for flow in metrics.traffic)

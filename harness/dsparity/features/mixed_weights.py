@@ -1,0 +1,34 @@
+"""A user's model whose frozen base is in 16 bits while its adapters are in fp32, as PEFT leaves it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dsparity.features.feature import BuildModel, Feature
+from dsparity.schemas.training import Training
+from dsparity.schemas.user_models import UserModel
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class MixedWeights(Feature):
+    def __init__(self, training: Training) -> None:
+        super().__init__(training)
+        assert isinstance(training.model, UserModel)
+        self._given = training.model.dtypes
+        if training.precision.weights == "fp32":  # otherwise the engine casts them all
+            self.other_dtypes = self._given
+
+    @classmethod
+    def is_on(cls, training: Training) -> bool:
+        return isinstance(training.model, UserModel) and bool(training.model.dtypes)
+
+    def build_model(self, inner: BuildModel) -> nn.Module:
+        from dsparity.parity.dtypes import TORCH
+
+        model = inner()
+        for name, dtype in self._given.items():
+            parameter = model.get_parameter(name)
+            parameter.data = parameter.data.to(TORCH[dtype])
+        return model

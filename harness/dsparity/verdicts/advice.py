@@ -1,0 +1,48 @@
+"""Which standing defect a user's own failure looks like, and how to avoid it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from dsparity.schemas.fault import Fault
+from dsparity.schemas.record import Record
+from dsparity.verdicts.signs import KnownDefect
+
+
+def _stage_0(*dtypes: str) -> Callable[[Any], bool]:
+    return lambda training: training["stage"] == 0 and training["precision"]["weights"] in dtypes
+
+
+def _always(_training: Any) -> bool:
+    """For a crash, whose text is proof enough."""
+    return True
+
+
+#: By defect: whether a training, in its stored form, can meet it; and the way round it.
+_ADVICE: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "stage0-fp16-loss-not-scaled": (_stage_0("fp16"), "use ZeRO stage 1"),
+    "stage0-steps-at-construction": (_stage_0("fp16", "bf16"), "use ZeRO stage 1"),
+    "stage0-autocast-reduces-in-fp32": (lambda training: training["stage"] == 0, "use ZeRO stage 1"),
+    "gathered-loss-doubles-gradients": (
+        lambda training: (training["sequence"] or {}).get("gathered_loss", False),
+        "run backward from each rank's own part of the loss, or multiply `gradient_clipping` by the size of the group",
+    ),
+    "growing-loss-scale-halves-gradients": (
+        lambda training: training["stage"] > 0 and "fp16.loss_scale_window" in training["settings"],
+        "use a long `loss_scale_window`, a static `loss_scale`, or bf16",
+    ),
+    "autosp-cannot-checkpoint": (_always, "turn activation checkpointing off, or use Ulysses"),
+    "fp16-masters-cannot-unscale": (_always, "turn off `fp16_master_weights_and_grads` or `torch_autocast`"),
+    "stage3-bucket-refuses-repeats": (_always, "checkpoint with `use_reentrant=False`"),
+    "clipping-refuses-scalars": (lambda training: training["stage"] == 0, "give the parameter one dimension"),
+    "leaf-model-released-early": (_always, "lower `stage3_module_granularity_threshold`"),
+    "zero-refuses-torch-schedulers": (_always, "pass the scheduler to `deepspeed.initialize`, and not in the config"),
+}
+
+
+def notes(record: Record, faults: Sequence[Fault], defects: Sequence[KnownDefect]) -> Iterator[str]:
+    """A defect's figures follow from its own scenarios' config, so only the kind of fault is asked for here."""
+    for defect in defects if record.workload.get("kind") == "training" else ():
+        fits, way = _ADVICE.get(defect.name, (lambda _: False, ""))
+        signs = [sign.replace(factor=None, steps=None, size=None) for sign in defect.signs]
+        if defect.stands_in(record) and fits(record.workload) and any(s.fits(one) for s in signs for one in faults):
+            yield f"this looks like the standing defect {defect.name} (docs/findings.md). To avoid it, {way}"
