@@ -1,5 +1,6 @@
 """A check of a user's config: on one DeepSpeed, or on two, with a checkpoint carried from the older to the newer."""
 
+import abc
 import contextlib
 import dataclasses
 import hashlib
@@ -57,7 +58,18 @@ class Outcome(Document):
         return 0 if statuses == {"pass"} else 2
 
 
-class Check:
+class Checking(abc.ABC):
+    def run(self, settings: Settings, head: Tree, base: Tree | None, watcher: comparison.Watcher) -> Outcome:
+        watcher.begin("importing torch and DeepSpeed")
+        with open_launcher(settings) as launcher, contextlib.ExitStack() as stack:
+            targets = [stack.enter_context(open_target(launcher, tree)) for tree in (head, base) if tree]
+            return self.run_on(targets[0], targets[1] if base else None, watcher)
+
+    @abc.abstractmethod
+    def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome: ...
+
+
+class Check(Checking):
     """Making one reads the config and finds the model, so that most bad input is refused before torch is imported."""
 
     def __init__(
@@ -77,12 +89,6 @@ class Check:
         stem = config.stem if isinstance(config, Path) else ""
         self._id = f"check/{re.sub(r'[^a-z0-9]+', '-', stem.lower())[:60].strip('-') or 'config'}"
         fitting.fit(self._given, self._id, None, fitting.Wishes(loop=loop))
-
-    def run(self, settings: Settings, head: Tree, base: Tree | None, watcher: comparison.Watcher) -> Outcome:
-        watcher.begin("importing torch and DeepSpeed")
-        with open_launcher(settings) as launcher, contextlib.ExitStack() as stack:
-            targets = [stack.enter_context(open_target(launcher, tree)) for tree in (head, base) if tree]
-            return self.run_on(targets[0], targets[1] if base else None, watcher)
 
     def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome:
         targets = [head, base] if base else [head]

@@ -1,5 +1,6 @@
 """`dsparity check`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,14 @@ from dsparity.schemas.errors import UsageError
 from dsparity.storage.files import write_whole
 from dsparity.versions import specs
 
-Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="DeepSpeed's JSON or Hjson, or Accelerate's YAML.")]
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[CONFIG] [-- ARGS]",
+        help="DeepSpeed's JSON or Hjson, or Accelerate's YAML. ARGS are those of --script.",
+    ),
+]
+Script = Annotated[Path | None, typer.Option("--script", metavar="FILE", help="Check your own training script.")]
 Model = Annotated[
     str | None,
     typer.Option(
@@ -42,7 +50,8 @@ Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Run the code t
 
 
 def check(
-    config: Config,
+    words: Words = None,
+    script: Script = None,
     model: Model = None,
     deepspeed: Spec = None,
     against: Against = None,
@@ -58,8 +67,9 @@ def check(
     timeout: options.Timeout = None,
     json_file: options.Json = None,
 ) -> None:
-    """Judge and measure your own config and model."""
-    from dsparity.analysis.checking import Check
+    """Judge and measure your own config, model or script."""
+    from dsparity.analysis.checking import Check, Checking
+    from dsparity.analysis.script_checking import ScriptCheck
     from dsparity.configs import models  # the other commands do without the readers of configs
     from dsparity.report import check as report
 
@@ -69,10 +79,22 @@ def check(
         raise UsageError("--repo needs a ref to look up: give --deepspeed or --against")
     settings = options.settings(device, ranks, seed, timeout)
     options.require_writable(json_file)
-    if json_file and json_file.exists() and config.exists() and json_file.samefile(config):
-        raise UsageError(f"--json would overwrite the config, {config}")
-    choice = models.choose(model, full_size, trust_remote_code)
-    wanted = Check(config, dict(map(_override, overrides or ())), choice, loop, arguments)
+    # The parser drops the `--`, so what follows it is counted on the command line itself.
+    words, ending = words or [], len(sys.argv) - sys.argv.index("--") - 1 if script and "--" in sys.argv else 0
+    files = list(map(Path, words[: len(words) - ending]))
+    if len(files) > 1 or not (files or script):
+        raise UsageError("give one CONFIG, or --script FILE -- ARGS")
+    for file in filter(None, (*files, script, arguments)):
+        if json_file and json_file.exists() and file.exists() and json_file.samefile(file):
+            raise UsageError(f"--json would overwrite {'the config, ' * (file in files)}{file}")
+    wanted: Checking
+    if script is None:
+        choice = models.choose(model, full_size, trust_remote_code)
+        wanted = Check(files[0], dict(map(_override, overrides or ())), choice, loop, arguments)
+    elif model or overrides or loop or arguments or full_size or trust_remote_code:
+        raise UsageError("a script brings its own model, loop and settings: give it only its arguments, after --")
+    else:
+        wanted = ScriptCheck(script, words[len(files) :], *files)
     head = specs.resolve(deepspeed, None if deepspeed is None else options.repository(repo), progress.each)
     base = None if against is None else specs.resolve(against, options.repository(repo), progress.each)
     with progress.Bar(1 if base is None else 2) as bar:

@@ -41,6 +41,8 @@ class Launch:
     #: Accelerate's own features that the check does not run.
     left_out: dict[str, Any]
     warnings: tuple[str, ...]
+    #: What `accelerate launch` would give a script.
+    environment: dict[str, str]
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -75,6 +77,7 @@ def resolve(document: dict[str, Any], folders: Iterable[Path]) -> Launch:
         sequence_ranks=keys.COUNT.of("parallelism_config_sp_size", sequence_ranks),
         left_out=left_out,
         warnings=tuple(f"Accelerate ignores `{key}`" for key in answer["ignored"]),
+        environment=found | ({"ACCELERATE_DEEPSPEED_CONFIG_FILE": str(file.absolute())} if file else {}),
     )
 
 

@@ -42,7 +42,7 @@ def vet(given: Given, target: Target) -> Reception | None:
     if reception.refusal:
         key = _find(config, reception.refused)
         if key and reception.refusal == Reception.UNKNOWN:
-            raise UsageError(f"{subject} has no `{key}`{keys.suggestion(key)}")
+            raise UsageError(f"{subject} has no `{key}`{keys.suggestion(key) or ', and refuses a config with it'}")
         raise UsageError(f"{subject} refuses {f'`{key}`' if key else 'it'}: {reception.refusal}")
     ignored = tuple(key for key in reception.unread if not _is_read_later(key, target.tree))
     for key in ignored:

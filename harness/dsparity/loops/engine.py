@@ -79,18 +79,10 @@ class EngineLoop(Loop):
         return engine_state.has_stepped(self.engine)
 
     def weights(self) -> Iterator[tuple[str, list[Tensor]]]:
-        def read(parameter: Tensor) -> list[Tensor]:
-            working = engine_state.working_weight(parameter)
-            return [working, engine_state.master_weight(self.engine, parameter) if parameter.requires_grad else working]
-
-        return self._whole(read)
+        return self._whole(functools.partial(engine_state.weights, self.engine))
 
     def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
-        def read(parameter: Tensor) -> list[Tensor]:
-            keys = self.moment_keys if parameter.requires_grad else ()
-            return [moment for key in keys if (moment := engine_state.moment(self.engine, parameter, key)) is not None]
-
-        return self._whole(read)
+        return self._whole(lambda parameter: engine_state.moments(self.engine, parameter, self.moment_keys))
 
     def _initialize(self, arguments: dict[str, Any]) -> Any:
         return deepspeed.initialize(**arguments)[0]

@@ -44,7 +44,6 @@ def seeded(source: Architecture, seed: int) -> nn.Module:
     torch.manual_seed(seed)
     builder = getattr(transformers, _TASKS[source.task][0])
     config = _config(source)
-    config._experts_implementation = "eager"  # the grouped matrix product has no float64
     model = builder.from_config(config, trust_remote_code=source.code is not None)
     norms = {id(getattr(module, "weight", None)) for module in model.modules() if "Norm" in type(module).__name__}
     wide = nn.Conv2d | nn.Conv3d | (nn.Conv1d if source.task in ("speech", "ctc", "audio") else nn.Conv2d)

@@ -62,7 +62,9 @@ def shrunk(config: dict[str, Any], wide: bool) -> dict[str, Any]:
         small["num_key_value_heads"] = fewer if groups == heads else 2 if groups > 1 and fewer % 2 == 0 else 1
     if isinstance(config.get("image_size"), int) and "window_size" not in config:  # windows need their whole image
         patch = config.get("patch_size")
-        small["image_size"] = min(config["image_size"], _PATCHES * patch if isinstance(patch, int) and "depths" not in config else 64)
+        small["image_size"] = min(
+            config["image_size"], _PATCHES * patch if isinstance(patch, int) and "depths" not in config else 64
+        )
     if "qk_rope_head_dim" in config:
         small |= {"head_dim": small["qk_rope_head_dim"], "qk_head_dim": 2 * small["qk_rope_head_dim"]}
     if (rope := config.get("rope_parameters")) and ("mrope_section" in rope or "_vl_text" in config["model_type"]):

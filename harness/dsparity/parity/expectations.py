@@ -48,7 +48,7 @@ class Expectations:
         """The hyperparameters of one tensor."""
         return spec
 
-    def step_optimizer(self, spec: Optimizer, done: int) -> Optimizer:
+    def step_optimizer(self, spec: Optimizer, done: int, name: str = "") -> Optimizer:
         """Those of the step that follows `done` applied ones."""
         return spec
 
@@ -88,5 +88,5 @@ def optimizer_of(features: Sequence[Expectations], spec: Optimizer, name: str, d
     for feature in features:
         spec = feature.tensor_optimizer(spec, name)
     for feature in features if done is not None else ():
-        spec = feature.step_optimizer(spec, done or 0)
+        spec = feature.step_optimizer(spec, done or 0, name)
     return spec

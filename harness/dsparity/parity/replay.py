@@ -58,6 +58,9 @@ class Replayer:
         self._dtype = TORCH[precision.weights] if precision else torch.float64
         self._reduced = TORCH[precision.communication or precision.compute] if precision else torch.float64
         self._model = model.to(device, self._dtype)
+        for module in model.modules() if precision is None else ():
+            if hasattr(config := getattr(module, "config", None), "_experts_implementation"):
+                config._experts_implementation = "eager"  # transformers' grouped matrix product has no float64
         for name, dtype in (item for feature in features for item in feature.other_dtypes.items()):
             parameter = self._model.get_parameter(name)
             parameter.data = parameter.data.to(TORCH[dtype])

@@ -79,6 +79,10 @@ class Checker:
     def saw_ranks_differ(self) -> bool:
         return any(fault.symptom == "ranks-differ" for fault in self._faults)
 
+    def doubt(self, reason: str) -> None:
+        """Why a run without faults would still prove nothing."""
+        self._unclear = self._unclear or reason
+
     def fault(self, symptom: str, words: str, kind: FaultKind = "numbers", **fields: Any) -> None:
         """`fields` are a `Fault`'s. Its message is the words, after whichever of step, quantity and tensor it has."""
         step, what = fields.get("step"), " of ".join(filter(None, [fields.get("quantity"), fields.get("tensor")]))
@@ -203,7 +207,7 @@ class Checker:
         self._bounds.setdefault((quantity, name), []).append(margin.bound)
 
     def _note_unclear(self, quantity: str, name: str, step: int | None) -> None:
-        self._unclear = self._unclear or (
+        self.doubt(
             f"step {step}: the {quantity} of {name} breaks its bound, but rounding alone can move it about as far, "
             "as when it flips a ReLU: try fp32, or another seed"
         )

@@ -52,6 +52,7 @@ class TrainingJudge:
         build_model: Callable[[], nn.Module],
         batches: Callable[[int, int], Batches],
         device: torch.device,
+        checker: Checker | None = None,
     ) -> None:
         """`batches` takes a step and the number of replicas."""
         self._training, self._batches, self._device = training, batches, device
@@ -71,7 +72,7 @@ class TrainingJudge:
         self._frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
         self._reference = Replayer(model, device, None)
         self._yardstick = Replayer(build_model(), device, precision, features)
-        self._checker = Checker()
+        self._checker = checker or Checker()
         self._updates = UpdateJudge(training, features, self._checker, device)
         self.steps: list[StepFacts] = []
         #: How many elements of the model the last step's loss depended on.

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from dsparity.loops.loop import Loop
+from dsparity.loops.observation import observe
 from dsparity.loops.registry import LOOPS
 from dsparity.loops.work import Context, Work
 from dsparity.meters import dispatcher, memory, nccl_log, timing, traffic
@@ -23,7 +24,6 @@ from dsparity.processes.group import Group
 from dsparity.processes.process import pause
 from dsparity.rank import arithmetic, footprint
 from dsparity.rank.launch import Launch, Phase, Reading
-from dsparity.rank.observation import observe
 from dsparity.schemas.measurement import Flow
 from dsparity.schemas.scenario import Probe
 from dsparity.versions import loading, marks

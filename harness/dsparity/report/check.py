@@ -13,7 +13,8 @@ from dsparity.schemas.check import Adjustment
 def show(outcome: Outcome) -> None:
     out, (record, *resumed) = terminal.console(), outcome.scenarios
     out.print(Text(terminal.printable(record.description), "bold"), soft_wrap=True)
-    out.print("\nChanged for this check:")
+    if outcome.adjustments:
+        out.print("\nChanged for this check:")
     for line in _lines(outcome.adjustments):
         out.print(terminal.printable(line), soft_wrap=True)
     out.print()
@@ -23,6 +24,7 @@ def show(outcome: Outcome) -> None:
             out.print()
     if outcome.comparison:
         comparison.show(outcome.comparison)
+    if resumed:
         out.print(Text(f"\n{terminal.printable(resumed[0].description)}", "bold"))
         terminal.show_records(resumed)
         out.print()
@@ -38,7 +40,8 @@ def show(outcome: Outcome) -> None:
 def summary(outcome: Outcome) -> str:
     version = outcome.scenarios[0].provenance.deepspeed.version
     if outcome.exit_code == 0:
-        return f"DeepSpeed {version} trains this config as plain PyTorch does."
+        what = "this config" if outcome.scenarios[0].workload["kind"] == "training" else "this script's first steps"
+        return f"DeepSpeed {version} trains {what} as plain PyTorch does."
     problems = [f"{one.id} {one.status}: {one.reason}" for one in outcome.scenarios if one.status != "pass"]
     problems += [note for one in outcome.scenarios if one.status == "fail" for note in one.notes]
     problems += [f"{one.id} error on the base: {one.reason}" for one in outcome.base_scenarios if one.status == "error"]

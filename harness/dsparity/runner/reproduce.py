@@ -24,6 +24,8 @@ class Request:
     #: As NAME=VALUE.
     variables: Sequence[str] = ()
     against: Revision | None = None
+    #: What follows `--`.
+    ending: Sequence[str] = ()
 
 
 def commands(what: str | Request, provenance: Provenance, timeout: float | None) -> dict[str, str]:
@@ -70,7 +72,7 @@ def _run(request: Request, provenance: Provenance, revision: Revision, timeout: 
     words += ["--seed", str(provenance.seed)]
     if timeout:
         words += ["--timeout", f"{timeout:g}"]
-    return words
+    return [*words, "--", *request.ending] if request.ending else words
 
 
 def _container(request: Request, provenance: Provenance) -> list[str]:

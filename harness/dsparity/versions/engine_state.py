@@ -25,6 +25,16 @@ internals = Internals(
 )
 
 
+def weights(engine: Any, parameter: Tensor) -> list[Tensor]:
+    """The working one and the master."""
+    working = working_weight(parameter)
+    return [working, master_weight(engine, parameter) if parameter.requires_grad else working]
+
+
+def moments(engine: Any, parameter: Tensor, keys: tuple[str, ...]) -> list[Tensor]:
+    return [found for key in keys if parameter.requires_grad and (found := moment(engine, parameter, key)) is not None]
+
+
 def working_weight(parameter: Tensor) -> Tensor:
     with deepspeed.zero.GatheredParameters([parameter]):
         return parameter.detach().clone()

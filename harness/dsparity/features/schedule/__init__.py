@@ -59,5 +59,5 @@ class Scheduling(Feature):
         if self._passed_in:
             arguments["lr_scheduler"] = rates.builder(self._schedule)
 
-    def step_optimizer(self, spec: Optimizer, done: int) -> Optimizer:
+    def step_optimizer(self, spec: Optimizer, done: int, name: str = "") -> Optimizer:
         return rates.at_step(spec, self._schedule, done)

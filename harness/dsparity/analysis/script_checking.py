@@ -1,0 +1,66 @@
+"""A check of a user's own training script: on one DeepSpeed, or on two."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from dsparity.analysis import comparison
+from dsparity.analysis.checking import Checking, Outcome
+from dsparity.configs import given
+from dsparity.runner import reproduce
+from dsparity.runner.launcher import Target
+from dsparity.runner.measure import measure
+from dsparity.schemas.errors import UsageError
+from dsparity.schemas.record import Record
+from dsparity.schemas.scenario import Probe, Scenario
+
+_LIMITS = (
+    "taken from the script as it gave them, and not judged: its data, its loss's gradient at the model's outputs, "
+    "its learning rates, and all that comes after its first four steps"
+)
+
+
+class ScriptCheck(Checking):
+    def __init__(self, script: Path, words: Sequence[str], launch_file: Path | None = None) -> None:
+        """`launch_file` is Accelerate's, for a script that `accelerate launch` starts."""
+        if not script.is_file():
+            raise UsageError(f"--script: there is no file {script}")
+        launch = given.load(launch_file, {}).launch if launch_file else None
+        if launch_file and launch is None:
+            raise UsageError(f"a script names its DeepSpeed config itself, and {launch_file} is no launch file")
+        files = [str(file.absolute()) for file in (launch_file, script) if file]
+        self._request = reproduce.Request(
+            ["check", *files[:-1], "--script", files[-1]], (*files[:-1], str(script.absolute().parent)), ending=words
+        )
+        self._warnings = launch.warnings if launch else ()
+        arguments = {"file": files[-1], "words": list(words), "folder": str(Path.cwd())}
+        self._scenario = Scenario(
+            id=f"check/{re.sub(r'[^a-z0-9]+', '-', script.stem.lower())[:60].strip('-') or 'script'}",
+            description=f"The first steps of {script}",
+            # A script starts as slowly as a compiled training, so it gets the same deadline and one timing launch.
+            workload=Probe(
+                name="script.running:Script",
+                arguments=arguments | {"environment": launch.environment if launch else {}},
+                compiles=True,
+            ),
+        )
+
+    def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome:
+        if base:
+            compared = comparison.compare([self._scenario], base, head, watcher, timed=False)
+            records, bases = self._repeatable(compared.scenarios, head), self._repeatable(compared.base_scenarios, base)
+            compared = compared.replace(scenarios=records, base_scenarios=bases)
+            return self._outcome(records).replace(base_scenarios=bases, findings=compared.findings, comparison=compared)
+        watcher.begin(self._scenario.id)
+        record = measure(self._scenario, head, watcher.note)
+        watcher.advance(f"{record.id} {record.status}")
+        return self._outcome(self._repeatable([record], head))
+
+    def _outcome(self, records: tuple[Record, ...]) -> Outcome:
+        return Outcome(scenarios=records, adjustments=(), warnings=self._warnings, notes=(_LIMITS,))
+
+    def _repeatable(self, records: Sequence[Record], target: Target) -> tuple[Record, ...]:
+        timeout = target.launcher.settings.timeout
+        return tuple(
+            one.replace(reproduce=reproduce.commands(self._request, one.provenance, timeout)) for one in records
+        )
