@@ -10,10 +10,10 @@ from dsparity.analysis.causes import gravity
 from dsparity.analysis.changes import Change, Kind
 from dsparity.analysis.comparison import Comparison, Unwatched, Watcher, compare
 from dsparity.analysis.contrast import Contrast, contrast, with_time
-from dsparity.analysis.lineage import Commit, Lineage
+from dsparity.analysis.lineage import Commit, Lineage, Releases
 from dsparity.analysis.timing import Timing
 from dsparity.runner.launcher import Launcher, Target, open_target
-from dsparity.schemas.errors import HarnessError
+from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.record import Document
 from dsparity.schemas.scenario import Scenario
 
@@ -51,7 +51,7 @@ class Bisection(Document):
 
 
 def bisect(
-    lineage: Lineage,
+    lineage: Lineage | Releases,
     scenarios: Sequence[Scenario],
     launcher: Launcher,
     kind: Kind | None = None,
@@ -87,8 +87,13 @@ def bisect(
 
         def test(index: int) -> search.Answer:
             commit = lineage.commit(line[index])
-            with imported(line[index]) as target:
-                answer, reason = hunt.test(target, commit.label)
+            try:
+                with imported(line[index]) as target:
+                    answer, reason = hunt.test(target, commit.label)
+            except (UsageError, HarnessError) as error:
+                if isinstance(lineage, Lineage):
+                    raise
+                answer, reason = "untestable", str(error)  # a release that does not install or import here
             steps.append(Step(**dict(commit), answer=answer, reason=reason))
             watcher.advance(f"{commit.label} {answer}")
             return answer

@@ -137,5 +137,4 @@ def contrasts(
 def compare(
     scenarios: Sequence[Scenario], base: Target, head: Target, watcher: Watcher | None = None, *, timed: bool = True
 ) -> Comparison:
-    """The two targets have one launcher."""
     return Comparison.among(scenarios, contrasts(scenarios, base, head, watcher, timed=timed))

@@ -5,9 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import pypi_simple
+import requests
+from packaging.version import InvalidVersion, Version
+
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
-from dsparity.versions import releases, specs, tree
+from dsparity.versions import environments, index, releases, specs, tree
 from dsparity.versions.git import GitError, Repository
 from dsparity.versions.sdists import Progress, silently
 from dsparity.versions.tree import Tree
@@ -51,6 +55,38 @@ class Lineage:
         return Commit(name=point, subject=subject, link=site and f"{site}/commit/{point}")
 
 
+@dataclass(frozen=True)
+class Releases:
+    """One package's releases, with the other pins held."""
+
+    package: str
+    pins: dict[str, str]
+    points: tuple[str, ...]
+    backwards: bool
+
+    def tree(self, position: int) -> Tree:
+        return specs.resolve(environments.spec_of(self.pins | {self.package: self.points[position]}), None)
+
+    def commit(self, position: int) -> Commit:
+        return Commit(name=self.points[position], subject=f"{self.package} {self.points[position]}")
+
+
+def _releases(good: dict[str, str], bad: dict[str, str]) -> Releases:
+    moving = [name for name in good if good[name] != bad.get(name)]
+    if good.keys() != bad.keys() or len(moving) != 1:
+        raise UsageError("GOOD and BAD must pin the same packages, and differ in one of them")
+    (package,) = moving
+    try:
+        first, last = sorted((good[package], bad[package]), key=Version)
+        with index.connect() as packages:
+            offered = {one.version for one in packages.get_project_page(package).packages if not one.is_yanked}
+    except (InvalidVersion, pypi_simple.NoSuchProjectError, requests.RequestException) as error:
+        raise UsageError(f"cannot list the releases of {package}: {error}") from error
+    plain = (one for one in offered if one and re.fullmatch(r"[\d.]+(post\d+)?", one))
+    inner = sorted((one for one in plain if Version(first) < Version(one) < Version(last)), key=Version)
+    return Releases(package, good, (first, *inner, last), backwards=first != good[package])
+
+
 def web_site(repository: Repository) -> str | None:
     """Where a repository's commits can be read: by its URL, or by a clone's `origin`."""
     urls = [specs.UPSTREAM if repository.name == releases.NAME else repository.name]
@@ -60,8 +96,10 @@ def web_site(repository: Repository) -> str | None:
     return f"https://{match[1]}/{match[2]}" if match else None
 
 
-def between(good: str, bad: str, repo: str | None, progress: Progress = silently) -> Lineage:
+def between(good: str, bad: str, repo: str | None, progress: Progress = silently) -> Lineage | Releases:
     """The ends may come in either order. A checkout stands for its HEAD, and is the default repository."""
+    if any(pins := [environments.pins_of(spec) or {} for spec in (good, bad)]):
+        return _releases(*pins)
     for name, spec in (("GOOD", good), ("BAD", bad)):
         if not spec or (".." in spec and not Path(spec).is_dir()):
             raise UsageError(f"{name} is {spec!r}: give one release, checkout or git ref")

@@ -22,7 +22,7 @@ from dsparity.runner import scheduling
 from dsparity.runner.launcher import Launcher, open_launcher, open_target
 from dsparity.selection import catalogue, select
 from dsparity.storage import results as store
-from dsparity.versions import specs
+from dsparity.versions import environments, specs
 
 #: Holds what lasts as long as the asv command does.
 UNTIL_EXIT = contextlib.ExitStack()
@@ -30,9 +30,13 @@ atexit.register(UNTIL_EXIT.close)
 
 
 @functools.cache
-def _launcher() -> Launcher:
-    order = TrackOrder.received()
-    return order.launcher if order else UNTIL_EXIT.enter_context(open_launcher(settings_from_environment()))
+def _launcher(pins: str) -> Launcher:
+    if order := TrackOrder.received():
+        return order.launcher
+    found = environments.pins_of(pins)
+    return UNTIL_EXIT.enter_context(
+        open_launcher(settings_from_environment(), found and environments.interpreter(found))
+    )
 
 
 def _measure_ahead(order: CommitOrder) -> None:
@@ -49,15 +53,20 @@ def _measure_ahead(order: CommitOrder) -> None:
 class WarmEnvironment(Environment):
     tool_name = "dsparity"
 
-    def __init__(self, conf: Any, _python: str, _requirements: dict[str, str], tagged_env_vars: dict[Any, str]) -> None:
+    def __init__(self, conf: Any, _python: str, requirements: dict[str, str], tagged_env_vars: dict[Any, str]) -> None:
         order = TrackOrder.received()
         with as_asv_errors():
             self._selected = frozenset(
                 order.selected if order else (one.id for one in select(suite_from_environment()))
             )
-            self._series = _launcher().series
+            pins = {name: version for name, version in requirements.items() if version}
+            if "deepspeed" in pins:
+                raise util.UserError("DeepSpeed comes from the commits: leave it out of the matrix")
+            self._launcher = _launcher(environments.spec_of(pins))
+            series = self._launcher.series
+            self._series = series.replace(facts=pins | series.facts)
         if tagged_env_vars:
-            raise util.UserError("dsparity's environment takes no matrix: set variables in the shell")
+            raise util.UserError("dsparity's environment takes only packages in its matrix: set variables in the shell")
         self._resume = order is not None
         self._results = Path(conf.results_dir).absolute()
         self._listed = self._selected | store.stored_ids(self._results)
@@ -84,7 +93,7 @@ class WarmEnvironment(Environment):
             return
         self._imported.close()
         with as_asv_errors():
-            target = self._imported.enter_context(open_target(_launcher(), specs.tree_at(repo.source, commit_hash)))
+            target = self._imported.enter_context(open_target(self._launcher, specs.tree_at(repo.source, commit_hash)))
         record_folder = store.RecordFolder.of(self._results, self._series, commit_hash)
         order = CommitOrder(
             target=target,
@@ -94,7 +103,7 @@ class WarmEnvironment(Environment):
             resume=self._resume,
         )
         self._ahead = order if self._resume else None
-        self._commit, self._order = commit_hash, order.send(_launcher())
+        self._commit, self._order = commit_hash, order.send(self._launcher)
         self._set_commit_hash(commit_hash)
 
     def run(self, args: list[str], **options: Any) -> Any:

@@ -84,6 +84,13 @@ def open_launcher(settings: Settings, python: Path | None = None) -> Iterator[La
 @contextlib.contextmanager
 def open_target(launcher: Launcher, tree: Tree) -> Iterator[Target]:
     """Import the tree once, in a parent of its own. An import that fails is a result, and is kept in the target."""
+    if tree.python:
+        with (
+            open_launcher(launcher.settings, tree.python) as own,
+            open_target(own, tree.replace(python=None)) as target,
+        ):
+            yield target
+        return
     device = launcher.place().device
     payload: JsonValue = {"tree": tree.model_dump(mode="json"), "device": device}
     timeout = max(launcher.settings.timeout, 60.0) if launcher.settings.timeout else _IMPORT_SECONDS

@@ -19,7 +19,7 @@ _PASSING_FAULTS = (500, 502, 503, 520, 527)
 
 def connect() -> pypi_simple.PyPISimple:
     """Its `endpoint` holds no credentials, so no error message can show them."""
-    settings = _pip_settings()
+    settings = pip_settings()
     url = settings.get("index-url", pypi_simple.PYPI_SIMPLE_ENDPOINT)
     try:
         requests.Request(url=url).prepare()
@@ -43,7 +43,7 @@ def connect() -> pypi_simple.PyPISimple:
     return index
 
 
-def _pip_settings() -> dict[str, str]:
+def pip_settings() -> dict[str, str]:
     """The environment, over the install section, over the global one."""
     command = [sys.executable, "-m", "pip", "config", "list"]
     listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout

@@ -10,7 +10,7 @@ from packaging.version import Version
 from dsparity.schemas.errors import UsageError
 from dsparity.storage import cache, leases
 from dsparity.storage.files import cache_dir
-from dsparity.versions import releases, tree
+from dsparity.versions import environments, releases, tree
 from dsparity.versions.git import GitError, Repository, git
 from dsparity.versions.sdists import OLDEST, Progress, silently
 from dsparity.versions.tree import Tree
@@ -22,12 +22,18 @@ _URL = re.compile(r"[a-z+]+://.+|[\w.-]+@[\w.-]+:.+")
 
 
 def resolve(spec: str | None, repo: str | None, progress: Progress = silently) -> Tree:
-    """A release, a directory, or a git ref of `repo`. With neither given, the installed DeepSpeed."""
+    """A release, a directory, a git ref of `repo`, pins or an interpreter. With nothing given, the installed DeepSpeed."""
     if spec is None and repo is None:
         return tree.installed()
     spec = "HEAD" if spec is None else spec
     if not spec:
         raise UsageError("--deepspeed is empty: give a release, a directory or a git ref")
+    if pins := environments.pins_of(spec):
+        found = resolve(pins.pop("deepspeed", None), None, progress)
+        return _in(environments.interpreter(pins) if pins else None, found, spec)
+    if "/" in spec and (python := Path(spec).expanduser().absolute()).is_file():
+        own = environments.deepspeed_of(python)
+        return _in(python, tree.of_installed(*own) if own else tree.installed(), str(python))
     # A bare name is a directory only when it holds DeepSpeed or there is no repository to look it up in.
     directory = Path(spec).expanduser()
     if spec.startswith(("/", ".", "~")) or (directory / "deepspeed").is_dir() or (repo is None and directory.is_dir()):
@@ -38,6 +44,10 @@ def resolve(spec: str | None, repo: str | None, progress: Progress = silently) -
     if repository.find(spec) is None and _RELEASE.fullmatch(spec):
         repository = _repository_for([spec], None, progress)  # a fork need not carry upstream's tags
     return tree_at(repository, _commit(repository, spec))
+
+
+def _in(python: Path | None, found: Tree, spec: str) -> Tree:
+    return found.replace(python=python, revision=found.revision.replace(spec=spec, repo=None))
 
 
 def resolve_range(span: str, repo: str | None, progress: Progress = silently) -> tuple[Repository, list[str]]:

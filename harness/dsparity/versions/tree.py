@@ -26,6 +26,8 @@ class Tree(Data):
     #: The folder that holds the `deepspeed` package.
     root: Path
     revision: Revision
+    #: The interpreter to import it in, where that is not ours.
+    python: Path | None = None
 
     @property
     def package(self) -> Path:
@@ -41,10 +43,13 @@ def installed() -> Tree:
     spec = importlib.util.find_spec("deepspeed")
     if spec is None or spec.origin is None:
         raise UsageError("DeepSpeed is not installed: install it, or name one with --deepspeed")
-    root = Path(spec.origin).parent.parent
+    return of_installed(Path(spec.origin).parent.parent, importlib.metadata.version("deepspeed"))
+
+
+def of_installed(root: Path, version: str) -> Tree:
     if (root / "version.txt").is_file() and (root / "op_builder").is_dir():  # an editable install
         return of_directory(root)
-    return Tree(root=root, revision=Revision(version=importlib.metadata.version("deepspeed"), digest=_digest(root)))
+    return Tree(root=root, revision=Revision(version=version, digest=_digest(root)))
 
 
 def of_directory(directory: Path) -> Tree:
