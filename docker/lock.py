@@ -127,7 +127,9 @@ def _write(name: str, heading: str, pins: dict[str, str]) -> None:
 def main() -> None:
     project = tomllib.loads((HERE.parent / "pyproject.toml").read_text())["project"]
     with connect() as index:
-        common = closure(project["dependencies"], lambda wanted: installed(index, wanted))
+        common = closure(
+            [*project["dependencies"], *project["optional-dependencies"]["hf"]], lambda wanted: installed(index, wanted)
+        )
 
         def beyond(wanted: Requirement) -> tuple[str, list[str]]:
             name = canonicalize_name(wanted.name)

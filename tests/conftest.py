@@ -1,12 +1,14 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from dsparity.configs import accelerate
 from dsparity.runner.launcher import open_launcher, open_target
 from dsparity.schemas.settings import Settings
-from dsparity.versions import specs
+from dsparity.versions import launch_reader, specs
 from trials import planting
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
@@ -45,3 +47,11 @@ def faulty(launcher, copy):
     """Turns faults on, and gives the copy as a target."""
     with open_target(launcher, copy.turn_on().tree) as target:
         yield lambda *faults, **options: copy.turn_on(*faults, **options) and target
+
+
+@pytest.fixture(scope="module")
+def accelerate_here():
+    """The real Accelerate reads launch files in this process, which saves its import for each one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(accelerate, "ask", lambda *given: json.loads(json.dumps(launch_reader.read(*given))))
+        yield

@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import shlex
@@ -8,9 +9,12 @@ import transformers
 
 import dsparity as package
 from commands import DSPARITY, dsparity, run
+from dsparity.analysis import checking
 from dsparity.analysis.checking import Check
 from dsparity.analysis.comparison import Unwatched
 from dsparity.configs import given, models, project, vetting
+from dsparity.report.check import summary
+from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
 from measuring import open_release
 
@@ -29,16 +33,28 @@ class Net(nn.Module):
     def forward(self, features, labels):
         return nn.functional.cross_entropy(self.layers(features).float(), labels)
 
-class Talkative(Net):
-    def forward(self, features, labels):
-        logits = self.layers(features)
-        return {"loss": nn.functional.cross_entropy(logits, labels), "logits": logits}
-
 def build():
     return Net(), [(torch.randn(6, 8), torch.randint(3, (6,))) for _ in range(16)]
 
-def with_logits():
-    return Talkative(), build()[1]
+def lora(saved=["lm_head"]):
+    import peft, transformers
+    sizes = dict(vocab_size=64, hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=4)
+    base = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, use_cache=False)).bfloat16()
+    base.gradient_checkpointing_enable({"use_reentrant": True})
+    model = peft.get_peft_model(base, peft.LoraConfig(r=4, target_modules=["q_proj"], modules_to_save=saved))
+    return model, [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(64, (8, 2, 12))]
+
+def adapters_alone():
+    return lora(None)
+
+class Twice(Net):
+    def forward(self, features, labels):
+        features = features.clone().requires_grad_()
+        once = lambda: torch.utils.checkpoint.checkpoint(self.layers, features, use_reentrant=True)
+        return nn.functional.cross_entropy(once() + once(), labels)
+
+def twice():
+    return Twice(), build()[1]
 
 def one_batch():
     return Net(), build()[1][:1]
@@ -96,8 +112,8 @@ def test_the_command_fails_a_release_that_loses_gradients_and_names_the_settings
 
 
 @pytest.mark.slow
-def test_the_next_release_mends_it_and_resumes_the_older_ones_checkpoint(new, old):
-    outcome = check(new, SAMPLES / "commented.json", base=old)
+def test_the_next_release_mends_it_and_resumes_the_older_ones_checkpoint(new, old, model_file):
+    outcome = check(new, SAMPLES / "commented.json", f"{model_file}:build", base=old)
     assert [one.status for one in (*outcome.base_scenarios, *outcome.scenarios)] == ["fail", "pass", "pass"]
     assert outcome.scenarios[1].description == "A checkpoint saved by 0.18.2 and resumed on 0.18.3"
     assert "--deepspeed 0.18.3 --against 0.18.2" in outcome.scenarios[1].reproduce["native"]
@@ -105,9 +121,9 @@ def test_the_next_release_mends_it_and_resumes_the_older_ones_checkpoint(new, ol
 
 
 @pytest.mark.slow
-def test_that_release_divides_twice_by_the_accumulation_where_a_model_returns_its_logits(new, model_file):
+def test_that_release_divides_twice_by_the_accumulation_where_a_model_returns_its_logits(new):
     """Its hook on every output scales the loss's gradient, and then the logits' again."""
-    (record,) = check(new, {"gradient_accumulation_steps": 4}, f"{model_file}:with_logits").scenarios
+    (record,) = check(new, {"gradient_accumulation_steps": 4}).scenarios
     assert "is scaled by 0.25 " in record.reason
     assert record.explanation.needs == ("accumulation",)
 
@@ -137,19 +153,72 @@ def test_a_key_that_deepspeed_would_ignore_or_refuse_is_named(target, config, me
 def test_the_deepspeed_under_test_says_which_keys_it_reads(target, old):
     config = given.load({"gradient_allreduce_op": "mean"}, {})
     assert vetting.vet(config, target).clipping == 1.0
-    with pytest.raises(UsageError, match=r"0\.18\.2 would ignore `gradient_allreduce_op`"):
-        vetting.vet(config, old)
+    received = vetting.as_received(config, vetting.vet(config, old), "0.18.2")
+    assert (received.values, received.warnings) == ({}, ("DeepSpeed 0.18.2 ignores `gradient_allreduce_op`",))
     for name in ("trainer-auto.json", "cluster.json", "accelerate.yaml", "commented.json"):
         assert all(vetting.vet(given.load(SAMPLES / name, {}), one).unread == () for one in (target, old))
 
 
-@pytest.mark.parametrize("name", ["GPT2Config", "LlamaConfig", "Qwen2Config", "BertConfig"])
+def test_a_key_that_is_ignored_or_at_its_default_costs_no_verdict(target):
+    config = given.load(
+        {"wandb_project": "x", "zero_optimization": {"stage": 2, "save_muon_momentum_buffer_in_memory": False}}, {}
+    )
+    received = vetting.as_received(config, vetting.vet(config, target), "X")
+    assert (list(received.values), received.warnings) == (
+        ["zero_optimization.stage"],
+        ("DeepSpeed X ignores `wandb_project`",),
+    )
+
+
+def test_a_standing_defect_is_named_with_the_way_round_it(target, model_file, monkeypatch):
+    monkeypatch.setattr(checking, "explain", lambda *_: None)
+    outcome = check(target, {"fp16": {"enabled": True}, "gradient_clipping": 0}, f"{model_file}:build")
+    assert outcome.exit_code == 1
+    assert re.search(r"standing defect stage0-fp16-loss-not-scaled .* use ZeRO stage 1", summary(outcome))
+
+
+@pytest.mark.parametrize(
+    ("config", "function"),
+    [(STAGE_3, "lora"), pytest.param({"gradient_clipping": 0}, "adapters_alone", marks=pytest.mark.slow)],
+)
+def test_lora_on_a_16_bit_base_with_reentrant_checkpointing(target, model_file, config, function):
+    (record,) = check(target, config, f"{model_file}:{function}").scenarios
+    assert (record.status, set(record.workload["model"]["dtypes"].values())) == ("pass", {"bf16"}), record.reason
+
+
+def test_a_model_that_ddp_refuses_is_judged(target, model_file):
+    (record,) = check(target, {"gradient_clipping": 0}, f"{model_file}:twice").scenarios
+    assert (record.status, record.metrics.step_ratio) == ("pass", None), record.reason
+    assert record.notes[0].startswith("DistributedDataParallel did not run")
+
+
+def test_an_auto_config_goes_through_the_trainer(target, monkeypatch):
+    monkeypatch.setattr(checking, "measure", functools.partial(measure, timed=False))
+    (record,) = check(target, SAMPLES / "trainer-auto.json").scenarios
+    assert (record.status, record.workload["engine"]) == ("pass", "trainer"), record.reason
+    assert set(record.workload["habits"]) == {"uneven-labels", "masked-step", "evaluation", "short-accumulation"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "task"), [("vit", "image"), ("gemma3", "vision-language"), ("whisper", "speech"), ("wav2vec2", "ctc")]
+)
+def test_an_architecture_gets_the_inputs_of_its_task(launcher, tmp_path, kind, task):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    model = inspect(launcher, tmp_path)
+    assert (model.source.task, model.source.image_tokens > 0) == (task, task == "vision-language")
+    assert model.parameters < 10**6
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["BertConfig", *(pytest.param(one, marks=pytest.mark.slow) for one in ("GPT2Config", "Qwen2Config", "ViTConfig"))],
+)
 def test_an_architecture_is_shrunk_and_passes_on_stage_3(target, tmp_path, name):
     getattr(transformers, name)().save_pretrained(tmp_path)
     outcome = check(target, STAGE_3, str(tmp_path))
     assert (outcome.exit_code, outcome.scenarios[0].reason) == (0, "within every bound")
     assert outcome.scenarios[0].workload["model"]["parameters"] < 150_000
-    assert sum(one.used == "frozen" for one in outcome.adjustments) == (2 if name == "BertConfig" else 0)
+    assert sum(one.used == "frozen" for one in outcome.adjustments) == (2 if name in ("BertConfig", "ViTConfig") else 0)
 
 
 def test_remote_code_runs_only_when_it_is_trusted(launcher, tmp_path):

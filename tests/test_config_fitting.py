@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -6,15 +7,23 @@ import pytest
 from dsparity.configs import fitting, keys
 from dsparity.configs.given import load
 from dsparity.features.registry import deepspeed_config
+from dsparity.features.schedule import rates
 from dsparity.schemas.errors import UsageError
 
+pytestmark = pytest.mark.usefixtures("accelerate_here")
 SAMPLES = Path(__file__).parent / "data" / "configs"
 STAGE_2 = {"zero_optimization": {"stage": 2}}
 
 
-def fit(config, overrides=None, **options):
+def fit(config, overrides=None, arguments=None, **wishes):
     source = SAMPLES / config if isinstance(config, str) else config
-    return fitting.fit(load(source, overrides or {}), "check/config", None, **options)
+    return fitting.fit(
+        load(source, overrides or {}, arguments=arguments), "check/config", None, fitting.Wishes(**wishes)
+    )
+
+
+def launch(inline=None, **more):
+    return {"distributed_type": "DEEPSPEED", "deepspeed_config": inline or {}, **more}
 
 
 def changes(fitted):
@@ -58,16 +67,103 @@ def test_accelerates_inline_config():
     assert (training.offload_optimizer, training.zero_init, fitted.scenario.caveat) == (None, False, None)
 
 
-def test_accelerate_fills_the_autos_of_the_file_that_it_points_to(tmp_path):
-    (tmp_path / "ds.json").write_bytes((SAMPLES / "trainer-auto.json").read_bytes())
-    launch = "mixed_precision: {}\ndeepspeed_config:\n  deepspeed_config_file: ds.json\n  zero3_init_flag: true\n"
-    for precision, weights in (("fp16", "fp16"), ("no", "fp32")):
-        (tmp_path / "launch.yaml").write_text(launch.format(precision))
-        training = fit(tmp_path / "launch.yaml").scenario.workload
-        assert (training.stage, training.precision.weights, training.zero_init) == (3, weights, True)
-    (tmp_path / "launch.yaml").write_text(launch.format("bf16") + "  zero_stage: 2\n")
-    with pytest.raises(UsageError, match=r"`zero_optimization.stage` 2, but ds.json has 3"):
-        fit(tmp_path / "launch.yaml")
+@pytest.mark.parametrize(
+    ("document", "expected"),
+    [
+        (launch({"zero_stage": 3}), {"zero_init": True, "clipping": 1.0, "loop": "accelerate"}),
+        (launch({"zero_stage": 3, "zero3_init_flag": False}), {"zero_init": False}),
+        (launch(mixed_precision="fp16"), {"stage": 2, "settings": {"fp16.auto_cast": True}}),
+        (launch({"offload_optimizer_device": "nvme"}), {"offload_optimizer": "cpu"}),
+    ],
+)
+def test_a_launch_file_means_what_accelerate_makes_of_it(document, expected):
+    training = fit(document).scenario.workload
+    found = {name: getattr(training, name) for name in expected}
+    if "settings" in found:
+        found["settings"] = {key: training.settings[key] for key in expected["settings"]}
+    assert found == expected
+
+
+def test_fp8_trains_in_bf16_and_is_not_judged():
+    scenario = fit(launch(mixed_precision="fp8")).scenario
+    assert (scenario.workload.precision.weights, "`mixed_precision`" in scenario.caveat) == ("bf16", True)
+
+
+def test_a_pair_of_files_is_read_or_refused_as_accelerate_would(tmp_path):
+    (tmp_path / "ds.json").write_text('{"zero_optimization": {"stage": 3}, "train_batch_size": "auto"}')
+    pointer = {"deepspeed_config_file": str(tmp_path / "ds.json")}
+    training = fit(launch(pointer)).scenario.workload
+    assert (training.stage, training.accumulation, training.zero_init, training.loop) == (3, 1, True, "trainer")
+    for document in (launch(pointer | {"zero_stage": 3}), launch(pointer, mixed_precision="bf16")):
+        with pytest.raises(UsageError, match="Accelerate refuses it: When using `deepspeed_config_file`"):
+            fit(document)
+
+
+def test_sequence_parallelism_runs_beside_data_parallelism_and_an_ignored_key_is_named():
+    sizes = {"parallelism_config_sp_size": 4, "parallelism_config_sp_backend": "deepspeed"}
+    fitted = fit(launch({"zero_stage": 3, "wire": "bf16"}, parallelism_config=sizes))
+    scenario = fitted.scenario
+    assert (scenario.workload.sequence.method, scenario.ranks, scenario.caveat) == ("ulysses-hf", 4, None)
+    assert fitted.warnings == ("Accelerate ignores `deepspeed_config.wire`",)
+
+
+@pytest.mark.parametrize(
+    ("config", "warning"),
+    [
+        ({"zero_optimization": {"stage": 2, "offload_param": {"device": "cpu"}}}, "does not act at stage 2"),
+        ({"zero_optimization": {"stage": 1, "offload_optimizer": {"device": "nvme"}}}, "offloads to the CPU"),
+        ({"optimizer": {"params": {"lr": 1}}}, "`optimizer.type` is missing"),
+    ],
+)
+def test_a_key_that_does_nothing_is_a_warning(config, warning):
+    fitted = fit(config)
+    assert (fitted.scenario.caveat, [warning in one for one in fitted.warnings]) == (None, [True])
+
+
+@pytest.mark.parametrize("key", sorted(keys.OF_TRAITS.keys() - keys.DROPPED.keys()))
+def test_whatever_setting_the_catalogue_tries_is_judged(key):
+    base = {"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}}, "optimizer": {"type": "AdamW"}}
+    assert fit(base, {key: keys.OF_TRAITS[key].change["settings"][key]}, gpu=True).scenario.caveat is None
+
+
+def test_deepcompile_is_judged_where_it_can_run():
+    config = {"zero_optimization": {"stage": 1}, "compile": {"deepcompile": True}}
+    assert fit(config, gpu=True).scenario.workload.compiler == "deepcompile"
+    assert "`compile.deepcompile`" in fit(config).scenario.caveat
+    automatic = fit(config, {"compile.passes": ["autosp"], "sequence_parallel_size": 8}).scenario
+    assert (automatic.workload.sequence.method, automatic.caveat) == ("autosp", None)
+
+
+def test_an_auto_that_nothing_fills_has_its_default_and_a_sub_group_size_of_0_is_kept():
+    config = {"steps_per_print": "auto", "fp16": {"enabled": True, "loss_scale": "auto"}}
+    training = fit(config, {"zero_optimization.stage": 3, "zero_optimization.sub_group_size": 0}).scenario.workload
+    assert (training.settings["zero_optimization.sub_group_size"], "fp16.loss_scale" in training.settings) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "shape"),
+    [
+        ("WarmupDecayLR", {"warmup_num_steps": 500, "total_num_steps": 9000}, "=++=---"),
+        ("WarmupDecayLR", {"warmup_num_steps": 500, "total_num_steps": 500}, "=++++++"),
+        ("OneCycle", {"cycle_min_lr": 1e-3, "cycle_max_lr": 1, "cycle_first_stair_count": 1000}, "=++--=="),
+        ("OneCycle", {"cycle_min_lr": 1e-3, "cycle_max_lr": 1, "decay_step_size": 99, "decay_lr_rate": 1}, "+++----"),
+        ("MultiStepLR", {"milestones": [3000, 8000]}, "=-=-==="),
+    ],
+)
+def test_a_shortened_schedule_keeps_its_shape(name, params, shape):
+    training = fit({"scheduler": {"type": name, "params": params}}).scenario.workload
+    lrs = [rates.at_step(training.optimizer, training.schedule, done).lr for done in range(training.steps)]
+    assert "".join("=+-"[(now > was) - (now < was)] for was, now in itertools.pairwise(lrs)) == shape
+
+
+def test_the_users_training_arguments_fill_the_config_and_the_trainer_refuses_a_mismatch(tmp_path):
+    file = tmp_path / "arguments.yaml"
+    file.write_text("fp16: true\nadam_beta2: 0.95\ngradient_accumulation_steps: 3\ngradient_checkpointing: true\n")
+    training = fit("trainer-auto.json", arguments=file).scenario.workload
+    assert (training.loop, training.precision.weights, training.optimizer.betas) == ("trainer", "fp16", (0.9, 0.95))
+    assert (training.accumulation, training.model.options) == (3, ("checkpointing",))
+    with pytest.raises(UsageError, match="`gradient_accumulation_steps` is 4, but its arguments give 3"):
+        fit("commented.json", {"bf16.enabled": False, "train_micro_batch_size_per_gpu": 8}, arguments=file)
 
 
 @pytest.mark.parametrize(
@@ -89,9 +185,8 @@ def test_the_reference_follows_the_optimizer_that_deepspeed_would_build(optimize
     [
         ("optimizer.type", "Lamb"),
         ("optimizer.params.amsgrad", True),
-        ("scheduler.type", "CosineAnnealingLR"),
+        ("scheduler.type", "ReduceLROnPlateau"),
         ("zero_optimization.zero_quantized_gradients", True),
-        ("zero_optimization.zero_hpz_partition_size", 8),
         ("tensor_parallel.autotp_size", 2),
         ("a_key_of_a_later_release", "/somewhere"),
     ],
@@ -104,6 +199,11 @@ def test_what_the_reference_cannot_follow_is_named_and_never_passed_on(key, valu
 
 def test_a_feature_that_is_off_needs_no_judging():
     off = {"zero_optimization.zero_quantized_weights": False, "hybrid_engine.enabled": False}
+    off |= {
+        "tensor_parallel.autotp_size": 1,
+        "tensor_parallel.tp_overlap_comm": True,
+        "compile.offload_activation": True,
+    }
     assert fit(STAGE_2, off).scenario.caveat is None
 
 
@@ -121,17 +221,14 @@ def test_a_lossy_feature_runs_on_a_gpu():
         ({"bf16": True}, "`bf16` must be a section"),
         ({"fp16": {"enabled": "false"}}, "`fp16.enabled` must be true or false"),
         ({"zero_optimization.stage": 2}, "would ignore `zero_optimization.stage`"),
-        ({"zero_optimization": {"stage": 2, "offload_param": {"device": "cpu"}}}, "does not act at stage 2"),
         ({"bf16": {"enabled": True}, "fp16": {"enabled": True}}, "both true"),
         ({"train_batch_size": 10, "train_micro_batch_size_per_gpu": 4}, "`train_batch_size` is 10"),
         ({"optimizer": {"type": "AdmW"}}, "did you mean AdamW"),
-        ({"optimizer": {"params": {"lr": 1}}}, "`optimizer.type` is missing"),
         ({"optimizer": {"type": "Adam", "params": {"weight_dacay": 1}}}, "optimizer.params.weight_decay"),
         ({"scheduler": {"type": "WarmupDecayLR"}}, "needs `scheduler.params.total_num_steps`"),
         ({"scheduler": {"type": "WarmupLR", "params": {"total_num_steps": 9}}}, "WarmupLR takes no"),
-        ({"fp16": {"loss_scale": "auto"}}, '`fp16.loss_scale` is "auto"'),
         ({"distributed_type": "FSDP"}, "would not use DeepSpeed"),
-        ({"deepspeed_config": {"zero_stag": 3}}, "did you mean `zero_stage`"),
+        (launch({"zero_stag": 3}), "did you mean `zero_stage`"),
         ({"deepspeed_config": {"deepspeed_config_file": "absent.json"}}, "names no file"),
     ],
 )

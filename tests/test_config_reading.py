@@ -13,6 +13,7 @@ from dsparity.configs.given import load
 from dsparity.meters import nccl_log, traffic
 from dsparity.schemas.errors import HarnessError, UsageError
 
+pytestmark = pytest.mark.usefixtures("accelerate_here")
 SAMPLES = Path(__file__).parent / "data" / "configs"
 TEXTS = {path.name: path.read_text() for path in sorted(SAMPLES.iterdir())}
 

@@ -68,4 +68,4 @@ def test_only_a_failure_that_names_the_quantity_counts(status):
 def test_the_exam_uses_the_standard_suite_and_faults_that_exist():
     scenarios = [case.scenario for case in (*bugs.SHIPPED, *bugs.STANDING, *faults.PLANTED)]
     assert {catalogue()[name].suite for name in scenarios} == {"quick", "standard"}
-    assert all(one.lacking or one.fault[0] in vars(planted) | planted._BEFORE for one in faults.PLANTED)
+    assert all(one.lacking or one.fault[0] in planted.FAULTS | planted._BEFORE for one in faults.PLANTED)

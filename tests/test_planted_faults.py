@@ -75,7 +75,7 @@ def test_nan_fails_even_where_deepspeed_skips_the_step(with_fault, name):
 def test_a_crash_names_the_rank_and_the_command_that_repeats_it(with_fault):
     record = with_fault(("raises", "planted [bold]crash", 1))
     assert (record.status, record.score) == ("fail", 10_000)
-    place = r"deepspeed/planted.py:\d+: raise RuntimeError\(text\)"
+    place = r"deepspeed/planted/running.py:\d+: raise RuntimeError\(text\)"
     assert re.fullmatch(rf"crash: rank 1 raised RuntimeError: planted \[bold\]crash \(at {place}\)", record.reason)
     assert_faults_match_their_messages(record)
     assert re.fullmatch(

@@ -43,6 +43,9 @@ def test_the_references_schedules_are_deepspeeds(target):
         "stage3-bf16-export",
         "stage1-accumulation-pipeline",
         "stage3-resume",
+        "stage2-accumulation-accelerate",
+        "stage2-resume-rmsprop",
+        "stage1-bf16-fp32-accumulation-masked-step",
         "stage2-universal",
     ],
 )

@@ -59,6 +59,13 @@ SHIPPED = (
         "training/stage3-reused-reentrant-checkpointing-tiny-buckets",
         r"^step \d+: gradient of blocks\.0\.",
     ),
+    Bug(
+        "bf16, a step with no gradient",
+        "0.19.7",
+        "0.19.8",
+        "training/stage1-bf16-fp32-accumulation-masked-step",
+        r"^crash: .*AssertionError.*bf16_optimizer.py",
+    ),
     Bug("AutoSP, causal loss", "0.19.9", "0.20.2", "autosp/stage1-fp32", _GRADIENT),
     Bug("Ulysses, sequence first", "0.19.6", "0.19.7", "ulysses/sequence-first", r"^crash: .*(Number of heads|shape)"),
     Bug("Ulysses, 6 heads on 2 ranks", "0.16.1", "0.16.2", "ulysses/odd-heads", _WRONG_HEADS),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Planted:
-    #: Its name in planting/planted.py, and its arguments.
+    #: Its name in planting/planted/, and its arguments.
     fault: tuple[str] | tuple[str, float]
     scenario: str
     #: What the failure must say. It names the quantity that the fault is in.
@@ -68,7 +68,9 @@ PLANTED = (
     Planted(("nan",), PLAIN, r"^step 3: .*NaN"),
     Planted(("crash",), PLAIN, r"^crash: rank 1 raised ZeroDivisionError"),
     Planted(("hang",), PLAIN, r"^hang: "),
-    Planted(("bare_assertion",), PLAIN, r"AssertionError \(at deepspeed/planted.py:\d+: assert engine.global_steps"),
+    Planted(
+        ("bare_assertion",), PLAIN, r"AssertionError \(at deepspeed/planted/running.py:\d+: assert engine.global_steps"
+    ),
     # What the reference must not take from the engine.
     Planted(("all_scaled", 7), "training/stage0-clipping", _UNCLIPPED),
     Planted(("norm_hidden", 7), "training/stage2-clipping", _UNCLIPPED),

@@ -18,14 +18,14 @@ Fault = str | tuple[str | float | None, ...]
 class Copy:
     """It has the shape of a git checkout. Importing it takes seconds, so one copy serves for many faults.
 
-    A name is either a function of `planted.py`, which changes each new engine, or one that `plant` was given.
+    A name is either a function of `planted/`, which changes each new engine, or one that `plant` was given.
     Code that is added to the copy may ask `planted(name)`.
     """
 
     def __init__(self, root: Path) -> None:
         self.root = shutil.copytree(specs.resolve(RELEASE, None).root, root, symlinks=True)  # with its bytecode
         self._package = root / "deepspeed"
-        shutil.copyfile(Path(__file__).with_name("planted.py"), self._package / "planted.py")
+        shutil.copytree(Path(__file__).with_name("planted"), self._package / "planted")
         first = self._package / "__init__.py"
         first.write_text(f"from . import planted\n{first.read_text()}\nplanted.install(DeepSpeedEngine)\n")
         self.turn_on()

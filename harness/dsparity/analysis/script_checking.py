@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dsparity.analysis import comparison
 from dsparity.analysis.checking import Checking, Outcome
@@ -33,14 +34,15 @@ class ScriptCheck(Checking):
             ["check", *files[:-1], "--script", files[-1]], (*files[:-1], str(script.absolute().parent)), ending=words
         )
         self._warnings = launch.warnings if launch else ()
-        arguments = {"file": files[-1], "words": list(words), "folder": str(Path.cwd())}
+        arguments: dict[str, Any] = {"file": files[-1], "words": list(words), "folder": str(Path.cwd())}
+        arguments["environment"] = launch.environment if launch else {}
         self._scenario = Scenario(
             id=f"check/{re.sub(r'[^a-z0-9]+', '-', script.stem.lower())[:60].strip('-') or 'script'}",
             description=f"The first steps of {script}",
             # A script starts as slowly as a compiled training, so it gets the same deadline and one timing launch.
             workload=Probe(
                 name="script.running:Script",
-                arguments=arguments | {"environment": launch.environment if launch else {}},
+                arguments=arguments,
                 compiles=True,
             ),
         )

@@ -35,7 +35,7 @@ def _launcher(pins: str) -> Launcher:
         return order.launcher
     found = environments.pins_of(pins)
     return UNTIL_EXIT.enter_context(
-        open_launcher(settings_from_environment(), found and environments.interpreter(found))
+        open_launcher(settings_from_environment(), environments.interpreter(found) if found else None)
     )
 
 

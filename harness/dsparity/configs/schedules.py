@@ -32,10 +32,10 @@ _SCHEDULERS = {
         ("lr_range_test_min_lr", "lr_range_test_step_size", "lr_range_test_step_rate", "lr_range_test_staircase"),
     ),
 }
-#: Those of torch's that need nothing but numbers.
+#: Those of torch's that need nothing but numbers, and can step for as long as the meters ask.
 _TORCHS = (
     *("StepLR", "MultiStepLR", "ConstantLR", "LinearLR", "ExponentialLR", "PolynomialLR", "CosineAnnealingLR"),
-    *("CosineAnnealingWarmRestarts", "CyclicLR", "OneCycleLR"),
+    *("CosineAnnealingWarmRestarts", "CyclicLR"),
 )
 #: The most steps that each phase may take, and whether it is long by default.
 _PHASES = {
@@ -62,7 +62,8 @@ def schedule(draft: Draft, rate: float) -> Schedule | None:
         names = [key.removeprefix(_PREFIX) for key in draft.left if key.startswith(_PREFIX)]
         return Schedule(type=name, params=_shortened(draft, {key: draft.take(_PREFIX + key) for key in names}, ()))
     if name not in _SCHEDULERS:
-        refuse_if_misspelt("scheduler.type", name, (*_SCHEDULERS, *_TORCHS))
+        if name not in ("OneCycleLR", "ReduceLROnPlateau", "LambdaLR", "MultiplicativeLR"):
+            refuse_if_misspelt("scheduler.type", name, (*_SCHEDULERS, *_TORCHS))
         draft.leave_out("scheduler.type", f"not judged: the reference has no {name}")
         draft.drop("scheduler.", f"{name} is left out")
         return None

@@ -48,7 +48,9 @@ def vet(given: Given, target: Target) -> Reception | None:
     for key in ignored:
         if key not in keys.KNOWN and (hint := keys.suggestion(key, reception.sought)):
             raise UsageError(f"{subject} would ignore `{key}`{hint}")
-    idle = tuple(key for key in reception.idle if not _is_read_later(key.partition(".")[0], target.tree))
+    # Taking away a key that is read only later changes nothing at this point, whatever its value.
+    later = tuple(f"{key}." for key in reception.unread)
+    idle = tuple(key for key in reception.idle if not f"{key}.".startswith(later))
     return reception.replace(unread=ignored, idle=idle)
 
 

@@ -22,7 +22,10 @@ class MixedWeights(Feature):
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
-        return isinstance(training.model, UserModel) and bool(training.model.dtypes)
+        """Trained 16-bit weights have no master weights under an fp32 config, so such a model is widened."""
+        model = training.model
+        widened = training.precision.weights == "fp32" and getattr(model, "trains_in_16_bits", False)
+        return isinstance(model, UserModel) and bool(model.dtypes) and not widened
 
     def build_model(self, inner: BuildModel) -> nn.Module:
         from dsparity.parity.dtypes import TORCH

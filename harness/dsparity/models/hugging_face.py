@@ -89,7 +89,7 @@ def batch(source: Architecture, rows: int, random: Generator) -> Batch:
 
 def _with_images(config: dict[str, Any], tokens: Tensor, count: int, noise: Any) -> Batch:
     vision, rows, labels = config["vision_config"], len(tokens), tokens.clone()
-    placeholder = config.get("image_token_id", config.get("image_token_index"))
+    placeholder: Any = config.get("image_token_id", config.get("image_token_index"))
     tokens[:, 1 : 1 + count], labels[:, 1 : 1 + count] = placeholder, -100
     text = {"input_ids": tokens, "labels": labels}
     if "spatial_merge_size" not in vision:

@@ -29,7 +29,7 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         spec = spec.replace(source=hugging_face.prepared(spec.source, shrink=payload["shrink"], wide=payload["swaps"]))
         spec = _with_image(spec)
     else:
-        spec = spec.replace(batch=_rows(spec.source), dtypes=user.frozen_in_16_bits(spec.source))
+        spec = spec.replace(batch=_rows(spec.source), dtypes=user.in_16_bits(spec.source))
     model = user.seeded(spec, 0)
     sizes = [parameter.numel() for parameter in model.parameters()]
     if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -41,7 +41,8 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     if isinstance(spec.source, Function):
         _require_repeatable(spec, model)
     found = {"inert": _inert(spec, model), "takes_labels": _takes_labels(spec, model), "digests": _digests(spec)}
-    return spec.replace(parameters=sum(sizes), **found).model_dump(mode="json")
+    trained = any(model.get_parameter(name).requires_grad for name in spec.dtypes)
+    return spec.replace(parameters=sum(sizes), trains_in_16_bits=trained, **found).model_dump(mode="json")
 
 
 def _with_image(spec: UserModel) -> UserModel:

@@ -70,13 +70,12 @@ def batch(spec: UserModel, random: Generator) -> Batch:
     return {key: value.clone() for key, value in found[int(torch.randint(len(found), (), generator=random))].items()}
 
 
-def frozen_in_16_bits(source: Function) -> dict[str, str]:
+def in_16_bits(source: Function) -> dict[str, str]:
+    """Of a model that also trains parameters in fp32. For any other, the config alone decides the precision."""
     names = {torch.bfloat16: "bf16", torch.float16: "fp16"}
-    named = Adapted(_call(source, 0)[0]).named_parameters()
-    found = {name: (names.get(one.dtype), one.requires_grad) for name, one in named}
-    if any(dtype and trained for dtype, trained in found.values()):  # then the config alone decides the precision
-        return {}
-    return {name: dtype for name, (dtype, _) in found.items() if dtype}
+    named = dict(Adapted(_call(source, 0)[0]).named_parameters())
+    mixed = any(one.requires_grad and one.dtype == torch.float32 for one in named.values())
+    return {name: names[one.dtype] for name, one in named.items() if mixed and one.dtype in names}
 
 
 @functools.cache

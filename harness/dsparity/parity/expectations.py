@@ -13,12 +13,14 @@ from dsparity.schemas.verdict import Effect, StepFacts
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from dsparity.parity.replay import Batch, Batches
     from dsparity.parity.rule import Checker
     from dsparity.parity.snapshot import Snapshot
 
+Batch = dict[str, "Tensor"]
+#: By data-parallel replica, then by micro-batch.
+Batches = Sequence[Sequence[Batch]]
 #: Given a step and a replica.
-MicroBatches = Callable[[int, int], list["Batch"]]
+MicroBatches = Callable[[int, int], list[Batch]]
 
 
 class Expectations:

@@ -10,12 +10,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dsparity.parity.dtypes import TORCH
-from dsparity.parity.expectations import Expectations
+from dsparity.parity.expectations import Batch, Batches, Expectations
 from dsparity.schemas.training import Precision
 
-Batch = dict[str, Tensor]
-#: By data-parallel replica, then by micro-batch.
-Batches = Sequence[Sequence[Batch]]
 #: The key under which a batch may say what its loss counts for. The model does not get it.
 WEIGHT = "loss weight"
 
@@ -59,7 +56,8 @@ class Replayer:
         self._reduced = TORCH[precision.communication or precision.compute] if precision else torch.float64
         self._model = model.to(device, self._dtype)
         for module in model.modules() if precision is None else ():
-            if hasattr(config := getattr(module, "config", None), "_experts_implementation"):
+            config: Any = getattr(module, "config", None)
+            if hasattr(config, "_experts_implementation"):
                 config._experts_implementation = "eager"  # transformers' grouped matrix product has no float64
         for name, dtype in (item for feature in features for item in feature.other_dtypes.items()):
             parameter = self._model.get_parameter(name)

@@ -40,8 +40,9 @@ class UserModel(Data):
     parameters: int
     #: Parameters whose gradient is zero in exact arithmetic. A run has only rounding there, so they are frozen.
     inert: tuple[str, ...] = ()
-    #: The frozen parameters that the user's function gave in 16 bits.
+    #: The parameters that were given in 16 bits beside others in fp32, and whether any of them is trained.
     dtypes: dict[str, Literal["bf16", "fp16"]] = Field(default_factory=dict)
+    trains_in_16_bits: bool = False
     #: Whether it is a `transformers` model that gets `labels` by keyword and gives logits, as the Trainer needs.
     takes_labels: Annotated[bool, Field(exclude_if=lambda takes: not takes)] = False
     #: Each is the name of a trait.

@@ -43,9 +43,12 @@ def _resolved(launch: dict[str, Any], config: dict[str, Any] | None, folder: Pat
     def note(given: Any) -> None:
         launched.append(environments.prepare_deepspeed_cmd_env(given)[1])
 
-    others = dict.fromkeys((name for name in vars(command) if name.endswith("_launcher")), lambda *_: None)
+    others: dict[str, Any] = dict.fromkeys(
+        (name for name in vars(command) if name.endswith("_launcher")), lambda *_: None
+    )
+    others["deepspeed_launcher"] = note
     with (
-        mock.patch.multiple(command, **others | {"deepspeed_launcher": note}),
+        mock.patch.multiple(command, **others),
         # What this machine has must not decide what the file means.
         mock.patch.multiple(environments, is_port_in_use=lambda _: False, is_fp8_available=lambda: True),
     ):

@@ -22,7 +22,7 @@ _URL = re.compile(r"[a-z+]+://.+|[\w.-]+@[\w.-]+:.+")
 
 
 def resolve(spec: str | None, repo: str | None, progress: Progress = silently) -> Tree:
-    """A release, a directory, a git ref of `repo`, pins or an interpreter. With nothing given, the installed DeepSpeed."""
+    """A release, a directory, a git ref of `repo`, pins or an interpreter. With nothing, the installed DeepSpeed."""
     if spec is None and repo is None:
         return tree.installed()
     spec = "HEAD" if spec is None else spec

@@ -118,6 +118,7 @@ class ScaledLoss(Feature):
         self._watches = (
             self.rank.segment.first == 0 and self.rank.mesh.replica_ranks == 1 and not self.training.compiles
         )
+        self._watches &= self.training.loop == "deepspeed"  # the other loops weigh each micro-batch
         if self._watches:
             self._hook = self.rank.model.register_forward_hook(self._watch_loss, prepend=True)
 

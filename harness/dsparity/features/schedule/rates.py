@@ -47,7 +47,7 @@ def _by_itself(spec: Optimizer, schedule: Schedule, done: int) -> Optimizer:
 
     optimizer = algorithm_of(spec).build([torch.zeros(1, requires_grad=True)])
     scheduler = builder(schedule)(optimizer)
-    for _ in range(min(done, schedule.params.get("total_steps", done + 1) - 1)):  # type: ignore[operator]
+    for _ in range(done):
         optimizer.step()
         scheduler.step()
     (group,) = optimizer.param_groups

@@ -29,7 +29,9 @@ class Diversion:
         (folder / "tmp").mkdir(exist_ok=True)
         tempfile.tempdir = os.environ["TMPDIR"] = str(folder / "tmp")
         caches = [Path.home() / ".cache", *(os.environ[name] for name in _CACHES if os.environ.get(name))]
-        self._free = [os.path.realpath(one) for one in (folder, cache_dir("scratch").parent, "/dev", "/proc", *caches)]
+        self._free = [
+            os.path.realpath(str(one)) for one in (folder, cache_dir("scratch").parent, "/dev", "/proc", *caches)
+        ]
 
     def install(self) -> None:
         def opening(writes: Callable[..., bool], inner: Any) -> Any:
