@@ -34,6 +34,7 @@ def check(target, command):
     "command",
     [
         "engine.py --stage 3 --dtype fp16",
+        "engine.py --stage 0 --clipping 0.001",
         "trainer_lora.py 2",
         pytest.param("trainer_lora.py 3", marks=pytest.mark.slow),
     ],
@@ -53,11 +54,16 @@ def test_trl(target, method):
 
 
 @pytest.mark.parametrize(
-    ("fault", "reason"),
-    [("micro_batches_summed", r"^step 1: gradient"), ("no_broadcast", r"^step 0: weight .* differs")],
+    ("fault", "words", "reason"),
+    [
+        ("micro_batches_summed", "", r"^step 1: gradient"),
+        ("no_broadcast", "", r"^step 0: weight .* differs"),
+        ("no_weight_decay", "", r"has the `weight_decay` that it was given"),
+        (("all_scaled", 7), "--stage 0 --clipping 0.001", r"^step 1: gradient norm"),
+    ],
 )
-def test_a_fault_of_the_engine_fails(faulty, fault, reason):
-    record = check(faulty(fault), "engine.py")
+def test_a_fault_of_the_engine_fails(faulty, fault, words, reason):
+    record = check(faulty(fault), f"engine.py {words}")
     assert record.status == "fail"
     assert re.search(reason, record.reason), record.reason
 
@@ -84,5 +90,5 @@ def test_the_command_fails_a_release_that_loses_gradients(tmp_path):
     )
     assert done.returncode == 1, done.stderr
     (record,) = json.loads((tmp_path / "r.json").read_text())["scenarios"]
-    assert record["faults"][0]["quantity"] == "gradient"
+    assert "gradient" in {fault["quantity"] for fault in record["faults"]}
     assert record["reproduce"]["native"].endswith(" -- --stage 2")

@@ -49,6 +49,8 @@ def load(
             beside = [(folder / source).parent] if isinstance(source, Path) else []
             launch = accelerate.resolve(document, [folder, *beside])
         config = reading.as_json(launch.config) if launch else document
+        if arguments:  # the Trainer accumulates as its arguments say
+            config.setdefault("gradient_accumulation_steps", keys.AUTO)
         for dtype in ("bf16", "fp16"):  # as Accelerate does for the Trainer
             if trainers.filling.get(f"{dtype}.enabled"):
                 config.setdefault(dtype, {"enabled": True})

@@ -110,7 +110,8 @@ def _of_torch(draft: Draft, name: str) -> Optimizer:
     params = {key.removeprefix(_PREFIX): draft.take(key) for key in [*draft.left] if key.startswith(_PREFIX)}
     rate = params.pop("lr", 1e-3)
     draft.explain("optimizer.params", "the optimizer's default")
-    return Optimizer(rule="torch", name=name, params=params, lr=rate, betas=params.get("betas", (0.9, 0.999)))
+    usual = {key: params[key] for key in ("eps", "weight_decay") if key in params}
+    return Optimizer(rule="torch", name=name, params=params, lr=rate, betas=params.get("betas", (0.9, 0.999)), **usual)
 
 
 def refuse_if_misspelt(key: str, name: str, names: tuple[str, ...]) -> None:

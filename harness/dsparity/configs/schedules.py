@@ -60,7 +60,8 @@ def schedule(draft: Draft, rate: float) -> Schedule | None:
         return None
     if name in _TORCHS:
         names = [key.removeprefix(_PREFIX) for key in draft.left if key.startswith(_PREFIX)]
-        return Schedule(type=name, params=_shortened(draft, {key: draft.take(_PREFIX + key) for key in names}, ()))
+        params = _shortened(draft, {key: draft.take(_PREFIX + key) for key in names}, ())
+        return Schedule(type=name, params=params, in_config=True)
     if name not in _SCHEDULERS:
         if name not in ("OneCycleLR", "ReduceLROnPlateau", "LambdaLR", "MultiplicativeLR"):
             refuse_if_misspelt("scheduler.type", name, (*_SCHEDULERS, *_TORCHS))

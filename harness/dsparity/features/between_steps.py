@@ -33,9 +33,11 @@ class Evaluation(Feature):
         import torch
 
         engine = self.rank.engine
+        if self.training.model.kind != "user":  # whose inputs need not all go by row
+            batch = {name: value[:1] if value.dim() else value for name, value in batch.items()}
         engine.eval()
         with torch.no_grad():
-            engine(**{name: value[:1] if value.dim() else value for name, value in batch.items()})
+            engine(**batch)
         engine.train()
 
 

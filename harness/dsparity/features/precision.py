@@ -113,7 +113,11 @@ class Precision(Feature):
 
         precision, rank = self._precision, self.rank
         kept = getattr(self.training.model, "dtypes", {}) if precision.weights == "fp32" else {}
-        dtypes = {parameter.dtype for name, parameter in rank.parameters.items() if name not in kept}
+        # transformers names the modules that must stay in fp32, and stage 3 may honour that.
+        lists = ("_keep_in_fp32_modules", "_keep_in_fp32_modules_strict")
+        wide = {word for module in rank.model.modules() for one in lists for word in getattr(module, one, None) or ()}
+        named = ((name, one) for name, one in rank.parameters.items() if name not in kept)
+        dtypes = {one.dtype for name, one in named if not any(word in name for word in wide)}
         yield Claim.of(f"weights are {precision.weights}", dtypes == {TORCH[precision.weights]}, dtypes)
         # A pipeline's first stage has no logits, and a user's model may give them in any dtype.
         if (dtypes := self._output_dtypes) and self.training.model.kind != "user":

@@ -116,7 +116,9 @@ class TrainerLoop(HuggingFaceLoop):
         if not model.training:
             return
         loss, logits = output["loss"].detach().clone(), output["logits"].detach()
-        if (total := inputs.get("num_items_in_batch")) is not None:
+        if (total := inputs.get("num_items_in_batch")) is not None and getattr(
+            self.training.model, "counts_tokens", True
+        ):
             own = (inputs["labels"][..., int(self._shifts) :] != hugging_face_loops.IGNORED).sum()
             loss = loss * total / own
         self._results.append((loss, logits))

@@ -41,6 +41,7 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     if isinstance(spec.source, Function):
         _require_repeatable(spec, model)
     found = {"inert": _inert(spec, model), "takes_labels": _takes_labels(spec, model), "digests": _digests(spec)}
+    found["counts_tokens"] = found["takes_labels"] and _counts_tokens(spec)
     trained = any(model.get_parameter(name).requires_grad for name in spec.dtypes)
     return spec.replace(parameters=sum(sizes), trains_in_16_bits=trained, **found).model_dump(mode="json")
 
@@ -57,6 +58,13 @@ def _with_image(spec: UserModel) -> UserModel:
             model(**user.batch(tried, seeding.generator(0)))
             return tried
     return spec
+
+
+def _counts_tokens(spec: UserModel) -> bool:
+    model, batch = user.seeded(spec, 0), user.batch(spec, seeding.generator(0))
+    with contextlib.suppress(TypeError), torch.no_grad():
+        return bool(model(**batch, num_items_in_batch=torch.tensor(10**9))[0] < model(**batch)[0] / 2)
+    return False
 
 
 def _takes_labels(spec: UserModel, model: nn.Module) -> bool:

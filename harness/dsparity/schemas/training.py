@@ -56,6 +56,8 @@ class Schedule(Data):
     """
 
     type: str
+    #: For a `StepLR` that a user's config names.
+    in_config: bool = Field(default=False, exclude_if=lambda named: not named)
     params: dict[str, JsonValue]
 
 

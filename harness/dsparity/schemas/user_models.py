@@ -45,6 +45,8 @@ class UserModel(Data):
     trains_in_16_bits: bool = False
     #: Whether it is a `transformers` model that gets `labels` by keyword and gives logits, as the Trainer needs.
     takes_labels: Annotated[bool, Field(exclude_if=lambda takes: not takes)] = False
+    #: Whether it divides its loss by the Trainer's `num_items_in_batch`.
+    counts_tokens: bool = False
     #: Each is the name of a trait.
     options: tuple[str, ...] = Field(default=(), exclude_if=lambda options: not options)
     #: A hash of each file of the user's code that it was built with.

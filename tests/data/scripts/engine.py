@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import deepspeed
+import numpy as np
 import torch
 from torch import nn
 
@@ -12,6 +13,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--stage", type=int, default=2)
 parser.add_argument("--dtype", default="fp32")
 parser.add_argument("--width", type=int, default=16)
+parser.add_argument("--clipping", type=float, default=1.0)
 parser.add_argument("--penalty", action="store_true")
 options = parser.parse_args()
 
@@ -24,16 +26,22 @@ model = nn.Sequential(
 config = {
     "train_micro_batch_size_per_gpu": 8,
     "gradient_accumulation_steps": 4,
+    "gradient_clipping": options.clipping,
     "zero_optimization": {"stage": options.stage, "reduce_bucket_size": 2000},
     **({} if options.dtype == "fp32" else {options.dtype: {"enabled": True}}),
 }
 engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
 
-shutil.rmtree("out/old", ignore_errors=True)
+if rank == 0:
+    shutil.rmtree("out/old")
+    Path("out/old").mkdir()
+    Path("out/old").rename("out/older")
+    shutil.rmtree("out/older")
+    np.savetxt("out/log.txt", [1.0])
 Path("out/new").mkdir(parents=True, exist_ok=True)
 for batch in range(400):
     features = torch.randn(8, 16).to(engine.device, next(model.parameters()).dtype)
-    loss = nn.functional.cross_entropy(engine(features).float(), torch.randint(4, (8,), device=engine.device))
+    loss = nn.functional.cross_entropy(engine(features), torch.randint(4, (8,), device=engine.device))
     engine.backward(loss + model[0].weight.square().sum() if options.penalty else loss)
     engine.step()
     with Path("out/log.txt").open("a") as log:

@@ -42,7 +42,8 @@ class Scheduling(Feature):
     def __init__(self, training: Training) -> None:
         super().__init__(training)
         assert training.schedule is not None
-        self._schedule, self._passed_in = training.schedule, training.schedule.type in ("StepLR", "transformers")
+        self._schedule = training.schedule
+        self._passed_in = self._schedule.type in ("StepLR", "transformers") and not self._schedule.in_config
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
@@ -50,7 +51,7 @@ class Scheduling(Feature):
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:
         if not self._passed_in:
-            config["scheduler"] = self._schedule.model_dump()
+            config["scheduler"] = self._schedule.model_dump(include={"type", "params"})
 
     def drops(self) -> Iterator[Drop]:
         yield "the learning-rate schedule", {"schedule": None}

@@ -14,8 +14,6 @@ DEEPSPEEDS = ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR", "OneCycle", "LRRang
 def at_step(spec: Optimizer, schedule: Schedule, done: int) -> Optimizer:
     """For the step that follows `done` applied ones."""
     given: Mapping[str, Any] = schedule.params
-    if schedule.type == "StepLR":
-        return spec.replace(lr=spec.lr * given["gamma"] ** (done // given["step_size"]))
     if schedule.type not in DEEPSPEEDS:
         return _by_itself(spec, schedule, done)
     if schedule.type == "LRRangeTest":

@@ -36,7 +36,7 @@ class _Obstacle(Exception):
 def judge(recorder: Recorder, take_step: Callable[[], bool], context: Context, checker: Checker) -> list[Claim]:
     loop, group = _ScriptLoop(recorder, take_step, context), context.group
     everyones: list[StepNotes] = []
-    rates = recipe.Rates(recorder)
+    rates, steps = recipe.Rates(recorder), list[int]()
 
     def snapshots() -> Iterator[Snapshot]:
         for step, state in observe(loop):
@@ -45,6 +45,7 @@ def judge(recorder: Recorder, take_step: Callable[[], bool], context: Context, c
             everyones[:] = group.gather(loop.notes)
             if step and recorder.engine.was_step_applied():
                 rates.applied.append(recorder.rates)
+                steps.append(loop.notes.steps)
             with torch.random.fork_rng():  # the script's next step must not feel the replay
                 yield state
             if len(rates.applied) == _APPLIED_STEPS:
@@ -64,18 +65,19 @@ def judge(recorder: Recorder, take_step: Callable[[], bool], context: Context, c
     if group.rank == 0:
         build = functools.partial(_Replaying, recorder, everyones)
         features = [rates, *loop.features]
+        judging = TrainingJudge(loop.training, features, Mesh(), build, batches, group.device, checker)
         try:
-            TrainingJudge(loop.training, features, Mesh(), build, batches, group.device, checker).judge(states)
+            judging.judge(states)
+            clipped = all(one.norm > loop.training.clipping > 0 for one in judging.steps if one.norm)
+            if loop.training.clipping and clipped and loop.hid_norm:
+                checker.doubt("every step was clipped and no norm was reported, so a common factor would not show")
         except _Obstacle as obstacle:
             checker.doubt(f"its steps cannot be replayed: {obstacle}")
     for _ in states:
         pass
     if not rates.applied:
         checker.doubt("the script applied no step")
-    stage = recorder.engine.zero_optimization_stage()
-    return [
-        Claim.of(f"the engine is at stage {loop.training.stage}", stage == loop.training.stage, f"stage {int(stage)}")
-    ]
+    return list(recipe.claims(recorder, rates.applied[0] if rates.applied else [], steps))
 
 
 class _ScriptLoop(Loop):
@@ -83,6 +85,7 @@ class _ScriptLoop(Loop):
         super().__init__(recipe.training_of(recorder), context)
         self._recorder, self._take_step, self.ended = recorder, take_step, False
         self.segment, self.notes = Segment(first=0, last=_MOST_STEPS), StepNotes()
+        self.hid_norm = True
         self.model = nn.ModuleDict({"model": recorder.engine.module})
         algorithm_of(self.training.optimizer).expose_gradients(engine_state.basic_optimizer(recorder.engine))
 
@@ -99,7 +102,8 @@ class _ScriptLoop(Loop):
         if precision.weights == "fp16" and not precision.autocast:
             view.loss_scale = engine_state.loss_scale(self._recorder.engine)
         if self.training.clipping and results:
-            view.gradient_norm = engine_state.gradient_norm(self._recorder.engine)
+            view.gradient_norm = engine_state.gradient_norm(self._recorder.engine) or self._recorder.norm
+            self.hid_norm &= view.gradient_norm is None
         return view
 
     @property

@@ -32,6 +32,8 @@ class Call:
 class StepNotes:
     #: For each backward pass, the calls behind it.
     passes: list[list[Call]] = field(default_factory=list)
+    #: How often the engine's `step` was called.
+    steps: int = 0
     #: Why the step cannot be replayed.
     obstacle: str | None = None
 
@@ -46,6 +48,11 @@ class Recorder:
         self._open: list[tuple[Call, list[GradientEdge | None]]] = []
         #: Each group's hyperparameters at the engine's last `step`.
         self.rates: list[dict[str, Any]] = []
+        #: Without ZeRO, the gradients' norm just before that.
+        self.norm: float | None = None
+        #: Whether the script says where an accumulation ends.
+        self.sets_boundaries = False
+        self._clip, torch.nn.utils.clip_grad_norm_ = torch.nn.utils.clip_grad_norm_, self._see_clipping
 
     def see_model(self, model: nn.Module, optimizer: Any, parameters: list[Any] | None) -> None:
         """Before DeepSpeed has it. A model that was built under `zero.Init` is gathered."""
@@ -64,9 +71,10 @@ class Recorder:
         given = getattr(optimizer, "param_groups", None) or [one for one in parameters or () if isinstance(one, dict)]
         for group in given:
             group["params"] = list(group["params"])
-        places = {id(one): index for index, group in enumerate(given) for one in group["params"]}
-        self.group_of = {name: places.get(id(one), 0) for name, one in self.parameters.items()}
-        listed = places or {id(one) for one in parameters or self.parameters.values()}
+        #: As the script gave them, with each parameter by its id.
+        self.groups = [group | {"params": list(map(id, group["params"]))} for group in given]
+        listed = {one for group in self.groups for one in group["params"]}
+        listed = listed or set(map(id, parameters or self.parameters.values()))
         for name, parameter in self.parameters.items():
             if parameter.requires_grad and id(parameter) not in listed:
                 self.notes.obstacle = f"{name} needs a gradient, but is in none of the optimizer's groups"
@@ -78,9 +86,21 @@ class Recorder:
             self._see_backward,
             self._refuse_load,
         )
-        self._clip, torch.nn.utils.clip_grad_norm_ = torch.nn.utils.clip_grad_norm_, self._see_clipping
+        self.config = engine._config._param_dict
+        self.accumulation = self.config.get("gradient_accumulation_steps") or engine.gradient_accumulation_steps()
+        self._set_boundary = engine.set_gradient_accumulation_boundary
+        engine.set_gradient_accumulation_boundary = self._see_boundary
+        # DeepSpeed may have dropped the empty groups.
+        kept = len(engine_state.basic_optimizer(engine).param_groups) == len(self.groups)
+        self.groups = [group for group in self.groups if kept or group["params"]]
+        places = {one: index for index, group in enumerate(self.groups) for one in group["params"]}
+        self.group_of = {name: places.get(id(one), 0) for name, one in self.parameters.items()}
 
-    def see_rates(self) -> None:
+    def see_step(self) -> None:
+        self.notes.steps += 1
+        gradients = [one.grad.double().norm() for one in self.parameters.values() if one.grad is not None]
+        plain = not (self.engine.zero_optimization() or self.engine.fp16_enabled() or "torch_autocast" in self.config)
+        self.norm = torch.stack(gradients).norm().item() if plain and gradients else None
         groups = engine_state.basic_optimizer(self.engine).param_groups
         self.rates = [{key: value for key, value in group.items() if key != "params"} for group in groups]
 
@@ -90,6 +110,8 @@ class Recorder:
 
     def _see_forward(self, *arguments: Any, **options: Any) -> Any:
         if not torch.is_grad_enabled():
+            if any(one.training and getattr(one, "track_running_stats", False) for one in self.engine.module.modules()):
+                self.notes.obstacle = "a pass without gradients updates running statistics"
             return self._forward(*arguments, **options)
         if any(one.grad_fn for one in floating((arguments, options))):
             self.notes.obstacle = "an input of the model is itself being trained"
@@ -120,14 +142,16 @@ class Recorder:
         if not edges or self._reaches_parameters(loss, {edge.node for edge in edges}):
             self.notes.obstacle = "the loss uses the model's parameters outside the engine's forward pass"
             return self._backward(loss, *arguments, **options)
-        divisor = self.engine.gradient_accumulation_steps() if options.get("scale_wrt_gas", True) else 1
-        found = iter(torch.autograd.grad(loss, edges, retain_graph=True, allow_unused=True))
+        divisor = self.accumulation if options.get("scale_wrt_gas", True) else 1
+        # Scaled, so that the script's own fp16 arithmetic overflows and underflows as it will under the engine.
+        scale = engine_state.loss_scale(self.engine) if self.engine.fp16_enabled() else 1.0
+        found = iter(torch.autograd.grad(loss / divisor * scale, edges, retain_graph=True, allow_unused=True))
         calls = []
         for call, own in self._open:
             gradients = [next(found) if edge else None for edge in own]
             if any(one is not None for one in gradients):
                 calls.append(copy.copy(call))
-                calls[-1].gradients = [None if one is None else one.cpu().double() / divisor for one in gradients]
+                calls[-1].gradients = [None if one is None else one.cpu().double() / scale for one in gradients]
         self.notes.passes.append(calls)
         return self._backward(loss, *arguments, **options)
 
@@ -140,6 +164,10 @@ class Recorder:
                 seen.add(node)
                 waiting += [following for following, _ in node.next_functions]
         return False
+
+    def _see_boundary(self, is_boundary: bool) -> None:
+        self.sets_boundaries = True
+        self._set_boundary(is_boundary)
 
     def _see_clipping(self, parameters: Any, *arguments: Any, **options: Any) -> Tensor:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)

@@ -56,6 +56,7 @@ class Script(ProbeWork):
     def _run(self) -> None:
         if importlib.util.find_spec("accelerate"):
             accelerate_on_cpu.allow(self._context.group.device.type)
+        _swap_into(Path.cwd())
         Diversion(Path.cwd()).install()
         os.chdir(self._folder)
         sys.argv, sys.dont_write_bytecode = [self._file, *self._words], True
@@ -87,9 +88,9 @@ class Script(ProbeWork):
         try:
             made = self._initialize(args, model, optimizer, parameters, *rest, **named)
         except Exception as error:
-            if any(
-                frame.filename.endswith("/runtime/config.py") for frame in traceback.extract_tb(error.__traceback__)
-            ):
+            frames = traceback.extract_tb(error.__traceback__)
+            checked = any(one.filename.endswith("/runtime/config.py") or "sanity_check" in one.name for one in frames)
+            if checked or type(error).__name__ == "ZeRORuntimeException":
                 raise HarnessError(f"DeepSpeed refuses the script's config: {error}") from error
             raise
         if self._engine is None and getattr(made[0], "basic_optimizer", None) is not None:
@@ -106,7 +107,7 @@ class Script(ProbeWork):
         def step_and_pause(*arguments: Any, **options: Any) -> Any:
             before = engine.global_steps
             if self._recorder:
-                self._recorder.see_rates()
+                self._recorder.see_step()
             result = step(*arguments, **options)
             if engine.global_steps != before:
                 self._pausing.pause()
@@ -114,3 +115,16 @@ class Script(ProbeWork):
 
         engine.step = step_and_pause
         self._pausing.pause()
+
+
+def _swap_into(folder: Path) -> None:
+    """NVMe offload writes natively, so its folder is changed in the config itself."""
+    read = deepspeed.DeepSpeedConfig.__init__
+
+    def read_and_move(config: Any, *arguments: Any, **options: Any) -> None:
+        read(config, *arguments, **options)
+        for section in (config.zero_config.offload_optimizer, config.zero_config.offload_param):
+            if section and section.nvme_path:
+                section.nvme_path = folder / "swap"
+
+    deepspeed.DeepSpeedConfig.__init__ = read_and_move
