@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dsparity.meters import host
 from trials import publishing
-from trials.cost import launching, memory, native, step_time, stock_asv
+from trials.cost import checking, launching, memory, native, step_time, stock_asv
 from trials.cost.row import Row
 
 
@@ -29,6 +29,7 @@ def _publishing(reduced: bool) -> list[Row]:
 TRIALS: dict[str, Callable[[bool], list[Row]]] = {
     "memory": memory.measure,
     "launching": launching.measure,
+    "check": checking.measure,
     "native": native.measure,
     "asv": stock_asv.measure,
     "step-time": step_time.measure,
