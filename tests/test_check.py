@@ -170,6 +170,7 @@ def test_a_key_that_is_ignored_or_at_its_default_costs_no_verdict(target):
     )
 
 
+@pytest.mark.slow
 def test_a_standing_defect_is_named_with_the_way_round_it(target, model_file, monkeypatch):
     monkeypatch.setattr(checking, "explain", lambda *_: None)
     outcome = check(target, {"fp16": {"enabled": True}, "gradient_clipping": 0}, f"{model_file}:build")
@@ -186,6 +187,7 @@ def test_lora_on_a_16_bit_base_with_reentrant_checkpointing(target, model_file, 
     assert (record.status, set(record.workload["model"]["dtypes"].values())) == ("pass", {"bf16"}), record.reason
 
 
+@pytest.mark.slow
 def test_a_model_that_ddp_refuses_is_judged(target, model_file):
     (record,) = check(target, {"gradient_clipping": 0}, f"{model_file}:twice").scenarios
     assert (record.status, record.metrics.step_ratio) == ("pass", None), record.reason
@@ -199,6 +201,7 @@ def test_an_auto_config_goes_through_the_trainer(target, monkeypatch):
     assert set(record.workload["habits"]) == {"uneven-labels", "masked-step", "evaluation", "short-accumulation"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "task"), [("vit", "image"), ("gemma3", "vision-language"), ("whisper", "speech"), ("wav2vec2", "ctc")]
 )
