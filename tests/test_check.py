@@ -16,6 +16,7 @@ from dsparity.configs import given, models, project, vetting
 from dsparity.report.check import summary
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
+from dsparity.selection import catalogue
 from measuring import open_release
 
 SAMPLES = Path(__file__).parent / "data" / "configs"
@@ -126,6 +127,11 @@ def test_that_release_divides_twice_by_the_accumulation_where_a_model_returns_it
     (record,) = check(new, {"gradient_accumulation_steps": 4}).scenarios
     assert "is scaled by 0.25 " in record.reason
     assert record.explanation.needs == ("accumulation",)
+
+
+def test_a_version_that_went_wrong_before_it_saved_is_not_blamed_on_the_one_that_resumes(target, faulty):
+    record = measure(catalogue()["training/stage2-resume"], target, timed=False, saver=faulty("nan"))
+    assert (record.status, record.faults) == ("unjudged", ()), record.reason
 
 
 def test_clipping_hides_no_common_factor_on_the_gradients(faulty, model_file):

@@ -146,7 +146,7 @@ class Check(Checking):
 
     def _resume(self, scenario: Scenario, base: Target, head: Target, watcher: comparison.Watcher) -> Record:
         older, newer = (head, base) if _is_older(head.tree, base.tree) else (base, head)
-        saved, loaded = (target.tree.revision.version for target in (older, newer))
+        saved, loaded = (target.tree.revision.spec or target.tree.revision.version for target in (older, newer))
         resuming = scenario.replace(
             id=f"{scenario.id}-resume",
             description=f"A checkpoint saved by {saved} and resumed on {loaded}",

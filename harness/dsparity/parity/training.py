@@ -88,8 +88,13 @@ class TrainingJudge:
             for feature in self._features:
                 feature.check_start(self._checker, before)
         for step, after in enumerate(snapshots, 1):
-            if step == first and sound and not self._checker.saw_nan:
+            if step == first:
+                sound = sound and not self._checker.saw_nan
                 self._checker.clear()
+                if not sound:
+                    self._checker.doubt(
+                        "the version that saved had already gone wrong, so there is nothing to go on from"
+                    )
             # The rest are still taken, so that the ranks can finish.
             sound = sound and not self._checker.saw_nan and state.check_shapes(self._checker, step, after, self._seeded)
             if sound:
@@ -98,7 +103,7 @@ class TrainingJudge:
         if step < self._training.steps and sound and not self._checker.judgement().faults:
             self._load(before.weights)  # the ranks died in the next step: if this raises, so would any of them
             self._replay(self._weighed(step + 1, len(before.ranks) // self._mesh.replica_ranks))
-        if self._updates.applied == 0 and step == self._training.steps:
+        if self._updates.applied == 0 and (sound or not first) and step == self._training.steps:
             self._checker.fault("no-step", "no step was applied")
         return self._checker.judgement() if step >= first else Judgement()
 
