@@ -55,5 +55,5 @@ def test_a_crash_on_the_other_node_is_reported_and_the_run_goes_on(copy, tmp_pat
     statuses, (crashed, later) = on_two_nodes(tmp_path, "--deepspeed", root, "-k", "zero/stage[13]-fp32-mlp-torch-adam")
 
     assert statuses == [1, 1]
-    assert crashed["reason"] == "crash: rank 1 raised ZeroDivisionError: division by zero"
+    assert crashed["reason"].startswith("crash: rank 1 raised ZeroDivisionError: division by zero (at deepspeed/")
     assert later["status"] == "pass"
