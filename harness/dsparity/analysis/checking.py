@@ -69,6 +69,11 @@ class Checking(abc.ABC):
     def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome: ...
 
 
+def check_id(stem: str, otherwise: str) -> str:
+    """The scenario's id, from the name of the user's file. `otherwise` stands in where nothing is left of the name."""
+    return f"check/{re.sub(r'[^a-z0-9]+', '-', stem.lower())[:60].strip('-') or otherwise}"
+
+
 class Check(Checking):
     """Making one reads the config and finds the model, so that most bad input is refused before torch is imported."""
 
@@ -87,7 +92,7 @@ class Check(Checking):
         self._given = given.load(config, overrides, arguments=arguments)
         self._source = choice and models.locate(choice)
         stem = config.stem if isinstance(config, Path) else ""
-        self._id = f"check/{re.sub(r'[^a-z0-9]+', '-', stem.lower())[:60].strip('-') or 'config'}"
+        self._id = check_id(stem, "config")
         fitting.fit(self._given, self._id, None, fitting.Wishes(loop=loop))
 
     def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome:

@@ -1,12 +1,11 @@
 """A check of a user's own training script: on one DeepSpeed, or on two."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dsparity.analysis import comparison
-from dsparity.analysis.checking import Checking, Outcome
+from dsparity.analysis.checking import Checking, Outcome, check_id
 from dsparity.configs import given
 from dsparity.runner import reproduce
 from dsparity.runner.launcher import Target
@@ -37,7 +36,7 @@ class ScriptCheck(Checking):
         arguments: dict[str, Any] = {"file": files[-1], "words": list(words), "folder": str(Path.cwd())}
         arguments["environment"] = launch.environment if launch else {}
         self._scenario = Scenario(
-            id=f"check/{re.sub(r'[^a-z0-9]+', '-', script.stem.lower())[:60].strip('-') or 'script'}",
+            id=check_id(script.stem, "script"),
             description=f"The first steps of {script}",
             # A script starts as slowly as a compiled training, so it gets the same deadline and one timing launch.
             workload=Probe(

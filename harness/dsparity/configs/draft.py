@@ -55,16 +55,16 @@ class Draft:
                 why = "the Trainer would fill it from its arguments; --training-args or --set gives yours"
                 why = "from your arguments" if key in self.given.arguments.filling else why
                 if key not in self.given.autos or filled is None or filled != used.get(key, False):
-                    why = self._reason(key) or ("has no effect here" if key in given else "not set")
-                    why = (
-                        "nothing fills it, so it has its default"
-                        if key in self.given.autos and why == "has no effect here"
-                        else why
-                    )
+                    why = self._reason(key) or self._default_reason(key)
                 value = used.get(key, filled if filled is False else None)
                 if value != given.get(key) and not (given.get(key) is False and key not in used):
                     found.append(Adjustment(key=key, given=given.get(key), used=value, why=why))
         return tuple(found)
+
+    def _default_reason(self, key: str) -> str:
+        if key in self.given.autos:
+            return "nothing fills it, so it has its default"
+        return "has no effect here" if key in self.given.values else "not set"
 
     def _reason(self, key: str) -> str | None:
         while key and key not in self._reasons:

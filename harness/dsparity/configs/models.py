@@ -1,7 +1,6 @@
 """From what `--model` says to a model that any process can build."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from dsparity.runner.launcher import Launcher
 from dsparity.schemas.base import Data
 from dsparity.schemas.check import Adjustment
 from dsparity.schemas.errors import UsageError
-from dsparity.schemas.user_models import Architecture, Function, UserModel
+from dsparity.schemas.user_models import Architecture, Function, UserModel, as_finite
 
 _SECONDS = 600.0
 _FUNCTION = re.compile(r"(?P<file>.+\.py)(:(?P<function>.*))?", re.DOTALL)
@@ -51,9 +50,7 @@ def locate(choice: Choice, folder: Path = Path()) -> Architecture | Function:
         raise UsageError(f"--model: {choice.model!r} is no folder, Hugging Face name or FILE.py:FUNCTION")
     file = place / "config.json" if place.is_dir() else place if place.exists() else _download(choice)
     try:
-        config = reading.require_shallow(
-            json.loads(reading.read_text(file), parse_constant=lambda word: math.copysign(1e30, float(word))), file
-        )
+        config = reading.require_shallow(json.loads(reading.read_text(file), parse_constant=as_finite), file)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"--model: {file} is not JSON: {error}") from error
     if not isinstance(config, dict):

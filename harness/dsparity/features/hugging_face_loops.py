@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Drop, Feature
-from dsparity.features.labels import IGNORED
 from dsparity.parity.expectations import MicroBatches
 from dsparity.schemas.errors import UsageError
-from dsparity.schemas.models import Llama
+from dsparity.schemas.models import IGNORED, Llama
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Optimizer, Training
 from dsparity.schemas.trait import Trait, loop_option

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature
 from dsparity.parity.expectations import MicroBatches
+from dsparity.schemas.models import IGNORED
 from dsparity.schemas.trait import EVERYWHERE, loop_option
 
 if TYPE_CHECKING:
     from dsparity.parity.replay import Batch
 
-#: The label that cross-entropy ignores.
-IGNORED = -100
 _ONE_BATCH_MASKED, _ALL_MASKED = 2, 3
 
 

@@ -14,6 +14,7 @@ from dsparity.loops.hugging_face import HuggingFaceLoop
 from dsparity.loops.pausing import Pausing
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import HarnessError
+from dsparity.schemas.models import IGNORED
 
 #: The Trainer fills these from its arguments, as it does for its users.
 _AUTO = (
@@ -119,7 +120,7 @@ class TrainerLoop(HuggingFaceLoop):
         if (total := inputs.get("num_items_in_batch")) is not None and getattr(
             self.training.model, "counts_tokens", True
         ):
-            own = (inputs["labels"][..., int(self._shifts) :] != hugging_face_loops.IGNORED).sum()
+            own = (inputs["labels"][..., int(self._shifts) :] != IGNORED).sum()
             loss = loss * total / own
         self._results.append((loss, logits))
 

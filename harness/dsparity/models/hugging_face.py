@@ -13,7 +13,8 @@ from dsparity.models import seeding, shrinking
 from dsparity.models.shrinking import LENGTH
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import UsageError
-from dsparity.schemas.user_models import Architecture
+from dsparity.schemas.models import IGNORED
+from dsparity.schemas.user_models import Architecture, as_finite
 
 #: By task: the class that builds it, and the table of the architectures that have such a class.
 _TASKS = {
@@ -34,7 +35,7 @@ MOST_IMAGE_TOKENS = LENGTH // 2 + 1
 
 def prepared(source: Architecture, *, shrink: bool, wide: bool) -> Architecture:
     """With its task chosen, nothing random left in its config, and unless told otherwise the size of a toy."""
-    config = shrinking.steady(json.loads(json.dumps(_config(source).to_dict()), parse_constant=_finite))
+    config = shrinking.steady(json.loads(json.dumps(_config(source).to_dict()), parse_constant=as_finite))
     task = _task(source, config)
     config |= {"num_labels": _CLASSES} if task in ("image", "audio") else {}
     return source.replace(config=shrinking.shrunk(config, wide) if shrink else config, task=task)
@@ -90,7 +91,7 @@ def batch(source: Architecture, rows: int, random: Generator) -> Batch:
 def _with_images(config: dict[str, Any], tokens: Tensor, count: int, noise: Any) -> Batch:
     vision, rows, labels = config["vision_config"], len(tokens), tokens.clone()
     placeholder: Any = config.get("image_token_id", config.get("image_token_index"))
-    tokens[:, 1 : 1 + count], labels[:, 1 : 1 + count] = placeholder, -100
+    tokens[:, 1 : 1 + count], labels[:, 1 : 1 + count] = placeholder, IGNORED
     text = {"input_ids": tokens, "labels": labels}
     if "spatial_merge_size" not in vision:
         marks = {"token_type_ids": (tokens == placeholder).long()} if "mm_tokens_per_image" in config else {}
@@ -107,11 +108,6 @@ def _with_images(config: dict[str, Any], tokens: Tensor, count: int, noise: Any)
 def _picture(config: dict[str, Any]) -> tuple[int, ...]:
     size = config.get("image_size", 64)
     return config.get("num_channels", 3), *((size, size) if isinstance(size, int) else size)
-
-
-def _finite(constant: str) -> float:
-    """A config's "no limit", as a number that JSON holds."""
-    return math.copysign(1e30, float(constant))
 
 
 def _config(source: Architecture) -> Any:

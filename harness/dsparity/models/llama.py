@@ -6,10 +6,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from dsparity.models.seeding import exact_in_16_bits
 from dsparity.parity.replay import Batch
-from dsparity.schemas.models import Llama
-
-#: The label that cross-entropy ignores.
-IGNORED = -100
+from dsparity.schemas.models import IGNORED, Llama
 
 
 class LanguageModel(nn.Module):

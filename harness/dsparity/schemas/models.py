@@ -6,6 +6,9 @@ from pydantic import Field
 
 from dsparity.schemas.base import Data, stored_as
 
+#: The label that cross-entropy ignores.
+IGNORED = -100
+
 
 class Mlp(Data):
     """A classifier of GELU layers under cross-entropy."""

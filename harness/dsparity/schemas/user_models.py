@@ -1,12 +1,18 @@
 """A user's own model, as data. `models/user.py` builds it."""
 
 import hashlib
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
 from dsparity.schemas.base import Data
+
+
+def as_finite(constant: str) -> float:
+    """A config's "no limit", as a number that JSON holds."""
+    return math.copysign(1e30, float(constant))
 
 
 class Architecture(Data):

@@ -8,7 +8,7 @@ from dsparity.features.feature import Feature, Forward, Result
 from dsparity.features.sequence_parallel import method_trait, uses
 from dsparity.schemas.errors import Unsupported
 from dsparity.schemas.mesh import Layout
-from dsparity.schemas.models import Llama
+from dsparity.schemas.models import IGNORED, Llama
 from dsparity.schemas.training import Training
 from dsparity.versions import marks
 from dsparity.versions.internals import Internals
@@ -63,7 +63,7 @@ class Ulysses(Feature):
     def feed(self, batch: Batch) -> Batch:
         import torch.nn.functional as F
 
-        from dsparity.models.llama import IGNORED, positions
+        from dsparity.models.llama import positions
         from dsparity.parity import layouts
 
         # Labels are shifted before slicing, since a slice's last token predicts the first of the next slice.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import BuildModel, Feature, Forward, Result
 from dsparity.features.sequence_parallel import method_trait, uses
-from dsparity.schemas.models import Llama
+from dsparity.schemas.models import IGNORED, Llama
 from dsparity.schemas.training import Training
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -85,8 +85,6 @@ class UlyssesHf(Feature):
         import torch
         import torch.distributed as dist
         import torch.distributed.nn.functional as differentiable
-
-        from dsparity.models.llama import IGNORED
 
         def over_the_sequence(batch: Batch) -> tuple[Tensor, Result]:
             local, (_, output) = inner(batch)
