@@ -54,9 +54,7 @@ def judged(traits, seed, factors=None):
             yield Snapshot(weights, held, *moments, ranks=[RankView(*one, dict.fromkeys(held, 0)) for one in seen])
             replayer.load(weights)
 
-    judge = TrainingJudge(
-        training, features, features.mesh, lambda: models.seeded(training.model, seed), batches_of, CPU
-    )
+    judge = TrainingJudge(training, features, lambda: models.seeded(training.model, seed), batches_of, CPU)
     return judge.judge(snapshots())
 
 

@@ -4,6 +4,7 @@ The rows are kept in a file, so that an id never changes. `python -m dsparity.ca
 longer fit and adds rows for the pairs that are missing.
 """
 
+import functools
 import random
 from collections.abc import Iterable
 from itertools import combinations, product
@@ -42,12 +43,11 @@ def _admits(name: str, row: Row) -> bool:
 
 def missing(present: Iterable[Row]) -> set[Row]:
     """The choices of the core axes, and the pairs of traits, that fit and are in no row."""
-    cores = _cores()
-    homes = {name: [core for core in cores if fits(core | {name})] for name in _OTHERS}
-    wanted = {*cores, *(frozenset((name, other)) for name in _OTHERS for core in homes[name] for other in core)}
-    wanted |= {
-        frozenset(pair) for pair in combinations(_OTHERS, 2) if any(fits(core | {*pair}) for core in homes[pair[0]])
-    }
+    homes = {name: _starts(frozenset({name})) for name in _OTHERS}
+    wanted = {*_cores(), *(frozenset((name, other)) for name in _OTHERS for row in homes[name] for other in row & CORE)}
+    for first, second in combinations(_OTHERS, 2):
+        if any(fits(row | {second} | more) for more in _supports(second) for row in homes[first]):
+            wanted.add(frozenset((first, second)))
     for row in present:
         wanted -= _covered(row)
     return wanted
@@ -56,10 +56,10 @@ def missing(present: Iterable[Row]) -> set[Row]:
 def grown(present: Iterable[Row]) -> list[Row]:
     """The rows that still fit, and after them enough new ones, each the best of some greedy tries."""
     kept = [row for row in present if fits(row)]
-    wanted, cores, chance = missing(kept), _cores(), random.Random(0)
+    wanted, chance = missing(kept), random.Random(0)
     while wanted:
         seed = max(wanted, key=lambda need: (len(need), sorted(need)))
-        starts = [core | seed for core in cores if fits(core | seed)]
+        starts = _starts(seed)
         tries = [_filled(chance.choice(starts), wanted, chance) for _ in range(_TRIES)]
         kept.append(max(tries, key=lambda row: len(_covered(row) & wanted)))
         wanted -= _covered(kept[-1])
@@ -82,6 +82,21 @@ def _covered(row: Row) -> set[Row]:
     return {row.difference(_OTHERS), *map(frozenset, combinations(row, 2))}
 
 
+def _starts(names: Row) -> list[Row]:
+    """The smallest rows that have these traits."""
+    supported = (names.union(*more) for more in product(*map(_supports, sorted(names))))
+    return [row for extra in supported for core in _cores() if fits(row := core | extra)]
+
+
+@functools.cache
+def _supports(name: str) -> list[Row]:
+    """Each way to meet what a trait needs beyond the core."""
+    words = [word.split("|") for word in TRAITS[name].needs.split() if not CORE.intersection(word.split("|"))]
+    options = [[more | {one} for one in word for more in _supports(one)] for word in words]
+    return [frozenset().union(*chosen) for chosen in product(*options)]
+
+
+@functools.cache
 def _cores() -> list[Row]:
     choices = product(*([name for name, trait in TRAITS.items() if trait.axis == axis] for axis in CORE_AXES))
     return [row for row in map(frozenset, choices) if fits(row)]

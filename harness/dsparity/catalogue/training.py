@@ -6,7 +6,7 @@ from itertools import product
 
 from dsparity.catalogue import covering
 from dsparity.catalogue.traits import CORE, REFUSALS, TRAITS, compose, ordered
-from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.scenario import Probe, Scenario
 
 QUICK = {
     "training/stage2-accumulation",
@@ -14,6 +14,8 @@ QUICK = {
     "training/stage3-accumulation-sometimes-unused",
     "training/stage3-resume",
 }
+#: On 4 ranks each has a data axis beside its own.
+_MESHES = ("stage1 autotp", "stage3 autotp", "stage2 experts", "stage3 autoep", "stage1 ulysses")
 
 
 def scenarios() -> Iterator[Scenario]:
@@ -27,15 +29,36 @@ def scenarios() -> Iterator[Scenario]:
     for row in covering.rows():
         digest = hashlib.sha256(" ".join(sorted(row)).encode()).hexdigest()[:6]
         yield of_traits(row).replace(id=f"{of_traits(row & CORE).id}-mix-{digest}")
+    yield from _beyond_traits()
     for names, ranks in (
         ("stage2 accumulation odd-sizes", 1),
         ("stage2 accumulation odd-sizes", 4),
         ("stage3 odd-sizes scalar", 4),
         ("stage1 accumulation pipeline", 4),
+        *((f"{mesh} {more}", 4) for mesh in _MESHES for more in ("accumulation clipping", "resume")),
+        ("stage1 ulysses export", 4),
     ):
         base = of_traits(names.split())
         suffix = f"{ranks}rank{'s' * (ranks > 1)}"
         yield base.replace(id=f"{base.id}-{suffix}", description=f"{base.description}, on {ranks} rank(s)", ranks=ranks)
+
+
+def _beyond_traits() -> Iterator[Scenario]:
+    compiled = {"stage0 autotp": "torch", "stage1 autotp qk-norms": "deepcompile", "stage2 muon": "torch"}
+    for names, compiler in compiled.items():
+        base = of_traits(names.split())
+        yield base.replace(
+            id=f"{base.id}-{'compiled' if compiler == 'torch' else compiler}",
+            description=f"{base.description}, compiled{' by DeepCompile' * (compiler != 'torch')}",
+            workload=base.workload.replace(compiler=compiler),
+        )
+    yield of_traits(["stage3", "autoep", "export"]).replace(refusal="*is not supported for AutoEP with ZeRO Stage 3*")
+    for name, within in (("between", False), ("within", True)):
+        yield Scenario(
+            id=f"training/domino-{name}-layers",
+            description=f"Domino's transformer, overlapping {name} layers",
+            workload=Probe(name="domino:Domino", arguments={"within_layers": within}),
+        )
 
 
 def of_traits(names: Iterable[str]) -> Scenario:

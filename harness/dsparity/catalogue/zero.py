@@ -31,6 +31,12 @@ def scenarios() -> Iterator[Scenario]:
                 description=f"{about}, torch's AdamW passed in",
                 workload=base.replace(optimizer=TORCH_ADAM),
             )
+        if stage == 3 and precision != "fp16" and (model == "mlp" or precision == "bf16"):
+            yield Scenario(
+                id=f"{name}-torch-adam-fsdp2",
+                description=f"FSDP2 in place of stage 3, {precision}, {model}",
+                workload=base.replace(optimizer=TORCH_ADAM, loop="fsdp2"),
+            )
         if stage == 3:
             yield Scenario(
                 id=f"{name}-init", description=f"{about}, built under zero.Init", workload=base.replace(zero_init=True)
@@ -41,10 +47,18 @@ def scenarios() -> Iterator[Scenario]:
 
     for size, spec, stages in (("100m", LLAMA_100M, (2, 3)), ("1b", LLAMA_1B, (1, 2, 3))):
         for stage in stages:
-            yield Scenario(
+            large = Scenario(
                 id=f"zero/stage{stage}-bf16-llama{size}",
                 description=f"Stage {stage}, bf16, a Llama of about {size.upper()} parameters",
                 workload=Training(model=spec, stage=stage, precision=PRECISIONS["bf16"], optimizer=GENTLE_ADAM),
                 cuda_only=True,
                 large=True,
+            )
+            yield large
+        passed_in = large.workload.replace(optimizer=GENTLE_ADAM.replace(source="torch"))
+        for suffix, about, loop in (("", "Stage 3", "deepspeed"), ("-fsdp2", "FSDP2 in place of stage 3", "fsdp2")):
+            yield large.replace(
+                id=f"{large.id}-torch-adam{suffix}",
+                description=f"{about}, bf16, a Llama of about {size.upper()} parameters, torch's AdamW passed in",
+                workload=passed_in.replace(loop=loop),
             )

@@ -1,6 +1,7 @@
 """A user's config as a scenario: what decides the arithmetic is kept, and what suits only their cluster is scaled."""
 
 import importlib.util
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ _BOLD_RATE = 2e-2
 #: SGD multiplies its rate by the gradient, where the others take a step of about the rate itself.
 _SGD_RATE = 0.1
 #: By section, the key without which the rest of it does nothing.
-_SWITCHES = {"compile": "deepcompile", "tensor_parallel": "autotp_size"}
+_SWITCHES = {"compile": "deepcompile", "tensor_parallel": "autotp_size", "expert_parallel": "enabled"}
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,11 @@ def fit(given: Given, scenario_id: str, model: UserModel | None, wishes: Wishes 
     draft, wishes = Draft(given), wishes or Wishes()
     with naming(given.name):
         training, ranks = _training(draft, model, wishes)
-        replica_ranks = Features(training).mesh.replica_ranks
-    if replica_ranks > 1:  # with data parallelism beside it, as the user's run has
+        mesh = Features(training).mesh
+    if (replica_ranks := mesh.replica_ranks) > 1:  # with data parallelism beside it, as the user's run has
         ranks = max(wishes.ranks // replica_ranks, 2) * replica_ranks
+    if (ranks or wishes.ranks) % mesh.model_ranks:
+        ranks = math.ceil((ranks or wishes.ranks) / mesh.model_ranks) * mesh.model_ranks
     config = deepspeed_config(training, ranks or wishes.ranks)
     if "train_batch_size" in (*given.values, *given.autos):  # DeepSpeed works it out
         config["train_batch_size"] = (
@@ -96,6 +99,11 @@ def _training(draft: Draft, own: UserModel | None, wishes: Wishes) -> tuple[Trai
     if given.launch and given.launch.sequence_ranks > 1:
         draft.left["sequence_parallel_size"] = given.launch.sequence_ranks
     draft.explain("sequence_parallel_size", "two ranks share a sequence")
+    draft.explain("tensor_parallel.autotp_size", "two ranks divide the model")
+    draft.explain("expert_parallel.autoep_size", "two ranks divide the experts")
+    for section, switch in _SWITCHES.items():
+        if given.values.get(f"{section}.{switch}") in (None, 0, keys.OFF[f"{section}.{switch}"]):
+            draft.drop(f"{section}.", "it is off")
     for feature in FEATURES:
         feature.adopt(draft.left, fields, wishes.gpu)
     draft.settings |= fields.pop("settings")
@@ -123,8 +131,10 @@ def _training(draft: Draft, own: UserModel | None, wishes: Wishes) -> tuple[Trai
     )
     training = training.replace(
         steps=schedules.STEPS if schedule else training.steps,
-        loop_options=_loop_options(training) if wishes.lifelike else (),
+        loop_options=training.loop_options + (_loop_options(training) if wishes.lifelike else ()),
     )
+    for feature in FEATURES:
+        training = feature.adapt(draft.left, training, draft.explain)
     scaling.sizes(draft, training)
     ranks = _pass_on(draft, wishes.gpu)
     _settle_the_rest(draft)
@@ -139,7 +149,8 @@ def _loop(given: Given, wishes: Wishes, fields: dict[str, Any]) -> str:
         return LOOPS[wishes.loop]
     model = fields["model"]
     able = isinstance(model, Llama) or model.takes_labels
-    if fields.get("sequence") or fields.get("compiler") or not importlib.util.find_spec("accelerate"):
+    engine_only = any(fields.get(name) for name in ("sequence", "compiler", "tensor_ranks", "experts"))
+    if engine_only or f"{ZERO}.zenflow" in given.values or not importlib.util.find_spec("accelerate"):
         return "deepspeed"
     if able and (given.arguments.file or (given.autos and (given.launch is None or given.launch.file))):
         return "trainer"
@@ -230,9 +241,6 @@ def _pass_on(draft: Draft, gpu: bool) -> int | None:
 
 
 def _settle_the_rest(draft: Draft) -> None:
-    for section, switch in _SWITCHES.items():
-        if draft.given.values.get(f"{section}.{switch}") in (None, 0, keys.OFF[f"{section}.{switch}"]):
-            draft.drop(f"{section}.", "it is off")
     for key, value in list(draft.left.items()):
         if key in keys.DROPPED:
             draft.take(key, why=keys.DROPPED[key])

@@ -102,6 +102,11 @@ FOLLOWED = {
     "aio.block_size": COUNT,
     **_keys("", COUNT, "sequence_parallel_size data_parallel_size"),
     "seq_parallel_communication_data_type": _DTYPE,
+    "expert_parallel.enabled": FLAG,
+    "expert_parallel.autoep_size": COUNT,
+    "tensor_parallel.autotp_size": SIZE,
+    **_keys("", TEXT, "expert_parallel.preset_model optimizer.params.ns_method"),
+    **_keys("optimizer.params", NUMBER, "muon_lr adam_lr"),
 }
 
 #: Sizes in elements, which a check scales to its model.
@@ -127,6 +132,7 @@ PASSED = {
     **_keys(f"{ZERO}.offload_optimizer", FLAG, "pin_memory pipeline_read pipeline_write fast_init"),
     f"{ZERO}.offload_optimizer.buffer_count": SIZE,
     f"{ZERO}.offload_param.pin_memory": FLAG,
+    f"{ZERO}.save_muon_momentum_buffer_in_memory": FLAG,
     **_keys("aio", COUNT, "queue_depth thread_count intra_op_parallelism"),
     **_keys("aio", FLAG, "single_submit overlap_events"),
     "checkpoint.tag_validation": TEXT,
@@ -158,6 +164,8 @@ OFF: dict[str, Any] = {
     "checkpoint.use_node_local_storage": False,
     "compile.deepcompile": False,
     "tensor_parallel.autotp_size": 1,
+    "expert_parallel.enabled": False,
+    "optimizer.params.per_head_muon": False,
     "sparse_gradients": False,
     "gradient_allreduce_op": "mean",
 }

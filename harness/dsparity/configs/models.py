@@ -91,6 +91,9 @@ def adjustments(source: Architecture | Function, model: UserModel) -> list[Adjus
     else:
         why = "so that every precision starts from the same numbers; dropout is off"
         found = [Adjustment(key="model weights", used="rounded to 16 bits", why=why)]
+    if model.expert_ranks:
+        why = "nothing may be random, at most two ranks divide them, and each is scaled so that it can be told apart"
+        found.append(Adjustment(key="model experts", used="routed without noise or sampling", why=why))
     why = "its gradient is 0 in exact arithmetic, so a run has only rounding there"
     return found + [Adjustment(key=name, used="frozen", why=why) for name in model.inert]
 

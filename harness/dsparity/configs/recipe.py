@@ -16,11 +16,12 @@ _MOST_SCALE_POWER = 10
 _OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adamw": {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0},
     "adam": {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0},
+    "muon": {"lr": 1e-3, "betas": (0.9, 0.95), "eps": 1e-10, "weight_decay": 0.0},
     "lion": {"lr": 1e-3, "betas": (0.9, 0.999), "weight_decay": 0.0},
     "sgd": {"lr": 1e-3, "momentum": 0.0, "weight_decay": 0.0},
 }
 _TORCHS = ("ASGD", "Adadelta", "Adafactor", "Adagrad", "Adamax", "NAdam", "RAdam", "RMSprop", "Rprop")
-_OTHER_OPTIMIZERS = ("lamb", "muon", "muadam", "muadamw", "musgd", "onebitadam", "onebitlamb", "zerooneadam")
+_OTHER_OPTIMIZERS = ("lamb", "muadam", "muadamw", "musgd", "onebitadam", "onebitlamb", "zerooneadam")
 _PREFIX = "optimizer.params."
 
 
@@ -81,7 +82,7 @@ def optimizer(draft: Draft, offloaded: bool, loop: str) -> Optimizer:
     rule = name.lower() if name.lower() != "sgd" or name == "SGD" else name + "?"
     if rule not in _OPTIMIZERS:
         if rule not in _OTHER_OPTIMIZERS:
-            refuse_if_misspelt("optimizer.type", name, ("Adam", "AdamW", "Lion", "SGD", *_TORCHS))
+            refuse_if_misspelt("optimizer.type", name, ("Adam", "AdamW", "Lion", "Muon", "SGD", *_TORCHS))
         draft.leave_out("optimizer.type", f"not judged: the reference has no {name}")
         draft.drop("optimizer.", f"AdamW stands in for {name}")
         draft.explain("optimizer", f"AdamW stands in for {name}")
@@ -97,12 +98,27 @@ def optimizer(draft: Draft, offloaded: bool, loop: str) -> Optimizer:
         if switches["torch_adam"] and rule == "adamw":
             defaults["weight_decay"] = 0.01
     fields = {key: draft.take(f"optimizer.params.{key}", default) for key, default in defaults.items()}
+    if rule == "muon":
+        fields["params"] = _of_muon(draft)
     if rule == "sgd":
         fields["betas"] = (fields.pop("momentum"), 0.0)
     for key in draft.left:
         if key.startswith("optimizer.params.") and key not in keys.KNOWN and (hint := keys.suggestion(key)):
             raise UsageError(f"{name} takes no `{key}`{hint}")
     return Optimizer(rule=rule, **fields)
+
+
+def _of_muon(draft: Draft) -> dict[str, Any]:
+    """Its own arguments. A scheduler gives both halves one rate."""
+    given = {key.removeprefix(_PREFIX) for key in draft.given.values}
+    if "torch_adam" in given:
+        draft.settings[f"{_PREFIX}torch_adam"] = draft.take(f"{_PREFIX}torch_adam")
+    rates = {key: draft.take(_PREFIX + key, why="both halves take one rate") for key in ("muon_lr", "adam_lr")}
+    own = {key: draft.take(_PREFIX + key) for key in ("momentum", "ns_method")}
+    if "scheduler.type" not in given and rates["muon_lr"]:
+        own["muon_lr"] = max(rates["muon_lr"], Optimizer().lr)
+        draft.explain(f"{_PREFIX}muon_lr", "a smaller update would be lost in rounding")
+    return {key: value for key, value in own.items() if value is not None}
 
 
 def _of_torch(draft: Draft, name: str) -> Optimizer:

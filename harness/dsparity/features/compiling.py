@@ -38,7 +38,7 @@ class Compiling(Feature):
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:
         if self.training.compiler == "deepcompile":
-            config["compile"] = {"deepcompile": True}
+            config["compile"] = config.get("compile", {}) | {"deepcompile": True}
 
     def require(self, tree: Tree) -> None:
         if self.training.compiler == "deepcompile":
@@ -65,7 +65,7 @@ class Compiling(Feature):
 
 
 class ZeroPasses(Feature):
-    """DeepCompile takes over ZeRO's communication, unless it is there to run AutoSP's passes."""
+    """DeepCompile takes over ZeRO's communication, unless it is there to run AutoSP's or AutoTP's passes."""
 
     def __init__(self, training: Training) -> None:
         super().__init__(training)
@@ -73,7 +73,7 @@ class ZeroPasses(Feature):
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
-        return training.compiler == "deepcompile" and training.sequence is None
+        return training.compiler == "deepcompile" and not (training.sequence or training.tensor_ranks)
 
     def waives(self) -> Iterator[Rule]:
         yield Rule.GRADIENTS_RELEASED

@@ -1,4 +1,4 @@
-"""`zero_to_fp32` must give the master weights, and `save_16bit_model` the working ones, bit for bit."""
+"""What is exported must be the trained weights, bit for bit: the masters from `zero_to_fp32`, else the working ones."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from dsparity.features.feature import Feature
+from dsparity.features.feature import Feature, RankState
 from dsparity.schemas.trait import KNOWN_DEFECT, ZERO, loop_option
+from dsparity.versions.internals import Internals
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,11 +19,21 @@ if TYPE_CHECKING:
 
 _TAG = "trained"
 
+internals = Internals(__name__, gather="_consolidated_16bit_state_dict")
+
 
 class Export(Feature):
     option = "export"
     traits = (
-        loop_option(option, "weights exported", needs=ZERO, tried_with=("stage2 bf16", "stage3 bf16", "stage1 frozen")),
+        loop_option(
+            option,
+            "weights exported",
+            needs=ZERO,
+            tried_with=(
+                *("stage2 bf16", "stage3 bf16", "stage1 frozen", "stage3 bf16 hpz"),
+                *("stage1 autotp", "stage3 autotp", "stage2 experts", "stage2 autoep"),
+            ),
+        ),
     )
     clashes: ClassVar = {"stage1 export frozen|frozen-embedding": KNOWN_DEFECT}
     needs_zero = needs_shared_folder = True
@@ -35,25 +46,60 @@ class Export(Feature):
         import torch
         from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
-        if self.rank.segment.last < self.training.steps:
+        rank = self.rank
+        if rank.segment.last < self.training.steps:
             return
-        folder = self.rank.folder / "export"
-        self.rank.engine.save_checkpoint(str(folder), _TAG, client_state={})
-        self.rank.group.barrier()
-        self.rank.engine.save_16bit_model(str(folder), "working.pt")
-        if self.rank.group.rank > 0:
+        folder = rank.folder / "export"
+        rank.engine.save_checkpoint(str(folder), _TAG, client_state={})
+        rank.group.barrier()
+        rank.engine.save_16bit_model(str(folder), "working.pt")
+        if rank.group.rank > 0:
             return
-        masters = get_fp32_state_dict_from_zero_checkpoint(str(folder), _TAG)
-        _check_equal(checker, "zero_to_fp32's weight", masters, trained.masters)
-        working = {}
+        masters, working = {}, {}
+        try:  # an exception would hide what the other export has silently got wrong
+            masters = get_fp32_state_dict_from_zero_checkpoint(str(folder), _TAG)
+        except ValueError as error:
+            checker.fault("raises", f"cannot be had: {error}", quantity="zero_to_fp32's weight", error=str(error))
+        else:
+            _check_equal(checker, "zero_to_fp32's weight", masters, trained.masters, rank)
         with contextlib.suppress(FileNotFoundError):
             working = torch.load(folder / "working.pt")
-        _check_equal(checker, "save_16bit_model's weight", working, trained.weights)
+        _check_equal(checker, "save_16bit_model's weight", working, trained.weights, rank)
 
 
-def _check_equal(checker: Checker, quantity: str, found: Mapping[str, Tensor], trained: Mapping[str, Tensor]) -> None:
+class GatheredExport(Feature):
+    """As Accelerate and the Trainer save a model under AutoTP."""
+
+    option = "gathered-export"
+    traits = (loop_option(option, "weights gathered for export", needs="autotp", tried_with=("stage0 autotp",)),)
+
+    def end_judged_run(self, trained: Snapshot, checker: Checker) -> None:
+        found = internals.read(self.rank.engine, "gather")()
+        if self.rank.group.rank == 0:
+            _check_equal(checker, "gathered weight", found or {}, trained.weights, self.rank)
+
+
+def _check_equal(
+    checker: Checker, quantity: str, found: Mapping[str, Tensor], trained: Mapping[str, Tensor], rank: RankState
+) -> None:
+    found = _as_the_reference_has_them(found, trained, rank)
     for name, weight in trained.items():
         if name not in found:
             checker.fault("missing", "is missing", quantity=quantity, tensor=name)
         elif not found[name].cpu().double().equal(weight.double()):
             checker.fault("not-as-trained", "is not the trained one", quantity=quantity, tensor=name)
+
+
+def _as_the_reference_has_them(
+    found: Mapping[str, Tensor], trained: Mapping[str, Tensor], rank: RankState
+) -> Mapping[str, Tensor]:
+    """The engine may have the model without our wrapper, and AutoEP packs experts in a way of its own."""
+    from dsparity.parity import pieces
+
+    prefix = next(name for name, module in rank.model.named_modules() if module is rank.engine.module)
+    named = {f"{prefix}.{name}".lstrip("."): tensor.cpu() for name, tensor in found.items()}
+    packed = {name: named[name] for name in rank.parameters if name in named and name not in trained}
+    located = pieces.locate(packed, {name: one for name, one in trained.items() if name not in named})
+    for whole in {piece.name for piece in located.values()}:
+        named[whole] = pieces.joined((piece, packed[name]) for name, piece in located.items() if piece.name == whole)
+    return named

@@ -14,7 +14,7 @@ from dsparity.parity.expectations import Expectations
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.measurement import Metrics, Traffic
-from dsparity.schemas.mesh import Layout, Mesh
+from dsparity.schemas.mesh import Mesh
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Segment, Training
 from dsparity.schemas.trait import Trait
@@ -24,6 +24,7 @@ from dsparity.versions.tree import Tree
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from dsparity.parity.pieces import Piece
     from dsparity.parity.replay import Batch
     from dsparity.parity.rule import Checker
     from dsparity.parity.snapshot import RankView, Snapshot
@@ -51,6 +52,8 @@ class Rule(enum.Enum):
     GRADIENTS_REDUCED = enum.auto()
     #: Gradients are reduced in the dtype that `communication_data_type` or autocast names.
     COMMUNICATION_DTYPE = enum.auto()
+    #: The optimizer is the one that was passed in, or the algorithm's usual class.
+    USUAL_OPTIMIZER = enum.auto()
     #: Every rank trains the whole model, so that the laws of memory and traffic apply.
     WHOLE_MODEL = enum.auto()
 
@@ -71,8 +74,14 @@ class RankState:
     weight_seed: int
     compile_options: dict[str, Any] = field(default_factory=dict)
     model: Any = None
-    #: This rank's parameters, by the names that the reference gives them.
+    #: The reference's names for the model's parameters.
+    names: list[str] = field(default_factory=list)
+    #: This rank's parameters. One that has no piece is all of the reference's tensor of that name.
     parameters: dict[str, Tensor] = field(default_factory=dict)
+    #: Empty unless the ranks divide the model beyond what ZeRO does.
+    pieces: dict[str, Piece] = field(default_factory=dict)
+    #: By parameter, how many ranks ZeRO divides it among, where that is not all of them.
+    sharers: dict[str, int] = field(default_factory=dict)
     engine: Any = None
     #: Whether a layer's parameters are whole only while it runs, and hooks may watch that.
     gathers_layers: bool = False
@@ -85,7 +94,8 @@ class Feature(Expectations):
 
     #: Set by the engine's loop, before any of its hooks.
     rank: RankState
-    #: What the training's features waive between them.
+    #: What the training's features make and waive between them.
+    mesh: Mesh
     waived: frozenset[Rule] = frozenset()
 
     # --- What it is ---
@@ -122,6 +132,11 @@ class Feature(Expectations):
 
         A key that one of its traits sets needs no such care.
         """
+
+    @classmethod
+    def adapt(cls, config: dict[str, Any], training: Training, explain: Callable[[str, str], None]) -> Training:
+        """Likewise, for one that changes the training that the rest of the config has made. `explain` takes a key."""
+        return training
 
     def axes(self) -> dict[str, int]:
         """Its part of the mesh."""
@@ -202,15 +217,15 @@ class Feature(Expectations):
 
     # --- In a rank of the judged run ---
 
-    def layout(self, name: str) -> Layout | None:
-        """How the ranks divide a parameter, beyond what ZeRO does."""
-        return None
-
     def begin_judged_run(self) -> None:
         """Before the state is first read."""
 
     def saw_step(self, results: list[Result]) -> None:
         """After each step, and with no results before the first."""
+
+    def reading_state(self) -> contextlib.AbstractContextManager[Any]:
+        """What the optimizer's moments are read inside."""
+        return contextlib.nullcontext()
 
     def report(self, view: RankView) -> None:
         """Add what the reference needs to know of this rank's step."""

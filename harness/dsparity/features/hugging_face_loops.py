@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 LOOPS = ("trainer", "accelerate")
 #: The loop options that these loops follow. Any other is something that a script does with the engine itself.
-_OPTIONS = ("uneven-labels", "masked-step", "short-accumulation", "evaluation")
+_OPTIONS = ("uneven-labels", "masked-step", "short-accumulation", "evaluation", "reflow", "superoffload")
 _PARTNERS = ("clipping", "checkpointing", "resume", "evaluation", "short-accumulation", "zero-init", "deepspeed-adam")
 #: The Trainer's own optimizer decays neither biases nor norms.
 _UNDECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)
@@ -39,8 +39,9 @@ class HuggingFaceLoops(Feature):
 
     def __init__(self, training: Training) -> None:
         super().__init__(training)
-        others = [*(set(training.loop_options) - set(_OPTIONS)), *["universal"] * (training.resume == "universal")]
-        if others or training.sequence or training.pipeline or training.compiles:
+        others = {*training.loop_options, training.resume or "checkpoint"} - {*_OPTIONS, "checkpoint"}
+        divided = training.sequence or training.pipeline or training.tensor_ranks or training.experts
+        if others or divided or training.compiles:
             what = min(others, default="a compiled or divided model")
             raise UsageError(f"dsparity runs {what} only in the engine's own loop")
         self._norms: set[str] = set()

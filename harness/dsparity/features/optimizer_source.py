@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dsparity.features.feature import Drop, Feature
+from dsparity.features.feature import Drop, Feature, Rule
 from dsparity.optimizers.registry import ALGORITHMS, algorithm_of
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Optimizer, Training
@@ -59,12 +59,16 @@ class OptimizerSource(Feature):
         name, package = type(used).__name__, type(used).__module__.partition(".")[0]
         # Accelerate swaps it for DeepSpeed's where the config insists on that one.
         swapped = self.training.offload_optimizer and self.rank.config.get("zero_force_ds_cpu_optimizer", True)
+        if Rule.USUAL_OPTIMIZER in self.waived:
+            return
         if self._passed_in and swapped:
             yield Claim.of(f"the optimizer is {offloaded}", name == offloaded, name)
         elif self._passed_in and self.training.loop == "trainer":
             yield Claim.of("the optimizer is the Trainer's AdamW", (package, name) == ("torch", "AdamW"), name)
         elif self._passed_in:
             yield Claim.of("the optimizer passed in is the one used", used is self._client, name)
+        elif wanted := self._algorithm.wrapper_class:
+            yield Claim.of(f"the optimizer is {wanted}", name == wanted, name)
         elif self._algorithm.replays:
             yield Claim.of(
                 f"the optimizer is {self._algorithm.config_type}",

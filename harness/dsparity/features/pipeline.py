@@ -59,6 +59,7 @@ class Pipeline(Feature):
         from deepspeed.runtime.pipe.topology import ProcessTopology
 
         from dsparity.models import blocks
+        from dsparity.parity.pieces import Piece
 
         def loss_of(logits: Tensor, labels: Tensor) -> Tensor:
             loss = blocks.cross_entropy(logits, labels)
@@ -76,6 +77,7 @@ class Pipeline(Feature):
         )
         names = {parameter: name for name, parameter in whole.named_parameters()}
         self.rank.parameters = {names[parameter]: parameter for parameter in model.parameters()}
+        self.rank.pieces = {name: Piece(name) for name in self.rank.parameters}
         return model
 
     def step(self, inner: Step) -> Step:
@@ -85,9 +87,6 @@ class Pipeline(Feature):
             return self._results
 
         return train_batch
-
-    def layout(self, name: str) -> Layout:
-        return Layout("pipeline")
 
     def proofs(self) -> Iterator[Claim]:
         held, count = sum(one.numel() for one in self.rank.parameters.values()), self.training.model.parameters

@@ -23,12 +23,10 @@ _TILES = 4
 
 class _Recomputing(Feature):
     def begin_judged_run(self) -> None:
-        from torch import nn
-
         self._recomputed = False
         self._watches = not self.training.compiles  # a compiled graph recomputes without calling the layers
         for module in self.rank.model.modules() if self._watches else ():
-            if isinstance(module, nn.Linear):
+            if "Linear" in type(module).__name__:  # AutoTP has classes of its own
                 module.register_forward_pre_hook(self._look)
 
     def effects(self) -> Iterator[Effect]:

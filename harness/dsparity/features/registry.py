@@ -18,16 +18,24 @@ from dsparity.features.between_steps import EmptyCache, Evaluation, OffloadState
 from dsparity.features.clipping import Clipping
 from dsparity.features.communication_dtype import CommunicationDtype
 from dsparity.features.compiling import Compiling, ZeroPasses
-from dsparity.features.export import Export
+from dsparity.features.experts import ExpertParallelism
+from dsparity.features.experts.autoep import AutoEp
+from dsparity.features.experts.layers import MoeLayers
+from dsparity.features.export import Export, GatheredExport
 from dsparity.features.feature import Drop, Feature
 from dsparity.features.forward_passes import NoGradForward, TwoForwards
+from dsparity.features.fsdp2 import Fsdp2
 from dsparity.features.hugging_face_loops import HuggingFaceLoops, ShortAccumulation
 from dsparity.features.labels import MaskedStep, UnevenLabels
 from dsparity.features.leaks import Leaks
 from dsparity.features.loss_scaling import LossScaling, ScaledLoss
 from dsparity.features.mixed_weights import MixedWeights
 from dsparity.features.model_shapes import ModelShapes
+from dsparity.features.muon import Muon
 from dsparity.features.offload import Offloading
+from dsparity.features.offload.reflow import Reflow
+from dsparity.features.offload.superoffload import SuperOffload
+from dsparity.features.offload.zenflow import ZenFlow
 from dsparity.features.optimizer_source import OptimizerSource
 from dsparity.features.outside_loss import OutsideLoss
 from dsparity.features.parameter_groups import ParameterGroups
@@ -35,6 +43,7 @@ from dsparity.features.pipeline import Pipeline
 from dsparity.features.precision import Precision
 from dsparity.features.quantized_communication import QuantizedCommunication
 from dsparity.features.recomputation import ActivationCheckpointing, TiledMlp
+from dsparity.features.resharding import Resharding
 from dsparity.features.resume import Resume
 from dsparity.features.schedule import Scheduling
 from dsparity.features.sequence_parallel import SequenceParallelism
@@ -43,6 +52,8 @@ from dsparity.features.sequence_parallel.ulysses import Ulysses
 from dsparity.features.sequence_parallel.ulysses_hf import UlyssesHf
 from dsparity.features.settings import ExtraSettings
 from dsparity.features.starting_weights import StartingWeights
+from dsparity.features.tensor_parallel import AutoTp
+from dsparity.features.ties import Ties
 from dsparity.features.zero import Zero
 from dsparity.features.zero.effects import ZeroEffects
 from dsparity.features.zero_init import ZeroInit
@@ -59,18 +70,10 @@ if TYPE_CHECKING:
 
 #: Hooks run in this order, and a later feature wraps an earlier one.
 FEATURES: tuple[type[Feature], ...] = (
-    *(
-        Leaks,
-        StartingWeights,
-        Precision,
-        LossScaling,
-        ScaledLoss,
-        OptimizerSource,
-        ParameterGroups,
-        Scheduling,
-        Clipping,
-    ),
-    *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, Offloading),
+    *(Leaks, StartingWeights, ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, Ties),
+    *(Precision, LossScaling, ScaledLoss, OptimizerSource, ParameterGroups, Scheduling, Clipping),
+    *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, GatheredExport),
+    *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
     *(ModelShapes, MixedWeights, ActivationCheckpointing, TiledMlp),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
     *(DirectBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
@@ -93,19 +96,17 @@ class Features(tuple[Feature, ...]):
     """Those that a training has. Making one raises `UsageError` if they do not fit together."""
 
     training: Training
+    mesh: Mesh
 
     def __new__(cls, training: Training) -> "Features":
         if unknown := (set(training.loop_options) - _OPTIONS) | (set(training.model_options) - _TRAITS):
             raise UsageError(f"no feature is called {min(unknown)!r}")
         features = super().__new__(cls, (kind(training) for kind in FEATURES if kind.is_on(training)))
         features.training, waived = training, frozenset(rule for feature in features for rule in feature.waives())
+        features.mesh = Mesh({axis: size for feature in features for axis, size in feature.axes().items()})
         for feature in features:
-            feature.waived = waived
+            feature.waived, feature.mesh = waived, features.mesh
         return features
-
-    @functools.cached_property
-    def mesh(self) -> Mesh:
-        return Mesh({axis: size for feature in self for axis, size in feature.axes().items()})
 
     @property
     def warm_up_steps(self) -> int:
@@ -164,6 +165,7 @@ class Features(tuple[Feature, ...]):
             loop_options=tuple(feature.option for feature in self if feature.option and feature.in_baseline),
             pipeline=training.pipeline,
             sequence=training.sequence,
+            tensor_ranks=training.tensor_ranks,
         )
 
 

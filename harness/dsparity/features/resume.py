@@ -21,22 +21,49 @@ _TAG, _UNIVERSAL_TAG = "trained", "universal"
 
 class Resume(Feature):
     traits = (
-        Trait("resume", "saved and resumed", {"resume": "checkpoint"}, "resume", tried_with=("stage0", *EVERYWHERE)),
+        Trait(
+            "resume",
+            "saved and resumed",
+            {"resume": "checkpoint"},
+            "resume",
+            tried_with=("stage0", *EVERYWHERE, "stage3 bf16 hpz"),
+        ),
         Trait(
             "universal",
             "saved on one more rank, and resumed from a universal checkpoint",
             {"resume": "universal"},
             "resume",
             ZERO,
-            tried_with=("stage1 bf16", "stage2", "stage3", "stage3 odd-sizes", "stage2 groups"),
+            tried_with=(
+                *(
+                    "stage1 bf16",
+                    "stage2",
+                    "stage3",
+                    "stage3 odd-sizes",
+                    "stage2 groups",
+                    "stage3 groups",
+                    "stage2 muon",
+                ),
+                *("stage1 autotp uneven-heads", "stage3 autotp", "stage1 ulysses", "stage2 experts", "stage3 autoep"),
+            ),
             excluded="it is slow",
+        ),
+        Trait(
+            "reshaped",
+            "saved in another mesh, and resumed from a universal checkpoint",
+            {"resume": "reshaped"},
+            "resume",
+            ZERO,
+            tried_with=("stage1 autotp", "stage2 autoep", "stage2 experts", "stage1 ulysses", "stage3 bf16 hpz"),
+            excluded="it needs 4 ranks",
+            ranks=4,
         ),
     )
     needs_shared_folder = True
 
     def __init__(self, training: Training) -> None:
         super().__init__(training)
-        self._universal = training.resume == "universal"
+        self._universal = training.resume != "checkpoint"
         if self._universal and training.stage == 0:
             raise UsageError("a universal checkpoint needs ZeRO stage 1, 2 or 3")
 
@@ -47,7 +74,9 @@ class Resume(Feature):
     def segments(self, segments: tuple[Segment, ...]) -> tuple[Segment, ...]:
         steps = self.training.steps
         half = (steps + 1) // 2
-        return Segment(first=0, last=half, extra_ranks=int(self._universal)), Segment(first=half + 1, last=steps)
+        extra = self.mesh.model_ranks * (self.training.resume == "universal")
+        other = _in_another_mesh(self.training) if self.training.resume == "reshaped" else None
+        return Segment(first=0, last=half, extra_ranks=extra, training=other), Segment(first=half + 1, last=steps)
 
     def drops(self) -> Iterator[Drop]:
         yield "resuming from a checkpoint", {"resume": None}
@@ -68,7 +97,8 @@ class Resume(Feature):
         if self.rank.segment.last == self.training.steps or self.training.loop != "deepspeed":
             return
         # Stages 1 and 2 leave this entry to the training framework, and the converter insists on it.
-        state = {"universal_checkpoint_info": {"universal_checkpoint_version": 0.2}} if self._universal else {}
+        ours = self._universal and not (self.training.tensor_ranks or self.training.experts)  # their engine refuses it
+        state = {"universal_checkpoint_info": {"universal_checkpoint_version": 0.2}} if ours else {}
         self.rank.engine.save_checkpoint(str(self._folder), _TAG, client_state=state)
         self.rank.group.barrier()
         if self._universal and self.rank.group.rank == 0:
@@ -76,4 +106,16 @@ class Resume(Feature):
 
             sys.argv[1:] = ["--input_folder", str(self._folder / _TAG), "--num_extract_workers", "1"]
             sys.argv += ["--output_folder", str(self._folder / _UNIVERSAL_TAG), "--num_merge_workers", "1"]
+            sys.argv += ["--inject_missing_state"] * (self.training.experts is not None)
             ds_to_universal.main(ds_to_universal.parse_arguments())
+
+
+def _in_another_mesh(training: Training) -> Training:
+    """Twice as many ranks divide the model or the sequence, and hpZ is off."""
+    sequence, experts = training.sequence, training.experts
+    return training.replace(
+        tensor_ranks=2 * training.tensor_ranks,
+        sequence=sequence and sequence.replace(size=2 * sequence.size),
+        experts=experts and experts.replace(size=2 * experts.size),
+        settings={key: value for key, value in training.settings.items() if "hpz" not in key},
+    )

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 class StartingWeights(Feature):
     def build_model(self, inner: BuildModel) -> nn.Module:
         model, mesh, rank = inner(), self.rank.mesh, self.rank.group.rank
-        if rank not in mesh.peers(0, "pipeline"):  # each stage of the first pipeline is the source of its own layers
+        # Of the first ranks that divide the model among them, each is the source of its own part.
+        if rank >= mesh.model_ranks or mesh.position(rank, "sequence"):
             for parameter in model.parameters():
                 parameter.detach().mul_(0.5).add_(rank / 64)
         return model

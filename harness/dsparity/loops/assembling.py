@@ -1,38 +1,32 @@
-"""Makes whole what the ranks of a mesh divide among them. Every rank must call these, and gets the same."""
+"""Makes whole what the ranks of a mesh divide among them. Every rank must call these."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 
 from dsparity.features.feature import RankState, Result
-from dsparity.parity import layouts
+from dsparity.parity import pieces
 from dsparity.parity.snapshot import copy
 from dsparity.schemas.mesh import Layout
 
 Named = tuple[str, list[Tensor]]
 
 
-def tensors(own: Iterable[Named], layout_of: Callable[[str], Layout | None], rank: RankState) -> Iterator[Named]:
-    """Those without a layout pass straight through, so that a large model is never held twice."""
-    divided: dict[str, list[Tensor]] = {}
-    for name, found in own:
-        if layout_of(name) is None:
-            yield name, found
-        else:
-            divided[name] = list(map(copy, found))
-    if rank.mesh.replica_ranks == 1:
-        yield from divided.items()
+def tensors(own: Iterable[Named], rank: RankState) -> Iterator[Named]:
+    """A rank's own elements count over another's, so ranks that should agree and do not get different wholes."""
+    if not rank.pieces:
+        yield from own
         return
-    everyone = _of_all_ranks(divided, rank)
-    for name in dict.fromkeys(name for theirs in everyone for name in theirs):
-        layout = layout_of(name)
-        assert layout is not None
-        held = [
-            everyone[peer][name] for peer in rank.mesh.peers(rank.group.rank, layout.axis) if name in everyone[peer]
-        ]
-        yield name, [layouts.whole(parts, layout) for parts in zip(*held, strict=True)]
+    held = [(rank.pieces.get(name, pieces.Piece(name)), list(map(copy, found))) for name, found in own]
+    parts: dict[str, list[tuple[pieces.Piece, list[Tensor]]]] = {}
+    for theirs in (*reversed(_of_all_ranks(held, rank)), held):
+        for piece, found in theirs:
+            parts.setdefault(piece.name, []).append((piece, found))
+    for name in (name for name in rank.names if name in parts):
+        count = min(len(found) for _, found in parts[name])
+        yield name, [pieces.joined((piece, found[index]) for piece, found in parts[name]) for index in range(count)]
 
 
 def results(own: list[Result], layout: Layout | None, rank: RankState) -> list[Result]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +26,9 @@ class DdpLoop(Loop):
         self.model, self.step = models.seeded(training.model, context.seed).to(device), self._step
         for feature in self.features:
             feature.adapt_for_ddp(self.model)
-        self._ddp = DistributedDataParallel(self.model, find_unused_parameters=models.leaves_unused(training.model))
+        self._ddp: Any = self._distributed()
+        #: Of the last step's gradients, if it was clipped.
+        self.norm: Tensor | None = None
         groups = self.parameter_groups(dict(self.model.named_parameters()))
         self._optimizer = algorithm_of(training.optimizer).build(groups)
         self._rates = [group["lr"] for group in self._optimizer.param_groups]
@@ -33,17 +36,24 @@ class DdpLoop(Loop):
             device.type, 2.0**precision.loss_scale_power, enabled=precision.compute == "fp16"
         )
 
+    def _distributed(self) -> torch.nn.Module:
+        return DistributedDataParallel(self.model, find_unused_parameters=models.leaves_unused(self.training.model))
+
+    def _without_reduction(self) -> contextlib.AbstractContextManager[Any]:
+        return self._ddp.no_sync()
+
     def _step(self, micro_batches: list[Batch]) -> list[Result]:
         results = []
         for batch in micro_batches:
-            with contextlib.nullcontext() if batch is micro_batches[-1] else self._ddp.no_sync():
+            with contextlib.nullcontext() if batch is micro_batches[-1] else self._without_reduction():
                 with autocast(self.training.precision, self.context.group.device):
                     loss, output = self._ddp(**batch)
                 self._scaler.scale(loss / len(micro_batches)).backward()
             results.append((loss.detach(), output.detach()))
+        self.before_update()
         if self.training.clipping:
             self._scaler.unscale_(self._optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clipping)
+            self.norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clipping)
         if self.training.schedule:
             self._follow_schedule()
         self._scaler.step(self._optimizer)
@@ -64,4 +74,4 @@ class DdpLoop(Loop):
     def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
         for name, weight in self.model.named_parameters():
             if state := self._optimizer.state.get(weight):
-                yield name, [state[key] for key in self.moment_keys if key in state]
+                yield name, [state[key] for key in self.moment_keys(name) if key in state]

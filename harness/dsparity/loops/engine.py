@@ -18,7 +18,6 @@ from dsparity.meters import dispatcher
 from dsparity.models import registry as models
 from dsparity.parity.replay import Batch
 from dsparity.parity.snapshot import RankView
-from dsparity.schemas.mesh import Layout
 from dsparity.schemas.training import Training
 from dsparity.versions import engine_state
 
@@ -26,6 +25,7 @@ from dsparity.versions import engine_state
 class EngineLoop(Loop):
     def __init__(self, training: Training, context: Context) -> None:
         super().__init__(training, context)
+        self.hooked = self.features
         self._rank = rank = RankState(
             group=context.group,
             mesh=self.features.mesh,
@@ -76,26 +76,37 @@ class EngineLoop(Loop):
 
     @property
     def has_stepped(self) -> bool:
-        return engine_state.has_stepped(self.engine)
+        with self._reading_state():
+            return engine_state.has_stepped(self.engine)
 
     def weights(self) -> Iterator[tuple[str, list[Tensor]]]:
-        return self._whole(functools.partial(engine_state.weights, self.engine))
+        return self._whole(lambda _name, parameter: engine_state.weights(self.engine, parameter))
 
     def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
-        return self._whole(lambda parameter: engine_state.moments(self.engine, parameter, self.moment_keys))
+        with self._reading_state():
+            yield from self._whole(lambda name, one: engine_state.moments(self.engine, one, self.moment_keys(name)))
+
+    @contextlib.contextmanager
+    def _reading_state(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for feature in self.features:
+                stack.enter_context(feature.reading_state())
+            yield
 
     def _initialize(self, arguments: dict[str, Any]) -> Any:
         return deepspeed.initialize(**arguments)[0]
 
-    def _whole(self, read: Callable[[Tensor], list[Tensor]]) -> Iterator[tuple[str, list[Tensor]]]:
-        own = ((name, found) for name, parameter in self._rank.parameters.items() if (found := read(parameter)))
-        return assembling.tensors(own, self._layout, self._rank)
-
-    def _layout(self, name: str) -> Layout | None:
-        return next(filter(None, (feature.layout(name) for feature in self.features)), None)
+    def _whole(self, read: Callable[[str, Tensor], list[Tensor]]) -> Iterator[tuple[str, list[Tensor]]]:
+        own = ((name, found) for name, one in self._rank.parameters.items() if (found := read(name, one)))
+        return assembling.tensors(own, self._rank)
 
     def _build_model(self) -> Any:
-        build: BuildModel = functools.partial(models.seeded, self.training.model, self._rank.weight_seed)
+        def seeded() -> Any:
+            model = models.seeded(self.training.model, self._rank.weight_seed)
+            self._rank.names = list(dict(model.named_parameters()))
+            return model
+
+        build: BuildModel = seeded
         for feature in self.features:
             build = functools.partial(feature.build_model, build)
         return build()

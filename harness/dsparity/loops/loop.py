@@ -2,12 +2,12 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
-from dsparity.features.feature import Result
+from dsparity.features.feature import Feature, Result
 from dsparity.features.registry import Features
 from dsparity.loops.work import Context, Work
 from dsparity.optimizers.registry import algorithm_of
@@ -16,6 +16,7 @@ from dsparity.parity.expectations import optimizer_of
 from dsparity.parity.replay import Batch, to_device
 from dsparity.parity.snapshot import RankView, copy
 from dsparity.schemas.training import Segment, Training
+from dsparity.schemas.verdict import Claim
 
 
 class Loop(Work):
@@ -24,10 +25,12 @@ class Loop(Work):
     step: Callable[[list[Batch]], list[Result]]
     #: Whether a layer's parameters are whole only while it runs, and hooks may watch that.
     gathers_layers = False
+    #: The features whose hooks run in this rank. They need DeepSpeed's engine.
+    hooked: Sequence[Feature] = ()
 
     def __init__(self, training: Training, context: Context) -> None:
         self.training, self.context, self.features = training, context, Features(training)
-        self.moment_keys, self.warm_up = algorithm_of(training.optimizer).moments, self.features.warm_up_steps
+        self.warm_up = self.features.warm_up_steps
         self.segment = context.segment or Segment(first=0, last=training.steps)
         #: The number of the step that was last made ready.
         self.step_number = max(self.segment.first - 1, 0)
@@ -53,6 +56,9 @@ class Loop(Work):
         """What this rank saw in the step that gave these results. Every rank must ask."""
         return RankView([copy(loss) for loss, _ in results], [copy(output) for _, output in results], checksums)
 
+    def proofs(self) -> Iterable[Claim]:
+        return (claim for feature in self.hooked for claim in feature.proofs())
+
     def parameter_groups(self, named: Mapping[str, Tensor]) -> list[Any]:
         """What an optimizer is built from: the trained parameters, in groups if their hyperparameters differ."""
         members: dict[tuple[float, float], list[Tensor]] = {}
@@ -64,6 +70,9 @@ class Loop(Work):
         if members.keys() == {usual}:
             return members[usual]
         return [{"params": group, "lr": lr, "weight_decay": decay} for (lr, decay), group in members.items()]
+
+    def moment_keys(self, name: str) -> tuple[str, ...]:
+        return algorithm_of(optimizer_of(self.features, self.training.optimizer, name)).moments
 
     @property
     def has_stepped(self) -> bool:

@@ -20,9 +20,9 @@ def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
         take = loop.next_step() if step else list
         with loop.watching() if judged and step else contextlib.nullcontext():
             results = take()
-        for feature in loop.features if judged else ():
+        for feature in loop.hooked if judged else ():
             feature.saw_step(results)
-        snapshot, checksums = Snapshot(), {}
+        snapshot, checksums = Snapshot(axes=dict(loop.features.mesh.sizes)), {}
         for name, (working, master) in loop.weights():
             checksums[name] = _checksum(working) + _checksum(master)
             if group.rank == 0:

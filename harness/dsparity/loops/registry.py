@@ -16,4 +16,5 @@ LOOPS = {
     "accelerate": LoopKind("dsparity.loops.accelerate:AccelerateLoop", uses_deepspeed=True),
     "trainer": LoopKind("dsparity.loops.trainer:TrainerLoop", uses_deepspeed=True),
     "ddp": LoopKind("dsparity.loops.ddp:DdpLoop", uses_deepspeed=False),
+    "fsdp2": LoopKind("dsparity.loops.fsdp2:Fsdp2Loop", uses_deepspeed=False),
 }

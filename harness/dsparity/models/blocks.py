@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -10,10 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from dsparity.models.mixture import Mixture, Routing
 from dsparity.parity.replay import Batch
-from dsparity.schemas.models import Blocks
+from dsparity.schemas.models import EXPERT_WIDTH, MIXED_AFTER, Blocks
 
 _OVERFLOW_STEP = 2
+#: In this step every token is the same, so most experts get none.
+_IDLE_STEP = 3
 
 
 class Block(nn.Module):
@@ -49,6 +52,7 @@ class Network(nn.Module):
         self._options = options = spec.options
         self.embedding = nn.Embedding(vocabulary, width)
         self.blocks = nn.ModuleList(Block(spec) for _ in range(spec.depth))
+        self.mixtures: Iterable[nn.Module] = nn.ModuleList(_mixture(spec) for _ in MIXED_AFTER) if spec.experts else ()
         if "unused" in options:
             self.spare = Block(spec)
         if "outside-loss" in options:
@@ -81,20 +85,38 @@ class Network(nn.Module):
         if overflow is not None and hidden_BSW.requires_grad:  # in one tensor, so in one rank's partition
             hidden_BSW.register_hook(lambda gradient: gradient + math.inf)
         route = [block for index, block in enumerate(self.blocks) if skip is None or index != 2]
+        mixtures = {self.blocks[index]: one for index, one in zip(MIXED_AFTER, self.mixtures, strict=False)}
+        imbalance: Any = 0
         for block in [*route, self.blocks[0]] if "reused" in self._options else route:
             output = self.runner(block, hidden_BSW)
             hidden_BSW = output["states"][0] if isinstance(output, dict) else output
+            if block in mixtures:
+                mixed_BSW, balancing_loss, _ = mixtures[block](hidden_BSW)
+                hidden_BSW, imbalance = hidden_BSW + mixed_BSW, imbalance + balancing_loss
         if "running-statistics" in self._options:  # to one side, since it would leave the last bias no gradient
             self.statistics(hidden_BSW.detach().flatten(0, 1))
         logits_BSV = self.head(hidden_BSW)
         if "scalar" in self._options:
             logits_BSV = logits_BSV * (1 + self.temperature)
         loss = cross_entropy(logits_BSV, labels) + (0 if states is None else self.penalty(states))
+        loss = loss + imbalance / 4 if mixtures else loss
         return loss, logits_BSV if "live-logits" in self._options else logits_BSV.detach()
 
     def penalty(self, states: Tensor) -> Tensor:
         """The term that a loop may compute outside the engine's forward."""
         return self.critic(states).float().square().mean()
+
+
+def _mixture(spec: Blocks) -> Mixture:
+    width = spec.sizes[1]
+
+    def expert() -> nn.Module:
+        return nn.Sequential(nn.Linear(width, EXPERT_WIDTH), nn.GELU(), nn.Linear(EXPERT_WIDTH, width))
+
+    routing = Routing(k=spec.top, drop_tokens="dropped-tokens" in spec.options, capacity_factor=0.75)
+    shared = (expert(), nn.Linear(width, 2)) if "shared-expert" in spec.options else None
+    experts = [expert() for _ in range(spec.experts)]
+    return Mixture(nn.Linear(width, spec.experts, bias=False), experts, routing, shared)
 
 
 def widen(embedded: Tensor) -> Tensor:
@@ -116,10 +138,12 @@ def batch(spec: Blocks, random: torch.Generator) -> Batch:
 
 
 def mark(spec: Blocks, micro_batches: list[Batch], step: int, replica: int) -> None:
-    """Flag the micro-batches in which the model skips a block or overflows."""
+    """Flag the micro-batches in which the model skips a block or overflows, or make them leave experts idle."""
     if "sometimes-unused" in spec.options:
         for one in {2: micro_batches, 3: micro_batches[-1:], spec.last_irregular_step: micro_batches[:1]}.get(step, []):
             one["skip"] = torch.tensor(True)
+    for one in micro_batches if "idle-experts" in spec.options and step == _IDLE_STEP else ():
+        one["tokens"].fill_(1)
     if "overflow" in spec.options and (step, replica) == (_OVERFLOW_STEP, 0):
         micro_batches[0]["overflow"] = torch.tensor(True)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import transformers
 from torch import nn
 
 from dsparity.models import hugging_face, seeding, user
+from dsparity.models.mixture import Mixture
 from dsparity.parity.replay import Replayer
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.user_models import Architecture, Function, UserModel, digest_of
@@ -42,6 +44,10 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         _require_repeatable(spec, model)
     found = {"inert": _inert(spec, model), "takes_labels": _takes_labels(spec, model), "digests": _digests(spec)}
     found["counts_tokens"] = found["takes_labels"] and _counts_tokens(spec)
+    if mixtures := [module for module in model.modules() if isinstance(module, Mixture)]:
+        experts = [expert for mixture in mixtures for expert in mixture.experts]
+        found["expert_parameters"] = sum(one.numel() for expert in experts for one in expert.parameters())
+        found["expert_ranks"] = math.gcd(*(mixture.ranks for mixture in mixtures))
     trained = any(model.get_parameter(name).requires_grad for name in spec.dtypes)
     return spec.replace(parameters=sum(sizes), trains_in_16_bits=trained, **found).model_dump(mode="json")
 

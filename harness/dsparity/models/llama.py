@@ -1,8 +1,10 @@
-"""A `transformers` Llama."""
+"""A `transformers` Llama, or a relative of it."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaForCausalLM  # noqa: F401  the warm parent imports it
 
 from dsparity.models.seeding import exact_in_16_bits
 from dsparity.parity.replay import Batch
@@ -12,7 +14,8 @@ from dsparity.schemas.models import IGNORED, Llama
 class LanguageModel(nn.Module):
     def __init__(self, spec: Llama) -> None:
         super().__init__()
-        config = LlamaConfig(
+        config = AutoConfig.for_model(
+            spec.relative or "llama",
             vocab_size=spec.vocabulary,
             hidden_size=spec.hidden,
             intermediate_size=spec.intermediate,
@@ -20,12 +23,13 @@ class LanguageModel(nn.Module):
             num_attention_heads=spec.heads,
             num_key_value_heads=spec.kv_heads,
             max_position_embeddings=spec.length,
-            tie_word_embeddings=False,
+            tie_word_embeddings=spec.tied,
             use_cache=False,
             attn_implementation="sdpa",
+            **_settings(spec),
         )
         self._detached = spec.detached
-        self.llama = LlamaForCausalLM(config)
+        self.llama = AutoModelForCausalLM.from_config(config)
         # Some versions of DeepSpeed cast buffers with the weights. The rotary frequencies must survive either way.
         for buffer in self.buffers():
             buffer.copy_(exact_in_16_bits(buffer))
@@ -33,6 +37,23 @@ class LanguageModel(nn.Module):
     def forward(self, **inputs: Tensor) -> tuple[Tensor, Tensor]:
         output = self.llama(**inputs)
         return output.loss, output.logits.detach() if self._detached else output.logits
+
+
+def _settings(spec: Llama) -> dict[str, Any]:
+    """What a relative needs beyond a Llama's."""
+    head = {"head_dim": spec.hidden // spec.heads}
+    routing: dict[str, Any] = {
+        "num_experts_per_tok": spec.top,
+        "output_router_logits": "balancing-loss" in spec.options,
+    }
+    routing |= {"router_aux_loss_coef": 1.0}
+    settings: dict[str | None, dict[str, Any]] = {
+        "qwen3": head,
+        "phi3": {"pad_token_id": None, "eos_token_id": None},
+        "mixtral": routing | {"num_local_experts": spec.experts},
+        "qwen3_moe": head | routing | {"num_experts": spec.experts, "moe_intermediate_size": spec.intermediate},
+    }
+    return settings.get(spec.relative, {})
 
 
 def batch(spec: Llama, random: torch.Generator) -> Batch:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from dsparity.models import hugging_face, seeding
+from dsparity.models import hugging_face, mixture, seeding
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.user_models import Architecture, Function, UserModel
@@ -111,6 +111,7 @@ def _call(source: Function, seed: int) -> tuple[nn.Module, Iterable[Any]]:
         raise UsageError("the function must return a torch.nn.Module and its batches")
     if isinstance(result[1], Mapping | Tensor) or not hasattr(result[1], "__iter__"):
         raise UsageError("the batches must be a list, a generator or a DataLoader")
+    mixture.make_plain(result[0])
     return result[0], result[1]
 
 

@@ -25,18 +25,37 @@ class State:
     history: tuple[tuple[Optimizer, Tensor, Tensor], ...] = ()
 
 
+class Shadow(abc.ABC):
+    """One tensor's optimizer, with state of its own, for an algorithm whose state does not show the gradient."""
+
+    #: What the run did in the last step that its rule forbids.
+    objection: str | None = None
+
+    @abc.abstractmethod
+    def update(self, spec: Optimizer, weight: Tensor, gradient: Tensor, seen: Tensor) -> Tensor:
+        """What a step adds to the weight. `seen` is what the run added, for the choices that the rule leaves to it."""
+
+    def firm(self, update: Tensor) -> Tensor:
+        """The part of an update that the last step's gradient decides, and not its rounding."""
+        return update
+
+
 class Algorithm(abc.ABC):
     #: `optimizer.type` in DeepSpeed's config, and what `optimizer.params` needs beyond the arguments.
     config_type: str
     config_params: ClassVar[dict[str, Any]] = {}
     #: The class that DeepSpeed steps with when the state is offloaded. None where it always takes torch's.
     offloaded_class: ClassVar[str | None]
+    #: The class that DeepSpeed always steps with, where that is a wrapper around others.
+    wrapper_class: ClassVar[str | None] = None
     #: Whether ZeRO accepts it without `zero_allow_untested_optimizer`.
     is_tested: ClassVar[bool] = False
     #: Whether a step is of about the learning rate's size, whatever the gradient's.
     normalises: ClassVar[bool] = True
     #: Whether its state is worked out from all earlier steps, and never read from DeepSpeed.
     replays: ClassVar[bool] = False
+    #: How many tensors of state it keeps for each weight, beyond its `moments`.
+    unread_state: ClassVar[int] = 0
     traits: ClassVar[tuple[Trait, ...]] = ()
 
     def __init__(self, spec: Optimizer) -> None:
@@ -59,6 +78,10 @@ class Algorithm(abc.ABC):
     @abc.abstractmethod
     def applied_gradient(self, before: State, after: State) -> tuple[Tensor, float]:
         """The gradient that a step was really given, and by how much one roundoff in `after` would move it."""
+
+    def shadow(self, rounding: torch.dtype | None, ranks: int) -> Shadow | None:
+        """In float64, or as the yardstick where `rounding` is the gradients' dtype. None where they can be read."""
+        return None
 
     def expose_gradients(self, optimizer: torch.optim.Optimizer) -> None:  # noqa: B027
         """In a rank of the judged run, where the optimizer's own state does not show the gradient."""

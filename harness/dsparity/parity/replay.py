@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from dsparity.parity.choices import Made
 from dsparity.parity.dtypes import TORCH
 from dsparity.parity.expectations import Batch, Batches, Expectations
 from dsparity.schemas.training import Precision
@@ -26,6 +27,8 @@ class Replayed:
     reached: frozenset[str]
     #: Each replica's, after the step.
     buffers: list[dict[str, Tensor]]
+    #: What it ranked, where the run ranked the same.
+    scores: dict[str, Tensor]
 
     @property
     def is_finite(self) -> bool:
@@ -64,6 +67,8 @@ class Replayer:
             parameter.data = parameter.data.to(TORCH[dtype])
         #: By replica, those that a step starts from. Unlike the weights, they are never taken from DeepSpeed.
         self.buffers = [self._buffers_now()]
+        #: The run's, in the step that is replayed.
+        self.choices = Made()
 
     def load(self, weights: dict[str, Tensor]) -> None:
         for feature in self._rounding:
@@ -77,6 +82,7 @@ class Replayer:
         losses: list[list[Tensor]] = [[] for _ in batches]
         outputs: list[list[Tensor]] = [[] for _ in batches]
         total: dict[str, Tensor] = {}
+        scores: dict[str, Tensor] = {}
         reached, buffers = set(), []
         for replica, micro_batches in enumerate(batches):
             for name, buffer in self.buffers[min(replica, len(self.buffers) - 1)].items():
@@ -84,9 +90,10 @@ class Replayer:
                 setattr(self._model.get_submodule(owner), leaf, buffer.clone())
             for batch in micro_batches:
                 inputs = to_device({key: batch[key] for key in batch if key != WEIGHT}, self._device, self._dtype)
-                with self._arithmetic():
-                    loss, output = self._model(**inputs)
-                self._backward(loss * (loss_scale * float(batch.get(WEIGHT, 1)) / len(micro_batches)))
+                with self.choices.following(scores):
+                    with self._arithmetic():
+                        loss, output = self._model(**inputs)
+                    self._backward(loss * (loss_scale * float(batch.get(WEIGHT, 1)) / len(micro_batches)))
                 losses[replica].append(loss.detach())
                 outputs[replica].append(output.detach())
             buffers.append(self._buffers_now())
@@ -99,7 +106,7 @@ class Replayer:
                 parameter.grad = None
         wide = torch.promote_types(self._reduced, torch.float32)
         gradients = {name: self._sent(gradient).to(wide) / loss_scale for name, gradient in total.items()}
-        return Replayed(losses, outputs, gradients, frozenset(reached), buffers)
+        return Replayed(losses, outputs, gradients, frozenset(reached), buffers, scores)
 
     def _backward(self, loss: Tensor) -> None:
         if self._precision:

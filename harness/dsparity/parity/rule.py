@@ -209,7 +209,7 @@ class Checker:
     def _note_unclear(self, quantity: str, name: str, step: int | None) -> None:
         self.doubt(
             f"step {step}: the {quantity} of {name} breaks its bound, but rounding alone can move it about as far, "
-            "as when it flips a ReLU: try fp32, or another seed"
+            "as when it flips a choice that the reference could not follow: try fp32, or another seed"
         )
 
     def _keep_closest(self, quantity: str, margin: Margin) -> None:

@@ -10,6 +10,8 @@ import psutil
 import torch
 from torch import Tensor
 
+from dsparity.parity.choices import Choice
+from dsparity.schemas.mesh import Mesh
 from dsparity.storage.files import write_whole
 
 _POLL_SECONDS = 0.005
@@ -32,6 +34,8 @@ class RankView:
     counts: tuple[int, int] | None = None
     #: Its first moments, where the ranks' weights have just parted.
     first: dict[str, Tensor] = field(default_factory=dict)
+    #: What its forward passes chose, where rounding may have decided.
+    choices: list[Choice] = field(default_factory=list)
 
 
 @dataclass
@@ -45,6 +49,16 @@ class Snapshot:
     #: Rank 0's.
     buffers: dict[str, Tensor] = field(default_factory=dict)
     ranks: list[RankView] = field(default_factory=list)
+    #: The sizes of their mesh, which may change when a training resumes.
+    axes: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(self.axes)
+
+    @property
+    def replicas(self) -> int:
+        return len(self.ranks) // self.mesh.replica_ranks
 
 
 def wait_until_taken(folder: Path, step: int) -> None:
@@ -74,7 +88,7 @@ def take(folder: Path, steps: int, ended: Path) -> Iterator[Snapshot]:
             if ended.exists() and not _path(folder, step).exists():
                 return
             time.sleep(_POLL_SECONDS)
-        with torch.serialization.safe_globals([Snapshot, RankView]):
+        with torch.serialization.safe_globals([Snapshot, RankView, Choice]):
             snapshot = torch.load(_path(folder, step), mmap=True)
         _path(folder, step).unlink()
         yield snapshot

@@ -11,14 +11,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from dsparity.parity import diagnosis, layouts, redraws, state
+from dsparity.parity import choices, diagnosis, layouts, redraws, state
 from dsparity.parity.dtypes import FP32_ROUNDOFF, TORCH, roundoff
 from dsparity.parity.expectations import Expectations
 from dsparity.parity.replay import WEIGHT, Batches, Replayed, Replayer
 from dsparity.parity.rule import FLOOR, Checker, Triple
 from dsparity.parity.snapshot import RankView, Snapshot
 from dsparity.parity.updates import UpdateJudge
-from dsparity.schemas.mesh import Mesh
 from dsparity.schemas.training import Training
 from dsparity.schemas.verdict import Judgement, StepFacts
 
@@ -48,7 +47,6 @@ class TrainingJudge:
         self,
         training: Training,
         features: Sequence[Expectations],
-        mesh: Mesh,
         build_model: Callable[[], nn.Module],
         batches: Callable[[int, int], Batches],
         device: torch.device,
@@ -56,12 +54,13 @@ class TrainingJudge:
     ) -> None:
         """`batches` takes a step and the number of replicas."""
         self._training, self._batches, self._device = training, batches, device
-        self._features, self._mesh = features, mesh
+        self._features = features
         self._precision = precision = training.precision
         others = {name: dtype for feature in features for name, dtype in feature.other_dtypes.items()}
         self._roundoff = max(roundoff(TORCH[dtype]) for dtype in (precision.compute, *others.values()))
         gradient_dtypes = (*others.values(), precision.compute, precision.communication, precision.accumulation)
-        self._gradient_roundoff = max(roundoff(TORCH[dtype]) for dtype in gradient_dtypes if dtype)
+        self._gradient_dtype = max((TORCH[dtype] for dtype in gradient_dtypes if dtype), key=roundoff)
+        self._gradient_roundoff = roundoff(self._gradient_dtype)
         model = build_model()
         for feature in features:
             feature.saw_model(model)
@@ -102,14 +101,16 @@ class TrainingJudge:
             before = after
         if step < self._training.steps and sound and not self._checker.judgement().faults:
             self._load(before.weights)  # the ranks died in the next step: if this raises, so would any of them
-            self._replay(self._weighed(step + 1, len(before.ranks) // self._mesh.replica_ranks))
+            self._replay(self._weighed(step + 1, before.replicas))
         if self._updates.applied == 0 and (sound or not first) and step == self._training.steps:
             self._checker.fault("no-step", "no step was applied")
         return self._checker.judgement() if step >= first else Judgement()
 
     def _judge_step(self, step: int, before: Snapshot, after: Snapshot) -> None:
-        batches = self._weighed(step, len(after.ranks) // self._mesh.replica_ranks)
+        batches = self._weighed(step, after.replicas)
         self._load(before.weights)
+        made = choices.Made([view.choices for view in after.ranks], self._roundoff)
+        self._reference.choices = self._yardstick.choices = made
         reference, yardstick = self._replay(batches)
         self.reached = sum(self._seeded[name].numel() for name in reference.reached)
         runs = _Runs(reference, yardstick, functools.partial(self._replay_nudged, before, batches))
@@ -142,8 +143,14 @@ class TrainingJudge:
             names = [name for name in self._seeded if name not in resting and name not in self._frozen]
             for rank, view in enumerate(after.ranks if together else ()):
                 self._check_readings(step, rank, view, runs)
+            unread = [name for name in names if not self._updates.shows_gradient(name)]
+            names = [name for name in names if name not in unread]
             if together and not blind:
                 self._check_gradients(step, names, before, after, runs, batches)
+            if together and unread:
+                exact, rounded = (self._applied(self._edited(run.gradients)) for run in (reference, yardstick))
+                both = {name: (exact[name], rounded[name]) for name in unread}
+                self._updates.judge_from_gradients(step, both, self._gradient_dtype, before, after)
             if not blind and not self._checker.saw_nan:
                 self._updates.judge(step, names, resting, before, after)
             self._updates.applied += 1
@@ -197,7 +204,7 @@ class TrainingJudge:
         for rank, view in enumerate(after.ranks):
             for micro, (loss, output) in enumerate(zip(view.losses, view.outputs, strict=True)):
                 name = f"rank {rank}" + (f", micro-batch {micro + 1}" if len(view.losses) > 1 else "")
-                places[name] = (self._mesh.replica(rank), rank, micro)
+                places[name] = (after.mesh.replica(rank), rank, micro)
                 losses[name], outputs[name] = loss, output
 
         def losses_of(run: Replayed) -> dict[str, Tensor]:
@@ -205,7 +212,7 @@ class TrainingJudge:
 
         def outputs_of(run: Replayed) -> dict[str, Tensor]:
             return {
-                name: layouts.part(run.outputs[replica][micro], layout, self._mesh, rank)
+                name: layouts.part(run.outputs[replica][micro], layout, after.mesh, rank)
                 for name, (replica, rank, micro) in places.items()
             }
 
@@ -215,6 +222,10 @@ class TrainingJudge:
         # A loss is one number, summed in fp32: its yardstick can be exact by luck, and nothing pools with it.
         self._compare("loss", losses, runs, losses_of, self._roundoff + FLOOR * FP32_ROUNDOFF, step)
         self._compare("output", outputs, runs, outputs_of, self._roundoff, step)
+        # The reference has followed the choices that these led to, so they must be right themselves.
+        followed = runs.reference.scores.keys() & runs.yardstick.scores.keys()
+        scores = {name: one for name, one in self._reference.choices.scores() if name in followed}
+        self._compare("scores", scores, runs, lambda run: run.scores, self._roundoff, step)
 
     def _check_buffers(self, step: int, after: Snapshot, runs: _Runs) -> None:
         """Running statistics leave a training's loss alone, and decide what the model does afterwards."""
@@ -278,7 +289,7 @@ class TrainingJudge:
                     return found
             shares = [gradients[name].to(actual) / len(batches) for gradients in replica_gradients()]
             return diagnosis.blame_replica(
-                actual, shares, bound, "rank" if self._mesh.replica_ranks == 1 else "replica"
+                actual, shares, bound, "rank" if after.mesh.replica_ranks == 1 else "replica"
             )
 
         self._checker.compare_lazily(

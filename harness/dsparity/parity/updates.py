@@ -6,11 +6,12 @@ Adam makes a full step of a tiny gradient's error, so the update cannot be judge
 import functools
 from collections import Counter
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from dsparity.optimizers.algorithm import Algorithm, State
+from dsparity.optimizers.algorithm import Algorithm, Shadow, State
 from dsparity.optimizers.registry import algorithm_of
 from dsparity.parity.dtypes import FP32_ROUNDOFF, TORCH, roundoff
 from dsparity.parity.expectations import Expectations, optimizer_of
@@ -30,12 +31,45 @@ class UpdateJudge:
         self._ahead = 0
         #: By tensor, the applied steps that left it alone for want of a gradient.
         self._rests: Counter[str] = Counter()
+        self._shadows: dict[str, tuple[Shadow, Shadow]] = {}
         self._history: dict[str, tuple[tuple[Optimizer, Tensor, Tensor], ...]] = {}
 
     @property
     def is_blind(self) -> bool:
         """Whether this step leaves no trace of its gradient: no moment, and a learning rate of 0."""
         return not self._algorithm("").moments and self._algorithm("").spec.lr == 0
+
+    def shows_gradient(self, name: str) -> bool:
+        return self._algorithm(name).shadow(None, 1) is None
+
+    def judge_from_gradients(
+        self,
+        step: int,
+        gradients: dict[str, tuple[Tensor, Tensor]],
+        dtype: torch.dtype,
+        before: Snapshot,
+        after: Snapshot,
+    ) -> None:
+        """For tensors that do not show their gradient. Each has the reference's, and the yardstick's in `dtype`."""
+        triples = {}
+        for name, both in gradients.items():
+            algorithm, weight = self._algorithm(name), self._state(before, name).weight
+            if name not in self._shadows:
+                made = [algorithm.shadow(rounding, len(after.ranks)) for rounding in (None, dtype)]
+                self._shadows[name] = cast(tuple[Shadow, Shadow], tuple(made))
+            shadows, seen = self._shadows[name], self._state(after, name).weight - weight
+            exact, rounded = (
+                shadow.update(algorithm.spec, weight, gradient, seen)
+                for shadow, gradient in zip(shadows, both, strict=True)
+            )
+            kept = (weight + rounded).to(self._held_in(after.masters[name], self._training.precision.masters))
+            firm = shadows[0].firm
+            triples[name] = Triple(firm(seen), firm(exact), firm(kept.double() - weight))
+            if objection := shadows[0].objection:
+                self._checker.fault("wrong-choice", objection, step=step, quantity="update", tensor=name)
+        betas = self._training.optimizer.betas
+        floor = FP32_ROUNDOFF / (1 - max(betas))
+        self._checker.compare("update", triples, floor, step=step)
 
     def gradient(self, name: str, before: Snapshot, after: Snapshot) -> tuple[Tensor | None, float]:
         """The gradient that was applied, if any, and the error that recovering it may have added."""
@@ -50,7 +84,7 @@ class UpdateJudge:
 
     def judge(self, step: int, names: list[str], resting: list[str], before: Snapshot, after: Snapshot) -> None:
         """`names` were stepped, and `resting` were rightly left alone."""
-        precision, algorithm = self._training.precision, self._algorithm("")
+        precision, algorithm = self._training.precision, self._algorithm(names[0] if names else "")
         names = [name for name in names if name in after.first or not algorithm.moments]
 
         @functools.lru_cache(maxsize=1)

@@ -82,7 +82,7 @@ class _Rank:
             return Reading(judgement=checker.judgement(), claims=tuple(claims))
         launch, loop, checker = self._launch, self._work, Checker()
         assert isinstance(loop, Loop)
-        for feature in loop.features:
+        for feature in loop.hooked:
             feature.begin_judged_run()
         trajectory = Trajectory(loop.training.optimizer.betas[0])
         compared = self.group.rank == 0 and launch.segment is None and launch.trajectory.exists()
@@ -94,9 +94,9 @@ class _Rank:
                 snapshot.hand_over(state, launch.folder, step)
             if step and compared:
                 trajectory.add(state)
-        claims = [claim for feature in loop.features for claim in feature.proofs()]
-        effects = [effect for feature in loop.features for effect in feature.effects()]
-        for feature in loop.features:
+        claims = list(loop.proofs())
+        effects = [effect for feature in loop.hooked for effect in feature.effects()]
+        for feature in loop.hooked:
             feature.end_judged_run(state, checker)
         return Reading(
             judgement=checker.judgement(),

@@ -25,7 +25,7 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         return [features.micro_batches(launch.seed, step, replica) for replica in range(replicas)]
 
     features, build = Features(training), functools.partial(models.seeded, training.model, launch.seed)
-    judge = TrainingJudge(training, features, features.mesh, build, batches_of, local_device(launch.placement))
+    judge = TrainingJudge(training, features, build, batches_of, local_device(launch.placement))
     snapshots = snapshot.take(launch.folder, training.steps, launch.ended)
     judgement = judge.judge(snapshots, launch.segment.first if launch.segment else 0)
     effects = tuple(effect for feature in features for effect in feature.reference_effects(judge.steps))

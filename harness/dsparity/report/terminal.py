@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dsparity.report import units
+from dsparity.report import peers, units
 from dsparity.schemas.provenance import Provenance
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
@@ -37,6 +37,7 @@ _COLUMNS: tuple[tuple[str, Callable[[Record], str], int], ...] = (
     ("tensors", lambda record: units.size(record.metrics.tensor_bytes), 3),
     ("host", lambda record: units.size(record.metrics.host_bytes), 6),
 )
+_BESIDE = {"step_seconds": "time", "traffic_bytes": "traffic", "tensor_bytes": "tensors", "gpu_bytes": "GPU memory"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -69,6 +70,7 @@ def show_records(records: Sequence[Record], unmeasured: Sequence[str] = ()) -> N
     if records:
         out.print(Text(printable(_heading(records[0].provenance)), "bold"))
         out.print(_table(records, out.width))
+        _show_peers(out, records)
         _show_reasons(out, records)
     if unmeasured:
         out.print(Text.assemble("\n", ("did not run", _STYLES["error"]), f" {', '.join(unmeasured)}"), soft_wrap=True)
@@ -127,6 +129,18 @@ def _table(records: Sequence[Record], width: int) -> Table:
     for row, record in enumerate(records):
         table.add_row(record.id, Text(record.status, _STYLES[record.status]), *(cells[row] for _, _, cells in columns))
     return table
+
+
+def _show_peers(out: Console, records: Sequence[Record]) -> None:
+    lines = []
+    for own, peer in peers.pairs(records):
+        figures = {words: (getattr(own.metrics, name), getattr(peer.metrics, name)) for name, words in _BESIDE.items()}
+        if ratios := [
+            f"{words} {units.ratio(ours / theirs)}" for words, (ours, theirs) in figures.items() if ours and theirs
+        ]:
+            lines.append(f"  {own.id}: {', '.join(ratios)}")
+    if lines:
+        out.print("\n".join(["", "stage 3 over FSDP2", *lines]), soft_wrap=True)
 
 
 def _show_reasons(out: Console, records: Sequence[Record]) -> None:

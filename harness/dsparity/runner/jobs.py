@@ -120,7 +120,7 @@ class Jobs:
                     saver = self.saver or self.target
                     placement = launcher.place(self.placement.ranks + segment.extra_ranks)
                     own = launch.replace(segment=segment, tree=saver.tree, placement=placement)
-                    found = self._run_ranks(own, saver)
+                    found = self._run_ranks(own.replace(workload=segment.training or training), saver)
                     readings += [] if self.saver else found
                 readings += self._run_ranks(launch.replace(segment=last if earlier else None), self.target)
             except Stopped as stop:  # the steps that were taken are still judged

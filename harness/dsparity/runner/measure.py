@@ -6,9 +6,11 @@ import functools
 import importlib.metadata
 import time
 from datetime import UTC, datetime
+from typing import TypeGuard
 
 from dsparity import probes
 from dsparity.features.registry import Features, deepspeed_config
+from dsparity.loops.registry import LOOPS
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.parent import Notify
 from dsparity.runner import metrics, reproduce, scheduling
@@ -107,7 +109,7 @@ def _measure(
         **gathering.fields(),
         reproduce=reproduce.commands(scenario.id, provenance, launcher.settings.timeout),
         workload=workload.model_dump(mode="json"),
-        config=deepspeed_config(workload, placement.ranks) if isinstance(workload, Training) else None,
+        config=deepspeed_config(workload, placement.ranks) if _has_config(workload) else None,
         fingerprint=scenario.fingerprint,
         provenance=provenance,
         started=started,
@@ -132,6 +134,10 @@ def _collect(launches: Launches, jobs: Jobs, gathering: Gathering) -> None:
         if launches.purpose != "counterpart" or stop.is_error or crowded_out:
             raise
         gathering.notes.append(f"the counterpart did not run: {stop.reason}")
+
+
+def _has_config(workload: Workload) -> TypeGuard[Training]:
+    return isinstance(workload, Training) and LOOPS[workload.loop].uses_deepspeed
 
 
 def _is_late(fault: Fault | None) -> bool:

@@ -10,7 +10,7 @@ from dsparity.schemas.provenance import Placement
 
 def of_judging(readings: Sequence[Reading]) -> dict[str, Any]:
     diffs = _largest_by_key(reading.judgement.max_diffs for reading in readings if reading.judgement)
-    for quantity in ("second moment", "gradient read", "gradient norm", "buffer"):
+    for quantity in ("second moment", "gradient read", "gradient norm", "buffer", "scores"):
         diffs.pop(quantity, None)
     if "update" in diffs:  # both sides start a step from the same weights
         diffs["weights"] = diffs.pop("update")

@@ -30,8 +30,8 @@ def require(
         raise blame(target.parent)
     if features is None:
         return
-    if placement.ranks % features.mesh.replica_ranks:
-        raise Stopped("machine", f"needs a number of ranks that {features.mesh.replica_ranks} divides")
+    if placement.ranks % features.mesh.model_ranks:
+        raise Stopped("machine", f"needs a number of ranks that {features.mesh.model_ranks} divides")
     if cluster and any(feature.needs_shared_folder for feature in features):
         raise Stopped("machine", "cannot run under torchrun, whose nodes need not share a folder for the checkpoint")
     try:

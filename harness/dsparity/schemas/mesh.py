@@ -4,18 +4,26 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-#: Neighbouring ranks differ along the last. The data axis comes before them all.
-AXES = ("pipeline", "expert", "sequence", "tensor")
+#: The ranks along these share a batch.
+SHARING = ("pipeline", "sequence", "tensor")
+#: Neighbouring ranks differ along the last. The ranks that divide the experts each have a batch of their own.
+AXES = ("expert", *SHARING)
 
 
 @dataclass(frozen=True)
 class Mesh:
-    """The ranks that share one batch. The data axis is as long as the number of ranks leaves room for."""
+    """The data axis comes before all others, and is as long as the number of ranks leaves room for."""
 
     sizes: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def replica_ranks(self) -> int:
+        """How many share one batch."""
+        return math.prod(map(self.size, SHARING))
+
+    @property
+    def model_ranks(self) -> int:
+        """How many it takes to hold the model once. They must divide the job's."""
         return math.prod(self.sizes.values())
 
     def size(self, axis: str) -> int:
@@ -40,7 +48,7 @@ class Mesh:
 
 @dataclass(frozen=True)
 class Layout:
-    """A tensor that the ranks along an axis divide among them. One without a layout is whole on every rank."""
+    """An input or output that the ranks along an axis divide among them."""
 
     axis: str
     #: The dimension that is cut into equal slices. None where one of the ranks has it all, and the others nothing.

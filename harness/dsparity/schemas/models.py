@@ -8,6 +8,8 @@ from dsparity.schemas.base import Data, stored_as
 
 #: The label that cross-entropy ignores.
 IGNORED = -100
+#: In `Blocks` with experts: the blocks that a mixture follows, and the width inside an expert.
+MIXED_AFTER, EXPERT_WIDTH = (1, 4), 24
 
 
 class Mlp(Data):
@@ -26,7 +28,7 @@ class Mlp(Data):
 
 
 class Llama(Data):
-    """A `transformers` Llama under its causal loss."""
+    """A `transformers` Llama, or a relative of it, under its causal loss."""
 
     kind: Literal["llama"] = "llama"
     vocabulary: int = 256
@@ -43,12 +45,34 @@ class Llama(Data):
     detached: bool = False
     #: Each is the name of a trait. A stored record without any lacks the field.
     options: tuple[str, ...] = Field(default=(), exclude_if=lambda options: not options)
+    #: A close relative to build instead, by its `model_type`.
+    relative: Literal["qwen2", "qwen3", "gpt_neox", "phi3", "mixtral", "qwen3_moe"] | None = Field(
+        default=None, exclude_if=lambda relative: not relative
+    )
+    tied: bool = Field(default=False, exclude_if=lambda tied: not tied)
+    #: In a mixture: each layer's experts, and how many of them a token goes to.
+    experts: int = Field(default=0, exclude_if=lambda count: not count)
+    top: int = Field(default=0, exclude_if=lambda count: not count)
 
     @property
     def parameters(self) -> int:
+        head = self.hidden // self.heads
+        extras = {"qwen2": self.hidden + 2 * head * self.kv_heads, "qwen3": 2 * head, "qwen3_moe": 2 * head}
+        extras["gpt_neox"] = 7 * self.hidden + self.intermediate  # every layer has a bias
+        vectors = (2 + self.experts) * self.hidden + extras.get(self.relative or "", 0)
+        ends = ((1 if self.tied else 2) * self.vocabulary + 1 + (self.relative == "gpt_neox")) * self.hidden
+        return self.projection_parameters + self.layers * vectors + ends
+
+    @property
+    def projection_parameters(self) -> int:
+        """Those of the layers' matrices, but for a router's."""
         attention = 2 * self.hidden * (self.hidden + self.hidden // self.heads * self.kv_heads)
-        layer = attention + 3 * self.hidden * self.intermediate + 2 * self.hidden
-        return self.layers * layer + (2 * self.vocabulary + 1) * self.hidden
+        matrices = 2 if self.relative == "gpt_neox" else 3
+        return self.layers * (attention + matrices * self.hidden * self.intermediate * max(self.experts, 1))
+
+    @property
+    def expert_parameters(self) -> int:
+        return self.layers * self.experts * 3 * self.hidden * self.intermediate
 
 
 class Blocks(Data):
@@ -59,6 +83,9 @@ class Blocks(Data):
     options: Annotated[tuple[str, ...], stored_as("quirks")] = ()
     batch: int = 4
     length: int = 8
+    #: With experts, a mixture follows two of the blocks. A token goes to `top` of them.
+    experts: int = Field(default=0, exclude_if=lambda count: not count)
+    top: int = Field(default=0, exclude_if=lambda count: not count)
 
     @property
     def depth(self) -> int:
@@ -80,4 +107,15 @@ class Blocks(Data):
         vocabulary, width, inner = self.sizes
         blocks = (self.depth + ("unused" in self.options)) * (2 * width * inner + width + inner)
         ends = (1 if "tied" in self.options else 2) * vocabulary * width
-        return blocks + ends + ("scalar" in self.options) + ("outside-loss" in self.options) * 2 * (width + 1) * width
+        odd = ("scalar" in self.options) + ("outside-loss" in self.options) * 2 * (width + 1) * width
+        shared = ("shared-expert" in self.options) * (self._expert + 2 * (width + 1))
+        return blocks + ends + odd + self.expert_parameters + len(MIXED_AFTER) * (self.experts * width + shared)
+
+    @property
+    def expert_parameters(self) -> int:
+        return len(MIXED_AFTER) * self.experts * self._expert
+
+    @property
+    def _expert(self) -> int:
+        width = self.sizes[1]
+        return 2 * width * EXPERT_WIDTH + width + EXPERT_WIDTH

@@ -45,6 +45,7 @@ class Optimizer(Data):
     eps: float = 1e-7
     weight_decay: float = 0.1
     #: Under the rule `torch`: a class of `torch.optim`, and all its arguments but the rate.
+    #: Muon and ZenFlow have `params` too.
     name: str = Field(default="", exclude_if=lambda name: not name)
     params: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=lambda params: not params)
 
@@ -73,6 +74,14 @@ class SequenceParallel(Data):
     gathered_loss: bool = False
 
 
+class ExpertParallel(Data):
+    """How a mixture's experts are divided among a group of ranks."""
+
+    #: `layer` is `deepspeed.moe.layer.MoE`, and `autoep` the engine's replacement of a `transformers` mixture.
+    method: Literal["layer", "autoep"]
+    size: int = 2
+
+
 class Training(Data):
     """A model trained for some steps."""
 
@@ -89,6 +98,9 @@ class Training(Data):
     compiler: Literal["torch", "deepcompile"] | None = None
     deepcompile_offload: Literal["offload_opt_states", "offload_parameters", "offload_activation"] | None = None
     sequence: SequenceParallel | None = None
+    #: How many ranks divide each matrix under AutoTP.
+    tensor_ranks: int = Field(default=0, exclude_if=lambda ranks: not ranks)
+    experts: ExpertParallel | None = Field(default=None, exclude_if=lambda experts: not experts)
     steps: int = Field(default=5, ge=1)
     accumulation: int = Field(default=1, ge=1)
     #: The largest norm of all gradients together. 0 is no clipping.
@@ -98,8 +110,9 @@ class Training(Data):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     #: Says that it rounds on purpose. Unless a feature knows the format, the status is then at best `unjudged`.
     lossy: str | None = None
-    #: Half-way, save a checkpoint and go on from it in fresh processes. `universal` changes the number of ranks.
-    resume: Literal["checkpoint", "universal"] | None = None
+    #: Half-way, save a checkpoint and go on from it in fresh processes. `universal` changes the number of ranks, and
+    #: `reshaped` the mesh.
+    resume: Literal["checkpoint", "universal", "reshaped"] | None = None
     #: What the loop does beyond forward, backward and step. Each turns on the feature of that name.
     loop_options: Annotated[tuple[str, ...], stored_as("habits")] = ()
     #: Two pipeline stages.
@@ -126,6 +139,8 @@ class Segment(Data):
     last: int
     #: How many more ranks it has than the scenario.
     extra_ranks: int = 0
+    #: What it runs, where its mesh is not the scenario's.
+    training: Training | None = None
 
     @property
     def steps(self) -> range:

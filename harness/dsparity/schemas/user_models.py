@@ -55,6 +55,9 @@ class UserModel(Data):
     counts_tokens: bool = False
     #: Each is the name of a trait.
     options: tuple[str, ...] = Field(default=(), exclude_if=lambda options: not options)
+    #: Of its `deepspeed.moe` layers, if it has any: the experts' elements, and what divides every `ep_size`.
+    expert_parameters: int = Field(default=0, exclude_if=lambda count: not count)
+    expert_ranks: int = Field(default=0, exclude_if=lambda ranks: not ranks)
     #: A hash of each file of the user's code that it was built with.
     digests: dict[str, str] = Field(default_factory=dict)
 

@@ -12,6 +12,10 @@ def _stage_0(*dtypes: str) -> Callable[[Any], bool]:
     return lambda training: training["stage"] == 0 and training["precision"]["weights"] in dtypes
 
 
+def _under(rule: str, *stages: int) -> Callable[[Any], bool]:
+    return lambda training: training["optimizer"]["rule"] == rule and training["stage"] in stages
+
+
 def _always(_training: Any) -> bool:
     """For a crash, whose text is proof enough."""
     return True
@@ -30,6 +34,15 @@ _ADVICE: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda training: training["stage"] > 0 and "fp16.loss_scale_window" in training["settings"],
         "use a long `loss_scale_window`, a static `loss_scale`, or bf16",
     ),
+    "muon-clips-its-update": (
+        lambda training: _under("muon", 1, 2, 3)(training) and training["clipping"] > 0,
+        "set `gradient_clipping` to 0, since its default is 1",
+    ),
+    "muon-sees-one-slice": (
+        lambda training: _under("muon", 0, 1, 2, 3)(training) and "tensor_ranks" in training,
+        "divide the model by ZeRO, and not by AutoTP",
+    ),
+    "zenflow-scrambles-matrices": (_under("zenflow", 1, 2), "turn ZenFlow off, or use DeepSpeed 0.19.6"),
     "autosp-cannot-checkpoint": (_always, "turn activation checkpointing off, or use Ulysses"),
     "fp16-masters-cannot-unscale": (_always, "turn off `fp16_master_weights_and_grads` or `torch_autocast`"),
     "stage3-bucket-refuses-repeats": (_always, "checkpoint with `use_reentrant=False`"),

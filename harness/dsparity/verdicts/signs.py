@@ -1,5 +1,6 @@
 """How a known defect is told from any other failure."""
 
+import glob
 from fnmatch import fnmatchcase
 
 from dsparity.schemas.base import Data
@@ -26,12 +27,14 @@ class Sign(Data):
     factor: tuple[float, float] | None = None
     #: The largest relative error.
     size: float | None = None
+    #: Whether it also counts in a further judged run, such as the one that is not clipped.
+    in_sequels: bool = False
 
     def fits(self, fault: Fault) -> bool:
         globs = {name: text for name, text in self if isinstance(text, str)}
         return (
             fault.symptom in self.symptoms
-            and fault.launch is None
+            and (self.in_sequels or fault.launch is None)
             and all(fnmatchcase(getattr(fault, name) or "", text) for name, text in globs.items())
             and all(fnmatchcase(one, self.seen or "*") for one in (fault.seen or "").split("; "))
             and (self.steps is None or fault.step in self.steps)
@@ -60,3 +63,12 @@ class KnownDefect(Data):
 
     def explains(self, fault: Fault) -> bool:
         return any(sign.fits(fault) for sign in self.signs)
+
+
+def raises(words: str, exception: str | None = None) -> tuple[Sign]:
+    return (Sign(symptoms=("exception",), exception=exception, error=f"*{glob.escape(words)}*"),)
+
+
+def crash(name: str, variants: tuple[str, ...], since: str, signs: tuple[Sign, ...]) -> KnownDefect:
+    """Of scenarios of the training family."""
+    return KnownDefect(name=name, scenarios=tuple(f"training/{one}" for one in variants), since=since, signs=signs)

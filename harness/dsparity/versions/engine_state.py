@@ -28,6 +28,8 @@ internals = Internals(
 def weights(engine: Any, parameter: Tensor) -> list[Tensor]:
     """The working one and the master."""
     working = working_weight(parameter)
+    if getattr(engine, "zenflow", False):  # which steps the working one itself, and at stage 3 keeps it transposed
+        return [working.t().contiguous() if hasattr(parameter, "ds_id") else working] * 2
     return [working, master_weight(engine, parameter) if parameter.requires_grad else working]
 
 

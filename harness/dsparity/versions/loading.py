@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import multiprocessing.spawn
 import os
 import sys
 from pathlib import Path
@@ -24,6 +25,7 @@ def load(tree: Tree, device: Device, pause: native_ops.Pause) -> None:
         if device == "cuda":
             cuda_toolkit.complete()
         _import(tree)
+        _hand_on_to_spawned(tree, device)
         if device == "cpu":
             _accommodate_cpu()
     origin = Path(sys.modules["deepspeed"].__file__ or "")
@@ -47,6 +49,17 @@ def _import(tree: Tree) -> None:
     sys.modules["deepspeed"] = importlib.util.module_from_spec(spec)
     with contextlib.chdir(tree.root):
         spec.loader.exec_module(sys.modules["deepspeed"])
+
+
+def _hand_on_to_spawned(tree: Tree, device: Device) -> None:
+    """An optimizer's worker process would otherwise import whichever DeepSpeed is installed."""
+
+    class Loading:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return load, (tree, device, contextlib.nullcontext)
+
+    prepare = multiprocessing.spawn.get_preparation_data
+    multiprocessing.spawn.get_preparation_data = lambda name: prepare(name) | {"deepspeed": Loading()}
 
 
 def _accommodate_cpu() -> None:

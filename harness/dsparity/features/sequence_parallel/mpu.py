@@ -20,4 +20,5 @@ def build(ranks: int, sequence_ranks: int) -> Any:
         group = dist.new_subgroups_by_enumeration(layout)[0]
         for question, answer in (("group", group), ("rank", group.rank()), ("world_size", group.size())):
             answers[f"get_{kind}_parallel_{question}"] = lambda answer=answer: answer
+    answers |= {name.replace("model", "tensor_model"): answer for name, answer in answers.items()}
     return SimpleNamespace(**answers)

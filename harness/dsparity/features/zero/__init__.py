@@ -76,19 +76,22 @@ class Zero(Feature):
         from dsparity.versions import engine_state
 
         rank, stage, keys = self.rank, self._stage, algorithm_of(self.training.optimizer).moments
-        ranks = rank.group.size
-        share, found = self._count / ranks * _PADDING + len(rank.parameters), rank.engine.zero_optimization_stage()
+        ranks, found = rank.group.size, rank.engine.zero_optimization_stage()
+        sizes = {name: getattr(one, "ds_numel", one.numel()) for name, one in rank.parameters.items()}
+        even = sum(size / rank.sharers.get(name, ranks) for name, size in sizes.items())
+        share, part = even * _PADDING + len(sizes), "its share" if rank.sharers else f"1/{ranks}"
         yield Claim.of(f"the engine is at stage {stage}", found == stage, f"stage {int(found)}")
-        if stage >= 1 and keys and self.waived.isdisjoint({Rule.STATE_IN_MEMORY, Rule.WHOLE_MODEL}):
+        known = bool(rank.sharers) or Rule.WHOLE_MODEL not in self.waived
+        if stage >= 1 and keys and known and Rule.STATE_IN_MEMORY not in self.waived:
             held = sum(moment.numel() for moment in engine_state.first_moments(rank.engine, keys))
-            yield Claim.of(f"a rank holds 1/{ranks} of the optimizer state", 0 < held <= share, self._of_all(held))
+            yield Claim.of(f"a rank holds {part} of the optimizer state", 0 < held <= share, self._of_all(held))
         if self._watches_gradients:
             # The rank that owns the last layers keeps theirs, and may have nothing to release before backward ends.
             released = rank.group.any(self._released)
             yield Claim.of("other ranks' gradients are released during backward", released, "all of them kept")
         if stage == 3 and found == 3:
             held = sum(internals.read(parameter, "shard_size") for parameter in rank.parameters.values())
-            yield Claim.of(f"a rank holds 1/{ranks} of the parameters", held <= share, self._of_all(held))
+            yield Claim.of(f"a rank holds {part} of the parameters", held <= share, self._of_all(held))
             if Rule.PARAMETERS_RELEASED not in self.waived:
                 statement = "no parameter stays gathered between steps"
                 yield Claim.of(statement, self._resident == 0, self._of_all(self._resident))
@@ -105,7 +108,7 @@ class Zero(Feature):
             yield Claim.of("the weights are gathered from their shards", enough, traffic)
 
     def ratios(self, metrics: Metrics, ranks: int) -> dict[str, float]:
-        return {} if Rule.WHOLE_MODEL in self.waived else laws.ratios(self.training, metrics, ranks)
+        return {} if Rule.WHOLE_MODEL in self.waived else laws.ratios(self.training, metrics, [(self._count, ranks)])
 
     def broken_bounds(self, metrics: Metrics, config: dict[str, Any]) -> Iterator[Fault]:
         if self._stage == 3 and Rule.PARAMETERS_RELEASED not in self.waived:

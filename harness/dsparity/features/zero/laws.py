@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dsparity.optimizers.registry import algorithm_of
@@ -17,17 +17,24 @@ GATHERED = 0.5
 _KEEPING = ("prefetch_bucket_size", "param_persistence_threshold", "max_live_parameters", "max_reuse_distance")
 
 
-def ratios(training: Training, metrics: Metrics, ranks: int) -> dict[str, float]:
+def ratios(
+    training: Training, metrics: Metrics, parts: Sequence[tuple[float, int]], activations: float = 0
+) -> dict[str, float]:
+    """`parts` are a rank's elements of the model, each with the number of ranks that ZeRO divides them among.
+
+    `activations` are the elements that the model itself moves in a step, in the same reckoning.
+    """
     found = {}
     if metrics.state_bytes:
         found["state_bytes_per_parameter"] = metrics.state_bytes / training.model.parameters
     if metrics.state_bytes and not algorithm_of(training.optimizer).replays:  # whose state is of unknown size
-        found["state_over_law"] = found["state_bytes_per_parameter"] / _state_per_parameter(training, ranks)
-    if ranks > 1:
+        state = sum(elements * _state_per_parameter(training, sharers) for elements, sharers in parts)
+        found["state_over_law"] = metrics.state_bytes / state
+    # From stage 2 on gradients cannot wait for the last micro-batch, and at stage 3 neither can weights.
+    passes = (2, 2, training.accumulation + 1, 3 * training.accumulation)[training.stage]
+    if activations or any(sharers > 1 for _, sharers in parts):
         moved = sum(_PASSES.get(flow.operation, 0) * flow.elements for flow in metrics.traffic)
-        # From stage 2 on gradients cannot wait for the last micro-batch, and at stage 3 neither can weights.
-        passes = (2, 2, training.accumulation + 1, 3 * training.accumulation)[training.stage]
-        found["traffic_over_law"] = moved / (passes * training.model.parameters)
+        found["traffic_over_law"] = moved / (activations + passes * sum(elements for elements, _ in parts))
     return found
 
 
@@ -50,5 +57,6 @@ def _state_per_parameter(training: Training, ranks: int) -> float:
     precision = training.precision
     working = BYTES[precision.weights]
     masters = BYTES[precision.masters] if precision.weights != "fp32" else 0
-    parts = (masters + len(algorithm_of(training.optimizer).moments) * BYTES[precision.moments], working, working)
+    algorithm = algorithm_of(training.optimizer)
+    parts = (masters + (len(algorithm.moments) + algorithm.unread_state) * BYTES[precision.moments], working, working)
     return sum(parts[: training.stage]) / ranks + sum(parts[training.stage :])

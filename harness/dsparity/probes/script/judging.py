@@ -14,13 +14,13 @@ from dsparity.loops.loop import Loop
 from dsparity.loops.observation import observe
 from dsparity.loops.work import Context
 from dsparity.optimizers.registry import algorithm_of
+from dsparity.parity.choices import Noting
 from dsparity.parity.replay import Batches
 from dsparity.parity.rule import Checker
 from dsparity.parity.snapshot import RankView, Snapshot
 from dsparity.parity.training import TrainingJudge
 from dsparity.probes.script import recipe
 from dsparity.probes.script.recording import Call, Recorder, StepNotes, floating
-from dsparity.schemas.mesh import Mesh
 from dsparity.schemas.training import Segment
 from dsparity.schemas.verdict import Claim
 from dsparity.versions import engine_state
@@ -65,7 +65,7 @@ def judge(recorder: Recorder, take_step: Callable[[], bool], context: Context, c
     if group.rank == 0:
         build = functools.partial(_Replaying, recorder, everyones)
         features = [rates, *loop.features]
-        judging = TrainingJudge(loop.training, features, Mesh(), build, batches, group.device, checker)
+        judging = TrainingJudge(loop.training, features, build, batches, group.device, checker)
         try:
             judging.judge(states)
             clipped = all(one.norm > loop.training.clipping > 0 for one in judging.steps if one.norm)
@@ -85,7 +85,7 @@ class _ScriptLoop(Loop):
         super().__init__(recipe.training_of(recorder), context)
         self._recorder, self._take_step, self.ended = recorder, take_step, False
         self.segment, self.notes = Segment(first=0, last=_MOST_STEPS), StepNotes()
-        self.hid_norm = True
+        self.hid_norm, self._noting = True, Noting.around(recorder.engine.module)
         self.model = nn.ModuleDict({"model": recorder.engine.module})
         algorithm_of(self.training.optimizer).expose_gradients(engine_state.basic_optimizer(recorder.engine))
 
@@ -99,6 +99,7 @@ class _ScriptLoop(Loop):
 
     def view(self, results: list[Any], checksums: dict[str, int]) -> RankView:
         view, precision = super().view(results, checksums), self.training.precision
+        view.choices = self._noting.take()
         if precision.weights == "fp16" and not precision.autocast:
             view.loss_scale = engine_state.loss_scale(self._recorder.engine)
         if self.training.clipping and results:
@@ -116,7 +117,7 @@ class _ScriptLoop(Loop):
 
     def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
         for name, parameter in self._recorder.parameters.items():
-            if found := engine_state.moments(self._recorder.engine, parameter, self.moment_keys):
+            if found := engine_state.moments(self._recorder.engine, parameter, self.moment_keys(f"model.{name}")):
                 yield f"model.{name}", found
 
 

@@ -24,7 +24,8 @@ export async function stages(view) {
   return [
     h("h1", {}, `Stage against stage at ${view.commit.label}`),
     h("p", { class: "quiet" },
-      "Scenarios that differ in nothing but their ZeRO stage. Each figure is one rank's in one step, and is compared " +
+      "Scenarios that differ in nothing but their ZeRO stage, and the same training under PyTorch's FSDP2. " +
+      "Each figure is one rank's in one step, and is compared " +
       "with the lowest stage's. Step times were not taken side by side, so small differences mean little."),
     h("div", { class: "controls" }, view.commitChoice(), view.filters(TRAITS, filter)),
     place,
@@ -43,7 +44,7 @@ function compared(view, group, columns) {
     ];
   };
   const rows = group.map((one) => [
-    view.scenarioLink(one.id, view.index, `stage ${one.stage}`), badge(one.status),
+    view.scenarioLink(one.id, view.index, one.peer ?? `stage ${one.stage}`), badge(one.status),
     ...columns.map((name) => cell(one, name)),
   ]);
   return h("section", { class: "card" },

@@ -1,20 +1,10 @@
-"""Defects that stand in DeepSpeed's newest release. docs/findings.md shows each without the harness."""
+"""Those of ZeRO, precision, sequence and tensor parallelism, and the training loop."""
 
-import glob
-
-from dsparity.verdicts.signs import KnownDefect, Sign
+from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises
 
 
 def _scaled(least: float, most: float, steps: tuple[int, ...] | None = None) -> tuple[Sign]:
     return (Sign(symptoms=("scaled",), quantity="gradient", factor=(least, most), steps=steps),)
-
-
-def _raises(words: str, exception: str | None = None) -> tuple[Sign]:
-    return (Sign(symptoms=("exception",), exception=exception, error=f"*{glob.escape(words)}*"),)
-
-
-def _crash(name: str, variants: tuple[str, ...], since: str, signs: tuple[Sign, ...]) -> KnownDefect:
-    return KnownDefect(name=name, scenarios=tuple(f"training/{one}" for one in variants), since=since, signs=signs)
 
 
 def _unproven(expected: str, seen: str | None = None) -> Sign:
@@ -80,7 +70,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="fp16-masters-cannot-unscale",
         scenarios=("autocast/*-fp16-masters-*",),
         since="0.18.3",
-        signs=_raises("Attempting to unscale FP16 gradients"),
+        signs=raises("Attempting to unscale FP16 gradients"),
     ),
     KnownDefect(
         name="fusion-cuts-gradients",
@@ -102,13 +92,13 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="vit-wrapper-refuses-positional-mask",
         scenarios=("multimodal/autowrap-positional-mask",),
         since="0.19.0",
-        signs=_raises("UlyssesSPViTAttention.forward() takes 2 positional arguments but 3 were given"),
+        signs=raises("UlyssesSPViTAttention.forward() takes 2 positional arguments but 3 were given"),
     ),
     KnownDefect(
         name="scheduler-recurses-too-deep",
         scenarios=("schedule/chain-1000",),
         since="0.16.6",
-        signs=_raises("maximum recursion depth exceeded", "RecursionError"),
+        signs=raises("maximum recursion depth exceeded", "RecursionError"),
     ),
     KnownDefect(
         name="no-grad-forward-keeps-parameters",
@@ -158,44 +148,45 @@ DEFECTS: tuple[KnownDefect, ...] = (
             Sign(symptoms=("exception",), error="*The size of tensor a (*) must match*"),
         ),
     ),
-    _crash(
+    crash(
         "stage3-cannot-retain-graph",
         ("stage3-two-backwards", "stage3-*-checkpointing-two-backwards-*"),
         "0.14.4",
-        _raises("The size of tensor a (0) must match"),
+        raises("The size of tensor a (0) must match"),
     ),
-    _crash(
+    crash(
         "checkpointing-cannot-retain-graph",
         ("stage[12]-deepspeed-checkpointing-two-backwards*",),
         "0.14.4",
-        _raises("'NoneType' object is not iterable"),
+        raises("'NoneType' object is not iterable"),
     ),
-    _crash(
+    crash(
         "stage3-bucket-refuses-repeats",
         ("stage3-reused-*-checkpointing-one-bucket", "stage3-*-checkpointing-two-forwards-one-bucket"),
         "0.14.4",
         (Sign(symptoms=("exception",), exception="AssertionError", raised_at="*: assert len(set(p.ds_id for p in *"),),
     ),
-    _crash(
-        "clipping-refuses-scalars", ("stage0-scalar-clipping",), "0.14.4", _raises("output with shape [] doesn't match")
+    crash(
+        "clipping-refuses-scalars", ("stage0-scalar-clipping",), "0.14.4", raises("output with shape [] doesn't match")
     ),
-    _crash(
+    crash(
         "leaf-model-released-early",
         ("stage3-*coarse-modules",),
         "0.16.0",
-        _raises("output with shape [1] doesn't match"),
+        raises("output with shape [1] doesn't match"),
     ),
-    _crash(
+    crash(
         "timers-refuse-two-passes",
         ("stage0-two-*-timers",),
         "0.18.3",
-        _raises("timer has already been started") + _raises("timer is not started"),
+        raises("timer has already been started") + raises("timer is not started"),
     ),
-    _crash("zero-refuses-torch-schedulers", ("stage2-cosine-annealing",), "0.14.4", _raises("is not an Optimizer")),
-    _crash(
+    crash("autotp-breaks-phi3", ("stage0-autotp-phi3-preset",), "0.20.3", raises("shapes cannot be multiplied")),
+    crash("zero-refuses-torch-schedulers", ("stage2-cosine-annealing",), "0.14.4", raises("is not an Optimizer")),
+    crash(
         "later-groups-have-no-state",
         ("stage2-groups-rewrite-weights",),
         "0.14.4",
-        _raises("not found in optimizer state fragment"),
+        raises("not found in optimizer state fragment"),
     ),
 )

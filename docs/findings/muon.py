@@ -1,0 +1,89 @@
+"""Muon under ZeRO and AutoTP, beside the same steps without them."""
+
+import os
+import tempfile
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from transformers import LlamaConfig, LlamaForCausalLM
+
+torch._dynamo.config.disable = True  # saves compiling the iteration
+
+
+def join(rank, folder):
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    torch.set_num_threads(1)
+
+
+def say(text):
+    if dist.get_rank() == 0:
+        print(text, flush=True)
+
+
+def start(model, **more):
+    deepspeed.get_accelerator().is_fp16_supported = lambda: True
+    optimizer = {"type": "Muon", "params": {"lr": 1.0, "torch_adam": True}}
+    config = {"train_micro_batch_size_per_gpu": 1, "optimizer": optimizer, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, model_parameters=list(model.parameters()), config=config | more)[0]
+
+
+def last_update(stage, factors, **more):
+    """Of one matrix, whose gradient in each step is seeded noise times a factor."""
+    torch.manual_seed(0)
+    model = torch.nn.Linear(16, 16, bias=False)
+    engine = start(model, zero_optimization={"stage": stage, "reduce_bucket_size": 1000}, **more)
+    for factor in factors:
+        before, identity = model.weight.detach().float().clone(), torch.eye(16, dtype=model.weight.dtype)
+        engine.backward((engine(identity).float() * torch.randn(16, 16) * factor).sum())
+        engine.step()
+    return model.weight.detach().float() - before
+
+
+def distance(found, wanted):
+    return f"{(found - wanted).norm() / wanted.norm():.1f}"
+
+
+def clipping(_folder):
+    sizes = [last_update(stage, [0.001], gradient_clipping=1.0).norm() for stage in (0, 1)]
+    say(f"a gradient far under the limit: stage 0 moves {sizes[0]:.1f}, stage 1 moves {sizes[1]:.1f}")
+
+
+def a_falling_loss_scale(_folder):
+    def update(**scale):
+        return last_update(2, [0.01, float("inf"), 0.01], gradient_clipping=0, fp16={"enabled": True, **scale})
+
+    found, wanted = update(initial_scale_power=8, hysteresis=1), update(loss_scale=256)
+    say(f"after the loss scale has halved, the update is off by {distance(found, wanted)}")
+
+
+def tensor_parallelism(_folder):
+    updates = []
+    for more in ({}, {"tensor_parallel": {"autotp_size": 2}}):
+        torch.manual_seed(0)
+        shape = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_hidden_layers": 1}
+        engine = start(LlamaForCausalLM(LlamaConfig(vocab_size=64, **shape)), gradient_clipping=0, **more)
+        weight, tokens = engine.module.model.layers[0].mlp.up_proj.weight, torch.randint(64, (4, 32))
+        before = weight.detach().clone()
+        engine.backward(engine(input_ids=tokens, labels=tokens).loss)
+        engine.step()
+        updates.append((weight.detach() - before)[:16])
+    say(f"under AutoTP, the update of rank 0's rows is off by {distance(updates[1], updates[0])}")
+
+
+def main(rank, folder, case):
+    join(rank, folder)
+    case(folder)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    for case in (clipping, a_falling_loss_scale, tensor_parallelism):
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")
+            except torch.multiprocessing.ProcessRaisedException as error:
+                print(f"{case.__name__}: {str(error).strip().splitlines()[-1][:64]}", flush=True)
