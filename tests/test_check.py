@@ -57,6 +57,25 @@ class Twice(Net):
 def twice():
     return Twice(), build()[1]
 
+class Mixed(nn.Module):
+    def __init__(self):
+        from deepspeed.moe.layer import MoE
+        super().__init__()
+        self.first, self.last = nn.Linear(8, 16), nn.Linear(16, 4)
+        self.mixture = MoE(16, nn.Sequential(nn.Linear(16, 16), nn.GELU()), num_experts=8, ep_size=4, k=2)
+
+    def forward(self, features, labels):
+        hidden, balance, _ = self.mixture(self.first(features))
+        return nn.functional.cross_entropy(self.last(hidden).float(), labels) + balance / 10
+
+def mixed():
+    return Mixed(), [(torch.randn(32, 8), torch.randint(3, (32,))) for _ in range(16)]
+
+def kinked():
+    model = Net()
+    model.layers = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(True), nn.Linear(64, 4))
+    return model, build()[1]
+
 def one_batch():
     return Net(), build()[1][:1]
 
@@ -167,7 +186,7 @@ def test_the_deepspeed_under_test_says_which_keys_it_reads(target, old):
 
 def test_a_key_that_is_ignored_or_at_its_default_costs_no_verdict(target):
     config = given.load(
-        {"wandb_project": "x", "zero_optimization": {"stage": 2, "save_muon_momentum_buffer_in_memory": False}}, {}
+        {"wandb_project": "x", "zero_optimization": {"stage": 2, "pipeline_loading_checkpoint": False}}, {}
     )
     received = vetting.as_received(config, vetting.vet(config, target), "X")
     assert (list(received.values), received.warnings) == (
@@ -306,3 +325,36 @@ def test_a_wrong_project_file_is_refused(tmp_path, text, message):
     (tmp_path / "dsparity.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
         project.scenarios(tmp_path / "dsparity.toml")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "proof"), [("mixed", "tokens travel to their experts"), ("kinked", "weights are bf16")]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_with_experts_or_relus_is_judged_in_bf16(target, model_file, function, proof, seed):
+    config = STAGE_3 | {"zero_optimization": {"stage": 2}}
+    (record,) = check(target.with_settings(seed=seed), config, f"{model_file}:{function}").scenarios
+    assert (record.status, proof in record.proofs) == ("pass", True), record.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("more", "status", "words"),
+    [
+        ({"tensor_parallel": {"autotp_size": 8}}, "pass", "1/2 of each projection"),
+        ({"expert_parallel": {"enabled": True, "autoep_size": 8}}, "pass", "1/2 of the experts"),
+        ({"optimizer": {"type": "Muon", "params": {"muon_lr": 0.02}}}, "pass", "MuonWithAuxAdam"),
+        ({"optimizer": {"type": "Muon"}, "gradient_clipping": 1}, "fail", "muon-clips-its-update"),
+        ({"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}, "reflow": {}}}, "pass", "Reflow"),
+        (
+            {"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}, "zenflow": {}}},
+            "fail",
+            "scrambles",
+        ),
+    ],
+)
+def test_a_config_of_a_newer_feature_gets_a_verdict(target, more, status, words):
+    config = STAGE_3 | {"zero_optimization": {"stage": 2}, "zero_allow_untested_optimizer": True} | more
+    (record,) = check(target, config).scenarios
+    assert (record.status, words in " ".join((*record.proofs, *record.notes))) == (status, True), record.reason

@@ -187,7 +187,7 @@ def test_the_reference_follows_the_optimizer_that_deepspeed_would_build(optimize
         ("optimizer.params.amsgrad", True),
         ("scheduler.type", "ReduceLROnPlateau"),
         ("zero_optimization.zero_quantized_gradients", True),
-        ("tensor_parallel.autotp_size", 2),
+        ("hybrid_engine", {"enabled": True}),
         ("a_key_of_a_later_release", "/somewhere"),
     ],
 )

@@ -13,7 +13,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 PAGE = (DOCS / "findings.md").read_text()
 QUOTED = dict(re.findall(r"^\$ python docs/findings/(\S+)\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
 
-#: The one script that needs a native op borrows the harness's cache, and so does not build it a second time.
+#: The scripts that need a native op borrow the harness's cache, and so do not build it a second time.
 WITH_CACHED_OPS = """
 import contextlib, runpy, sys
 from dsparity.versions import native_ops, tree
@@ -28,7 +28,7 @@ def test_a_script_prints_what_the_page_quotes(script, tmp_path, monkeypatch):
     assert "dsparity" not in script.read_text()
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")  # for ninja
-    launcher = ["-c", WITH_CACHED_OPS] if script.stem == "fp16_masters_autocast" else []
+    launcher = ["-c", WITH_CACHED_OPS] if script.stem in ("fp16_masters_autocast", "zenflow") else []
     done = subprocess.run(
         [sys.executable, *launcher, script], cwd=tmp_path, capture_output=True, text=True, timeout=600
     )

@@ -1,4 +1,4 @@
-"""Models that 2 ranks divide by AutoTP or by experts: what is exported, and a Phi-3."""
+"""Models that 2 ranks divide by AutoTP or by experts: what is exported, and three trainings that crash."""
 
 import os
 import tempfile
@@ -31,9 +31,14 @@ def start(model, **more):
     return deepspeed.initialize(model=model, model_parameters=list(model.parameters()), config=config | more)[0]
 
 
-def language_model(kind, **more):
+def language_model(kind, heads=4, **more):
     torch.manual_seed(0)
-    shape = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 4}
+    shape = {
+        "hidden_size": 8 * heads,
+        "intermediate_size": 32,
+        "num_attention_heads": heads,
+        "num_key_value_heads": heads,
+    }
     config = AutoConfig.for_model(kind, vocab_size=64, num_hidden_layers=1, pad_token_id=None, **shape, **more)
     return AutoModelForCausalLM.from_config(config)
 
@@ -70,6 +75,26 @@ def phi3_under_its_preset(_folder):
     engine(input_ids=torch.arange(8)[None])
 
 
+def overlap_under_autocast(_folder):
+    section, tokens = {"autotp_size": 2, "tp_overlap_comm": True}, torch.arange(8)[None]
+    autocast = {"enabled": True, "dtype": "bfloat16"}
+    engine = start(language_model("llama"), tensor_parallel=section, torch_autocast=autocast)
+    engine.backward(engine(input_ids=tokens, labels=tokens).loss)
+
+
+def uneven_heads_under_zero_init(_folder):
+    zero = {"stage": 3, "reduce_bucket_size": 1000, "stage3_param_persistence_threshold": 0}
+    more = {"tensor_parallel": {"autotp_size": 2}, "zero_optimization": zero | {"stage3_prefetch_bucket_size": 3700}}
+    for heads in (4, 3):
+        with deepspeed.zero.Init(config_dict_or_path={"train_micro_batch_size_per_gpu": 1, **more}):
+            model = language_model("llama", heads)
+        engine, tokens = start(model, **more), torch.arange(8)[None]
+        for _ in range(3):
+            engine.backward(engine(input_ids=tokens, labels=tokens).loss)
+            engine.step()
+        say(f"{heads} heads under zero.Init: trains")
+
+
 def main(rank, folder, case):
     join(rank, folder)
     case(folder)
@@ -77,9 +102,18 @@ def main(rank, folder, case):
 
 
 if __name__ == "__main__":
-    for case in (autotp, autoep, moe_layer, phi3_under_its_preset):
+    for case in (
+        autotp,
+        autoep,
+        moe_layer,
+        phi3_under_its_preset,
+        overlap_under_autocast,
+        uneven_heads_under_zero_init,
+    ):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")
             except torch.multiprocessing.ProcessRaisedException as error:
                 print(f"{case.__name__}: {str(error).strip().splitlines()[-1][:64]}", flush=True)
+            except torch.multiprocessing.ProcessExitedException as error:
+                print(f"{case.__name__}: {error.signal_name}", flush=True)

@@ -66,6 +66,8 @@ SHIPPED = (
         "training/stage1-bf16-fp32-accumulation-masked-step",
         r"^crash: .*AssertionError.*bf16_optimizer.py",
     ),
+    Bug("Muon, a matrix on two ranks", "0.19.2", "0.19.3", "training/stage2-muon", r"^step 1: update of \S+weight "),
+    Bug("AutoTP, norms on Q and K", "0.19.5", "0.19.6", "training/stage0-autotp-qk-norms", r"gradient of \S+[qk]_norm"),
     Bug("AutoSP, causal loss", "0.19.9", "0.20.2", "autosp/stage1-fp32", _GRADIENT),
     Bug("Ulysses, sequence first", "0.19.6", "0.19.7", "ulysses/sequence-first", r"^crash: .*(Number of heads|shape)"),
     Bug("Ulysses, 6 heads on 2 ranks", "0.16.1", "0.16.2", "ulysses/odd-heads", _WRONG_HEADS),

@@ -31,6 +31,30 @@ _FP16 = "zero/stage2-fp16-mlp-torch-adam"
 _UNCLIPPED = r"^at steps that are not clipped: step \d: gradient of \S+ is scaled"
 _NO_SYNC = ("runtime/engine.py", "no_sync")
 
+_OFFLOADED = "training/stage3-cpu-optimizer"
+#: Of experts, tensor parallelism, Muon, the newer offloads and the meshes.
+NEWER = (
+    Planted(("experts_not_averaged",), "training/stage2-experts-top-1", r"gradient of \S+experts\S+ is scaled by 2 "),
+    Planted(
+        ("experts_not_averaged",), "training/stage2-autoep-qwen3-moe", r"gradient of \S+experts\S+ is scaled by 2 "
+    ),
+    Planted(("experts_swapped",), "training/stage1-bf16-experts", r"^step 1: (loss|output) of rank 0 is wrong"),
+    Planted(("balancing_loss_detached",), "training/stage2-experts-top-1", r"^step 1: gradient of "),
+    Planted(("room_for_one_more",), "training/stage2-dropped-tokens-experts", r"^step 1: (loss|output) of "),
+    Planted(("experts_left_out_of_the_norm",), "training/stage2-clipping-experts", r"^step 1: gradient norm of "),
+    Planted(("router_prefers_one_expert", 1e-4), "training/stage2-autoep-qwen3-moe", r"^step 1: scores of "),
+    Planted(("router_prefers_one_expert", 0.03), "training/stage2-bf16-autoep", r"^step 1: scores of "),
+    Planted(("one_slice_scaled",), "training/stage0-autotp-uneven-heads", r"gradient of \S+k_proj.weight is wrong"),
+    Planted(
+        ("slices_gathered_in_reverse",), "training/stage0-autotp-gathered-export", r"gathered weight of \S+up_proj"
+    ),
+    Planted(("halves_orthogonalised",), "training/stage2-muon", r"^step 1: update of \S+weight is wrong"),
+    Planted(("no_nesterov",), "training/stage2-bf16-muon", r"^step 2: update of \S+weight is wrong"),
+    Planted(("important_columns_not_decayed",), f"{_OFFLOADED}-zenflow", r"^step 1: update of \S+ is wrong"),
+    Planted(("no_weight_decay",), "training/stage3-bf16-cpu-optimizer-reflow", r"^step 1: update of \S+ is wrong"),
+    Planted(("moments_not_loaded",), "training/stage1-autotp-reshaped", r"^step 4: update of \S+ is wrong"),
+)
+
 PLANTED = (
     Planted(("all_scaled", 0.01), PLAIN, r"gradient of \S+ is scaled by 1.01 "),
     Planted(("one_scaled", 0.001), PLAIN, r"gradient of blocks.2.up.weight is scaled by 1.001 "),
@@ -108,4 +132,5 @@ PLANTED = (
         ("accumulation_dtype_ignored",), "training/stage2-bf16-accumulation-fp32-accumulation", r"accum_dtype` did"
     ),
     Planted(("nothing_recomputed",), "training/stage2-checkpointing", r"`checkpointing` did nothing"),
+    *NEWER,
 )

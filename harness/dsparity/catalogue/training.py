@@ -44,7 +44,9 @@ def scenarios() -> Iterator[Scenario]:
 
 
 def _beyond_traits() -> Iterator[Scenario]:
-    compiled = {"stage0 autotp": "torch", "stage1 autotp qk-norms": "deepcompile", "stage2 muon": "torch"}
+    compiled = {"stage0 autotp": "torch", "stage2 muon": "torch"}
+    # A head that is not tied meets a known defect once its graph is in Inductor's cache, as it is after a resume.
+    compiled |= dict.fromkeys(("stage1 autotp qk-norms tied-head", "stage1 autotp resume"), "deepcompile")
     for names, compiler in compiled.items():
         base = of_traits(names.split())
         yield base.replace(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 from dsparity.features.feature import Feature
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Optimizer, Training
-from dsparity.schemas.trait import EVERYWHERE, Trait
+from dsparity.schemas.trait import EVERYWHERE, Trait, recent_setting, zero
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -54,6 +54,7 @@ class Muon(Feature):
             ),
         ),
         *_OWN,
+        recent_setting("momentum-in-memory", zero(save_muon_momentum_buffer_in_memory=True), "stage3 muon resume"),
     )
     clashes: ClassVar = {"two-rates warmup|groups": "these give both halves one rate"}
     _matrices: frozenset[str] = frozenset()

@@ -127,7 +127,7 @@ class Precision(Feature):
             weights = [module.weight for module in rank.model.modules() if isinstance(module, nn.Linear)]
             found = {get(weight) if has(weight) else None for weight in weights}
             statement = f"every Linear weight is marked to travel as {precision.autocast}"
-            yield Claim.of(statement, found == {TORCH[precision.autocast]}, found)
+            yield Claim.of(statement, found <= {TORCH[precision.autocast]}, found)
         if precision.masters != "fp32":
             dtypes = {master.dtype for master in engine_state.basic_optimizer(rank.engine).state}
             yield Claim.of(f"master weights are {precision.masters}", dtypes == {TORCH[precision.masters]}, dtypes)

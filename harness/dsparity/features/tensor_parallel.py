@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features import resharding
 from dsparity.features.feature import Drop, Feature, Rule
@@ -67,7 +67,15 @@ class AutoTp(Feature):
             "sequence",
             model=Llama(),
             only_with=(*_PARTNERS, "gathered-export", *(trait.name for trait in _VARIANTS)),
-            tried_with=("stage0", "stage0 clipping", "stage1 bf16", "stage2 clipping", "stage3"),
+            tried_with=(
+                "stage0",
+                "stage0 clipping",
+                "stage1 bf16",
+                "stage2 clipping",
+                "stage3",
+                "stage1 autocast overlapped-reductions",
+                "stage3 zero-init uneven-heads",
+            ),
         ),
         *_VARIANTS,
         setting(
@@ -80,6 +88,7 @@ class AutoTp(Feature):
             ranks=4,
         ),
     )
+    clashes: ClassVar = dict.fromkeys(("overlapped-reductions autocast", "uneven-heads zero-init"), KNOWN_DEFECT)
 
     def __init__(self, training: Training) -> None:
         super().__init__(training)

@@ -6,6 +6,7 @@ its own but for rounding.
 """
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,25 +90,27 @@ class Made:
     def scores(self) -> Iterator[tuple[str, Tensor]]:
         return ((name, _finite(choice.scores)) for kind in self._kinds.values() for name, choice, _ in kind)
 
-    def find(self, operator: str, scores: Tensor) -> tuple[str, Choice] | None:
+    def find(self, operator: str, scores: Tensor) -> list[tuple[str, Choice]]:
+        """Those that were made from these scores, in order. A balancing loss ranks a router's again."""
         if not (entries := self._kinds.get((operator, scores.shape))):
-            return None
+            return []
         own = _sample(scores)
         distances = (torch.stack([sample for _, _, sample in entries]) - own).norm(dim=1)
-        near = distances.min() <= _ALIKE * (own - own.mean()).norm()
-        return entries[int(distances.argmin())][:2] if near else None
+        near = distances <= torch.minimum(2 * distances.min(), _ALIKE * (own - own.mean()).norm())
+        return [entry[:2] for entry, is_near in zip(entries, near.tolist(), strict=True) if is_near]
 
 
 class _Following(TorchDispatchMode):
     def __init__(self, made: Made, scores: dict[str, Tensor]) -> None:
         super().__init__()
-        self._made, self._scores = made, scores
+        self._made, self._scores, self._uses = made, scores, Counter[str]()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not (_chooses(func, args, kwargs) and (found := self._made.find(_name(func), args[0]))):
             return func(*args, **kwargs)
-        (name, choice), scores = found, args[0]
+        (name, choice), scores = min(found, key=lambda one: self._uses[one[0]]), args[0]
+        self._uses[name] += 1
         if choice.indices is None:
             tied, on = scores.abs() <= self._slack(scores, scores), choice.scores.to(scores.device) > 0
             result = func(*args, **kwargs)

@@ -58,10 +58,11 @@ class Replayer:
         self._dtype = TORCH[precision.weights] if precision else torch.float64
         self._reduced = TORCH[precision.communication or precision.compute] if precision else torch.float64
         self._model = model.to(device, self._dtype)
-        for module in model.modules() if precision is None else ():
+        # transformers' grouped matrix product has no float64, and ignores autocast.
+        for module in model.modules() if precision is None or precision.autocast else ():
             config: Any = getattr(module, "config", None)
             if hasattr(config, "_experts_implementation"):
-                config._experts_implementation = "eager"  # transformers' grouped matrix product has no float64
+                config._experts_implementation = "eager"
         for name, dtype in (item for feature in features for item in feature.other_dtypes.items()):
             parameter = self._model.get_parameter(name)
             parameter.data = parameter.data.to(TORCH[dtype])

@@ -66,8 +66,8 @@ class Llama(Data):
     @property
     def projection_parameters(self) -> int:
         """Those of the layers' matrices, but for a router's."""
-        attention = 2 * self.hidden * (self.hidden + self.hidden // self.heads * self.kv_heads)
-        matrices = 2 if self.relative == "gpt_neox" else 3
+        kv_heads, matrices = (self.heads, 2) if self.relative == "gpt_neox" else (self.kv_heads, 3)
+        attention = 2 * self.hidden * (self.hidden + self.hidden // self.heads * kv_heads)
         return self.layers * (attention + matrices * self.hidden * self.intermediate * max(self.experts, 1))
 
     @property

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from . import numbers, options, running
+from . import dividing, numbers, options, running
 
-FAULTS = vars(numbers) | vars(options) | vars(running)
+FAULTS = vars(dividing) | vars(numbers) | vars(options) | vars(running)
 
 
 def _switch() -> Any:

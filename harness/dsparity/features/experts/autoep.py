@@ -9,7 +9,7 @@ from dsparity.features.experts import VARIANTS, uses
 from dsparity.features.feature import Drop, Feature
 from dsparity.schemas.models import Llama
 from dsparity.schemas.training import ExpertParallel, Training
-from dsparity.schemas.trait import Trait, model_option, setting
+from dsparity.schemas.trait import Trait, model_option, recent_setting, setting
 from dsparity.schemas.user_models import Architecture
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -37,6 +37,8 @@ _OWN = (
     _setting("expert-loop", "experts run one by one", "grouped", use_grouped_mm=False),
     _setting("fused-gate", "one product for the gate and the up projection", "grouped", gate_up_impl="fused"),
     _setting("combined-by-product", "experts' outputs combined by a matrix product", combine_impl="legacy_bmm"),
+    recent_setting("early-plan", {f"{_SECTION}.async_split_plan": True}, "stage2 autoep"),
+    recent_setting("deferred-products", {f"{_SECTION}.deferred_dw_flush_period": 2}, "stage2 bf16 accumulation autoep"),
 )
 _PARTNERS = ("clipping", "checkpointing", "resume", "deepspeed-adam", "tiny-buckets", "evaluation", "zero-init")
 
@@ -50,7 +52,10 @@ class AutoEp(Feature):
             "sequence",
             model=_MIXTRAL,
             only_with=(*_PARTNERS, *(trait.name for trait in (*VARIANTS, *_OWN))),
-            tried_with=tuple(f"stage{stage} {more}" for stage in range(4) for more in ("clipping", "resume")),
+            tried_with=(
+                *(f"stage{stage} {more}" for stage in range(4) for more in ("clipping", "resume")),
+                "stage2 bf16",
+            ),
         ),
         *_OWN,
     )

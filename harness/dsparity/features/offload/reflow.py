@@ -64,6 +64,10 @@ class Reflow(Feature):
             accelerator.current_stream = accelerator.default_stream = _Idle
             torch.Tensor.record_stream = _Idle.query  # type: ignore[assignment,method-assign]
 
+    def start(self) -> None:
+        if self.rank.group.device.type == "cpu":
+            self.rank.engine.optimizer.reduce_and_partition_stream = _Idle()
+
     def proofs(self) -> Iterator[Claim]:
         from dsparity.versions import engine_state
 

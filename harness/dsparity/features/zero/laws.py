@@ -38,7 +38,8 @@ def ratios(
     return found
 
 
-def broken_at_stage_3(training: Training, metrics: Metrics, section: dict[str, Any]) -> Iterator[Fault]:
+def broken_at_stage_3(training: Training, metrics: Metrics, section: dict[str, Any], groups: int) -> Iterator[Fault]:
+    """`groups` is how many groups of ranks a bucket may have gradients for."""
     share, keeps = metrics.gathered_share or 0, any(section[f"stage3_{key}"] for key in _KEEPING)
     if share > GATHERED and not keeps and training.model.kind == "blocks":
         message = f"{share:.0%} of the parameters are gathered at once, with nothing prefetched or kept"
@@ -46,7 +47,7 @@ def broken_at_stage_3(training: Training, metrics: Metrics, section: dict[str, A
         yield Fault(kind="memory", symptom="gathered", message=message, excess=share / GATHERED)
     for flow in metrics.traffic:
         # Any two buckets in a row hold more than one could, and each backward pass may end on one that is not full.
-        most = 2 * flow.elements // int(section["reduce_bucket_size"]) + 2 * training.accumulation
+        most = groups * (2 * flow.elements // int(section["reduce_bucket_size"]) + 2 * training.accumulation)
         if flow.operation == "reduce_scatter" and flow.calls > most:
             message = f"gradients take {flow.calls} reduce-scatters a step, where full buckets need at most {most}"
             yield Fault(kind="traffic", symptom="small-buckets", message=message, excess=flow.calls / most)

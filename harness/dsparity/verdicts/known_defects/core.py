@@ -181,6 +181,24 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "0.18.3",
         raises("timer has already been started") + raises("timer is not started"),
     ),
+    crash(
+        "autotp-overlap-refuses-autocast",
+        ("stage1-autocast-autotp-overlapped-reductions",),
+        "0.20.3",
+        raises("to have the same dtype"),
+    ),
+    crash(
+        "autotp-prefetches-out-of-step",
+        ("stage3-zero-init-autotp-uneven-heads",),
+        "0.20.3",
+        (Sign(symptoms=("exit",), error="killed by signal 6 *"), Sign(symptoms=("out-of-step", "deadline"))),
+    ),
+    KnownDefect(
+        name="autotp-caches-one-ranks-backward",
+        scenarios=("training/stage1-resume-autotp-deepcompile",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("wrong",), quantity="gradient"),),
+    ),
     crash("autotp-breaks-phi3", ("stage0-autotp-phi3-preset",), "0.20.3", raises("shapes cannot be multiplied")),
     crash("zero-refuses-torch-schedulers", ("stage2-cosine-annealing",), "0.14.4", raises("is not an Optimizer")),
     crash(
