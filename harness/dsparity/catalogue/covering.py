@@ -36,7 +36,7 @@ def fits(row: Row) -> bool:
 def _admits(name: str, row: Row) -> bool:
     """Whether the rest of the row suits this trait's own model, and its choice of company."""
     trait = TRAITS[name]
-    if trait.model and not all(TRAITS[other].any_model for other in row):
+    if trait.model and trait.model.kind != "blocks" and not all(TRAITS[other].any_model for other in row):
         return False
     return trait.only_with is None or row <= {name, *CORE, *trait.only_with}
 
