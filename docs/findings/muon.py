@@ -60,6 +60,24 @@ def a_falling_loss_scale(_folder):
     say(f"after the loss scale has halved, the update is off by {distance(found, wanted)}")
 
 
+def resuming(folder):
+    def step(engine):
+        torch.manual_seed(engine.global_steps)
+        engine.backward((engine(torch.eye(16)) * torch.randn(16, 16)).sum())
+        engine.step()
+        return deepspeed.utils.safe_get_full_fp32_param(engine.module.weight)
+
+    for kept in (False, True):
+        zero = {"stage": 3, "reduce_scatter": False, "reduce_bucket_size": 1000}
+        more = {"gradient_clipping": 0, "zero_optimization": zero | {"save_muon_momentum_buffer_in_memory": kept}}
+        engine, resumed = (start(torch.nn.Linear(16, 16, bias=False), **more) for _ in range(2))
+        before = step(engine)
+        engine.save_checkpoint(folder, str(kept))
+        resumed.load_checkpoint(folder, str(kept))
+        off = distance(step(resumed) - before, step(engine) - before)
+        say(f"momentum in memory {kept}: the update after a resume is off by {off}")
+
+
 def tensor_parallelism(_folder):
     updates = []
     for more in ({}, {"tensor_parallel": {"autotp_size": 2}}):
@@ -81,7 +99,7 @@ def main(rank, folder, case):
 
 
 if __name__ == "__main__":
-    for case in (clipping, a_falling_loss_scale, tensor_parallelism):
+    for case in (clipping, a_falling_loss_scale, resuming, tensor_parallelism):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")

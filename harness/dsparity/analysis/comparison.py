@@ -7,11 +7,15 @@ from typing import Protocol, Self
 from dsparity.analysis.acknowledgements import Acknowledgement
 from dsparity.analysis.changes import Change, Direction, crashed
 from dsparity.analysis.contrast import Contrast, contrast, with_time
+from dsparity.analysis.difference import Difference
 from dsparity.analysis.timing import Timing
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target
+from dsparity.runner.measure import lines_of_import
+from dsparity.schemas.lines import Lines, LinesRun, add
 from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
+from dsparity.versions.tree import Tree
 
 
 class Watcher(Protocol):
@@ -52,6 +56,7 @@ class Comparison(Document):
     #: The head's records.
     scenarios: tuple[Record, ...]
     base_scenarios: tuple[Record, ...]
+    lines: LinesRun | None = None
 
     @classmethod
     def of(
@@ -137,4 +142,14 @@ def contrasts(
 def compare(
     scenarios: Sequence[Scenario], base: Target, head: Target, watcher: Watcher | None = None, *, timed: bool = True
 ) -> Comparison:
-    return Comparison.among(scenarios, contrasts(scenarios, base, head, watcher, timed=timed))
+    found = list(contrasts(scenarios, base, head, watcher, timed=timed))
+    return Comparison.among(scenarios, found).replace(
+        lines=lines_run(found, base.tree, head.tree, lines_of_import(head))
+    )
+
+
+def lines_run(found: Iterable[Contrast], base: Tree, head: Tree, imported: Lines) -> LinesRun:
+    ran: Lines = {}
+    for more in (imported, *(one.lines for one in found)):
+        add(ran, more)
+    return Difference.between(base.package, head.package).lines_run(ran)

@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Sequence
 
+from pydantic import Field
+
 from dsparity.analysis import timing
 from dsparity.analysis.changes import MEMORY_MARGINS, Change, calls_ratio, compare_records, crashed, of_figure
 from dsparity.analysis.timing import Timing
@@ -15,6 +17,7 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.evidence import Stop
 from dsparity.schemas.fault import WHILE_TIMED
+from dsparity.schemas.lines import Lines
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.verdicts.derivation import derived
@@ -29,6 +32,8 @@ class Contrast(Data):
     changes: tuple[Change, ...]
     #: None where the scenario was not timed.
     timing: Timing | None = None
+    #: Those of the head that it ran.
+    lines: Lines = Field(default_factory=dict)
 
 
 def contrast(
@@ -36,7 +41,8 @@ def contrast(
 ) -> Contrast:
     """All but time. `known` is the base's record, where the caller has it."""
     was = known or measure(scenario, base, notify, timed=False)
-    now = measure(scenario, head, notify, timed=False)
+    lines: Lines = {}
+    now = measure(scenario, head, notify, timed=False, lines=lines)
     changes = compare_records(was, now)
     if any(change.measure in MEMORY_MARGINS for change in changes):
         first, second = (measure(scenario, target, notify, timed=False) for target in (base, head))
@@ -46,7 +52,7 @@ def contrast(
             changes = tuple(
                 one for one in changes if one.measure not in MEMORY_MARGINS or (one.measure, one.direction) in recurring
             )
-    return Contrast(base=was, head=now, changes=changes)
+    return Contrast(base=was, head=now, changes=changes, lines=lines)
 
 
 def with_time(
@@ -81,7 +87,7 @@ def with_time(
     changes = found.changes
     if verdict.outcome in ("slower", "faster") and verdict.ratio and (seconds := was.metrics.step_seconds):
         changes += (of_figure(scenario.id, "time", "step_seconds", seconds, seconds * verdict.ratio, verdict.reason),)
-    return Contrast(base=was, head=now, changes=changes, timing=verdict)
+    return found.replace(base=was, head=now, changes=changes, timing=verdict)
 
 
 def _launch(scenario: Scenario, base: Target, head: Target, notify: Notify, swapped: bool) -> StepTimes:
@@ -118,4 +124,4 @@ def _cut_short(found: Contrast, side: int, stop: Stopped, launches: int) -> Cont
     )
     verdict = [change for change in compare_records(*records) if change.measure == "status"]
     costs = [change for change in found.changes if change.measure != "status"]
-    return Contrast(base=records[0], head=records[1], changes=(*verdict, *costs))
+    return found.replace(base=records[0], head=records[1], changes=(*verdict, *costs))

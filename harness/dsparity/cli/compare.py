@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from dsparity.analysis import acknowledgements
-from dsparity.analysis.comparison import Comparison, contrasts
+from dsparity.analysis.comparison import Comparison, contrasts, lines_run
 from dsparity.analysis.contrast import Contrast
 from dsparity.cli import options
 from dsparity.processes.cluster import under_torchrun
 from dsparity.report import comparison as view
 from dsparity.report import markdown, progress
 from dsparity.runner.launcher import open_launcher, open_target
+from dsparity.runner.measure import lines_of_import
 from dsparity.schemas.errors import UsageError
 from dsparity.selection import select
 from dsparity.storage.files import write_whole
@@ -54,7 +55,7 @@ def compare(
     accepted = acknowledgements.read(acknowledged) if acknowledged else ()
     options.require_own_files(json_file, markdown_file, junit_file, beside=acknowledged)
     found: list[Contrast] = []
-    interrupted = False
+    interrupted, lines = False, None
     try:
         trees = [specs.resolve(spec, options.repository(repo), progress.each) for spec in (base, head)]
         with progress.Bar(len(scenarios)) as bar:
@@ -66,11 +67,12 @@ def compare(
             ):
                 for one in contrasts(scenarios, old, new, bar):
                     found.append(one)
+                lines = lines_run(found, old.tree, new.tree, lines_of_import(new))
     except (KeyboardInterrupt, SystemExit):
         interrupted = True
         raise
     finally:  # an interrupted comparison keeps what it has measured, and names the rest
-        comparison = Comparison.among(scenarios, found, accepted)
+        comparison = Comparison.among(scenarios, found, accepted).replace(lines=lines)
         if found or interrupted:
             if json_file:
                 write_whole(json_file, comparison.model_dump_json(indent=2) + "\n")

@@ -8,12 +8,13 @@ import typer
 
 from dsparity.cli import options
 from dsparity.processes.cluster import Cluster, under_torchrun
-from dsparity.report import progress, terminal
+from dsparity.report import lines, progress, terminal
 from dsparity.runner import nodes, scheduling
 from dsparity.runner.explain import explain
 from dsparity.runner.launcher import open_launcher, open_target
-from dsparity.runner.measure import measure
+from dsparity.runner.measure import lines_of_import, measure
 from dsparity.schemas.errors import UsageError
+from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.record import Record, RunDocument
 from dsparity.schemas.scenario import Scenario
 from dsparity.selection import select
@@ -32,6 +33,10 @@ Explain = Annotated[
     bool, typer.Option("--explain", help="Drop a failing scenario's traits until all that are left are needed.")
 ]
 Untimed = Annotated[bool, typer.Option("--untimed", help="Verdict, traffic and memory only, which is quicker.")]
+Coverage = Annotated[
+    bool, typer.Option("--coverage", help="Also write coverage.py's report of DeepSpeed's lines to htmlcov/.")
+]
+_COVERAGE = Path("htmlcov")
 
 
 def run(
@@ -48,14 +53,15 @@ def run(
     explaining: Explain = False,
     untimed: Untimed = False,
     jobs: options.Jobs = None,
+    coverage: Coverage = False,
 ) -> None:
     """Judge and measure one version of DeepSpeed."""
     scenarios = select(suite and suite.value, globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     if deepspeed is not None:  # the variable alone does not displace the installed DeepSpeed
         repo = options.repository(repo)
-    if explaining and under_torchrun():
-        raise UsageError("--explain runs on one node: leave torchrun out")
+    if (explaining or coverage) and under_torchrun():
+        raise UsageError(f"{'--explain' if explaining else '--coverage'} runs on one node: leave torchrun out")
     cluster = Cluster() if under_torchrun() else None
     if cluster and cluster.rank > 0:
         with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(deepspeed, repo)) as target:
@@ -63,7 +69,9 @@ def run(
             status = nodes.follow(cluster, target)
         raise typer.Exit(status)
     options.require_own_files(json_file, junit_file)
+    options.require_writable(_COVERAGE / "index.html" if coverage else None)
     measured: dict[str, Record] = {}
+    ran: Lines | None = {} if coverage else None
     finished = interrupted = False
     try:
         tree = specs.resolve(deepspeed, repo, progress.each)
@@ -75,7 +83,7 @@ def run(
 
                 def one(scenario: Scenario) -> Record:
                     bar.begin(scenario.id)
-                    record = measure(scenario, target, bar.note, cluster, timed=not untimed)
+                    record = measure(scenario, target, bar.note, cluster, timed=not untimed, lines=ran)
                     if explaining and record.status == "fail":
                         measured[record.id] = record  # explaining is long, and may be interrupted
                         return record.replace(explanation=explain(scenario, record, target, bar.note))
@@ -84,6 +92,11 @@ def run(
                 for record in scheduling.side_by_side(one, scenarios, scheduling.job_count(launcher)):
                     measured[record.id] = record
                     bar.advance(f"{record.id} {record.status}")
+                if ran is not None:
+                    add(ran, lines_of_import(target))
+        if ran:
+            share = lines.write(ran, tree.package, _COVERAGE)
+            terminal.tell(f"{share:.0f}% of the imported modules' lines ran: see {_COVERAGE / 'index.html'}")
         finished = True
     except (KeyboardInterrupt, SystemExit):
         interrupted = True

@@ -7,10 +7,11 @@ import importlib.metadata
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
+from dsparity.catalogue.draws import Draw
 from dsparity.configs import fitting, given, keys, models, reading
 from dsparity.runner.launcher import Launcher, open_launcher
 from dsparity.schemas.base import Data
@@ -21,6 +22,7 @@ from dsparity.schemas.user_models import UserModel, digest_of
 from dsparity.storage.files import cache_dir, write_whole
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,79}")
+_Table = TypeVar("_Table", bound=Data)
 
 
 class _Entry(Data):
@@ -39,27 +41,37 @@ def scenarios(file: Path) -> list[Scenario]:
     document = reading.read_toml(file)
     with contextlib.ExitStack() as stack, given.naming(str(file)):
         launcher = functools.cache(lambda: stack.enter_context(open_launcher(Settings(device="cpu"))))
-        found = []
-        for name, entry in _entries(reading.as_json(document)).items():
+        document = reading.as_json(document)
+        draws, found = _tables(document, "trainings", Draw), []
+        entries = _tables(document, "checks", _Entry)
+        if stray := next(iter(document), None):
+            raise UsageError(f"`{stray}` is out of place: each check is a table, [checks.NAME]")
+        if twice := draws.keys() & entries.keys():
+            raise UsageError(f"{min(twice)!r} names both a check and a training")
+        for name, draw in draws.items():
+            with given.naming(f"trainings.{name}"):
+                found.append(draw.scenario(f"project/{name}").replace(quick=True))
+        for name, entry in entries.items():
             with given.naming(f"checks.{name}"):
                 found.append(_scenario(name, entry, file.parent, launcher))
         return found
 
 
-def _entries(document: dict[str, Any]) -> dict[str, _Entry]:
-    checks = document.pop("checks", {})
-    if document or not isinstance(checks, dict) or not all(isinstance(one, dict) for one in checks.values()):
-        raise UsageError(f"`{next(iter(document), 'checks')}` is out of place: each check is a table, [checks.NAME]")
+def _tables(document: dict[str, Any], section: str, kind: type[_Table]) -> dict[str, _Table]:
+    """Takes the section out of the document."""
+    checks = document.pop(section, {})
+    if not isinstance(checks, dict) or not all(isinstance(one, dict) for one in checks.values()):
+        raise UsageError(f"`{section}` is out of place: each {section[:-1]} is a table, [{section}.NAME]")
     entries = {}
     for name, fields in checks.items():
         if not _NAME.fullmatch(name):
-            raise UsageError(f"a check's name has lower-case letters, digits and hyphens, unlike {name!r}")
+            raise UsageError(f"a {section[:-1]}'s name has lower-case letters, digits and hyphens, unlike {name!r}")
         try:
-            entries[name] = _Entry.model_validate(fields)
+            entries[name] = kind.model_validate(fields)
         except ValidationError as error:
             problem = error.errors()[-1]
-            unknown = f"not one of {', '.join(_Entry.model_fields)}" if problem["type"] == "extra_forbidden" else None
-            raise UsageError(f"`checks.{name}.{problem['loc'][0]}`: {unknown or problem['msg'].lower()}") from error
+            unknown = f"not one of {', '.join(kind.model_fields)}" if problem["type"] == "extra_forbidden" else None
+            raise UsageError(f"`{section}.{name}.{problem['loc'][0]}`: {unknown or problem['msg'].lower()}") from error
     return entries
 
 

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.errors import Unsupported
-from dsparity.schemas.trait import RECENT, loop_option
+from dsparity.schemas.trait import AWKWARD, RECENT, loop_option
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
 if TYPE_CHECKING:
     from dsparity.parity.replay import Batch
+
+_TWO_STAGES = ("stage2", "stage3")
 
 
 class ZeroGrad(Feature):
@@ -84,3 +86,35 @@ class OffloadStates(Feature):
 
     def options_to_prove(self) -> Iterator[str]:
         yield self.option
+
+
+class AbandonedForward(Feature):
+    option = "abandoned-forward"
+    traits = (loop_option(option, "a forward pass whose loss is dropped", excluded=AWKWARD, tried_with=_TWO_STAGES),)
+
+    def before_step(self, batch: Batch) -> None:
+        self.rank.engine(**batch)
+
+
+class Gathering(Feature):
+    option = "gathering"
+    traits = (loop_option(option, "all weights gathered between steps", excluded=AWKWARD, tried_with=("stage3",)),)
+
+    def before_step(self, batch: Batch) -> None:
+        import deepspeed
+
+        with deepspeed.zero.GatheredParameters(list(self.rank.model.parameters())):
+            pass
+
+
+class Reloading(Feature):
+    option = "reloading"
+    traits = (
+        loop_option(option, "a checkpoint saved and loaded between steps", excluded=AWKWARD, tried_with=_TWO_STAGES),
+    )
+    needs_shared_folder = True
+
+    def before_step(self, batch: Batch) -> None:
+        if (engine := self.rank.engine).global_steps == 2:
+            engine.save_checkpoint(str(self.rank.folder / "between"), "step", client_state={})
+            engine.load_checkpoint(str(self.rank.folder / "between"), "step")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.models import Blocks
-from dsparity.schemas.trait import ACCUMULATING, EVERYWHERE, model_option
+from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, model_option
 
 
 class ModelShapes(Feature):
@@ -35,6 +35,28 @@ class ModelShapes(Feature):
         ),
         model_option("nested-output", "blocks that return a dict", tried_with=("stage3",)),
         model_option("live-logits", "logits returned with their graph, beside the loss", tried_with=ACCUMULATING[1:3]),
+        *(
+            model_option(name, about, needs=needs, excluded=AWKWARD)
+            for name, about, needs in (
+                ("empty", "a parameter of no elements", ""),
+                ("one-element", "a parameter with fewer elements than there are ranks", ""),
+                ("transposed", "a parameter that is not contiguous", ""),
+                ("channels-last", "a convolution in the channels-last format", ""),
+                ("parameter-list", "a ParameterList", ""),
+                ("delegating", "a wrapper that passes on attributes", ""),
+                ("in-place", "a layer's output changed in place", ""),
+                ("shared-matrix", "a matrix that two blocks share", ""),
+                ("ragged", "batches of another shape on each rank and step", ""),
+                ("bf16-base", "a frozen bf16 layer among fp32 ones", "fp32|autocast"),
+            )
+        ),
+        model_option(
+            "unused-on-one-rank",
+            "a block that one rank skips",
+            needs="stage0|stage1|stage2",  # stage 3 asks for a leaf module there
+            excluded=AWKWARD,
+            tried_with=("stage0", "stage1", "stage2"),
+        ),
     )
 
     def warm_up_steps(self) -> int:

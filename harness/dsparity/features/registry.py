@@ -14,7 +14,15 @@ from dsparity.features.accumulation import (
     UnmanagedAccumulation,
 )
 from dsparity.features.backward_passes import DirectBackward, TwoBackwards
-from dsparity.features.between_steps import EmptyCache, Evaluation, OffloadStates, ZeroGrad
+from dsparity.features.between_steps import (
+    AbandonedForward,
+    EmptyCache,
+    Evaluation,
+    Gathering,
+    OffloadStates,
+    Reloading,
+    ZeroGrad,
+)
 from dsparity.features.clipping import Clipping
 from dsparity.features.communication_dtype import CommunicationDtype
 from dsparity.features.compiling import Compiling, ZeroPasses
@@ -32,6 +40,7 @@ from dsparity.features.loss_scaling import LossScaling, ScaledLoss
 from dsparity.features.mixed_weights import MixedWeights
 from dsparity.features.model_shapes import ModelShapes
 from dsparity.features.muon import Muon
+from dsparity.features.odd_groups import EmptyGroup, FrozenInGroups, RatesByHand, ReversedGroups, TensorRate
 from dsparity.features.offload import Offloading
 from dsparity.features.offload.reflow import Reflow
 from dsparity.features.offload.superoffload import SuperOffload
@@ -70,13 +79,15 @@ if TYPE_CHECKING:
 
 #: Hooks run in this order, and a later feature wraps an earlier one.
 FEATURES: tuple[type[Feature], ...] = (
-    *(Leaks, StartingWeights, ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, Ties),
+    *(Leaks, StartingWeights, FrozenInGroups, ReversedGroups, TensorRate, EmptyGroup),
+    *(ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, Ties),
     *(Precision, LossScaling, ScaledLoss, OptimizerSource, ParameterGroups, Scheduling, Clipping),
     *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, GatheredExport),
     *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
     *(ModelShapes, MixedWeights, ActivationCheckpointing, TiledMlp),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
     *(DirectBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
+    *(Reloading, RatesByHand, Gathering, AbandonedForward),
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients, EditGradients),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
     *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation),

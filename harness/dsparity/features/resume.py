@@ -49,6 +49,16 @@ class Resume(Feature):
             excluded="it is slow",
         ),
         Trait(
+            "grown",
+            "saved on one rank fewer, and resumed from a universal checkpoint",
+            {"resume": "grown"},
+            "resume",
+            ZERO,
+            tried_with=("stage2 odd-sizes", "stage3 odd-sizes"),
+            excluded="it is slow",
+            ranks=3,
+        ),
+        Trait(
             "reshaped",
             "saved in another mesh, and resumed from a universal checkpoint",
             {"resume": "reshaped"},
@@ -74,7 +84,7 @@ class Resume(Feature):
     def segments(self, segments: tuple[Segment, ...]) -> tuple[Segment, ...]:
         steps = self.training.steps
         half = (steps + 1) // 2
-        extra = self.mesh.model_ranks * (self.training.resume == "universal")
+        extra = self.mesh.model_ranks * {"universal": 1, "grown": -1}.get(self.training.resume or "", 0)
         other = _in_another_mesh(self.training) if self.training.resume == "reshaped" else None
         return Segment(first=0, last=half, extra_ranks=extra, training=other), Segment(first=half + 1, last=steps)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dsparity.models.mixture import Mixture, Routing
+from dsparity.models.oddities import Oddities
 from dsparity.parity.replay import Batch
 from dsparity.schemas.models import EXPERT_WIDTH, MIXED_AFTER, Blocks
 
@@ -53,6 +54,9 @@ class Network(nn.Module):
         self.embedding = nn.Embedding(vocabulary, width)
         self.blocks = nn.ModuleList(Block(spec) for _ in range(spec.depth))
         self.mixtures: Iterable[nn.Module] = nn.ModuleList(_mixture(spec) for _ in MIXED_AFTER) if spec.experts else ()
+        self.oddities = Oddities(spec) if spec.oddities else None
+        if "shared-matrix" in options:
+            self.blocks[4].up.weight = self.blocks[2].up.weight  # type: ignore[union-attr]
         if "unused" in options:
             self.spare = Block(spec)
         if "outside-loss" in options:
@@ -90,16 +94,19 @@ class Network(nn.Module):
         for block in [*route, self.blocks[0]] if "reused" in self._options else route:
             output = self.runner(block, hidden_BSW)
             hidden_BSW = output["states"][0] if isinstance(output, dict) else output
-            if block in mixtures:
+            if mixtures and block in mixtures:
                 mixed_BSW, balancing_loss, _ = mixtures[block](hidden_BSW)
                 hidden_BSW, imbalance = hidden_BSW + mixed_BSW, imbalance + balancing_loss
+        if self.oddities is not None:
+            hidden_BSW = self.oddities(hidden_BSW)
         if "running-statistics" in self._options:  # to one side, since it would leave the last bias no gradient
             self.statistics(hidden_BSW.detach().flatten(0, 1))
         logits_BSV = self.head(hidden_BSW)
         if "scalar" in self._options:
             logits_BSV = logits_BSV * (1 + self.temperature)
         loss = cross_entropy(logits_BSV, labels) + (0 if states is None else self.penalty(states))
-        loss = loss + imbalance / 4 if mixtures else loss
+        if mixtures:
+            loss = loss + imbalance / 4
         return loss, logits_BSV if "live-logits" in self._options else logits_BSV.detach()
 
     def penalty(self, states: Tensor) -> Tensor:
@@ -138,10 +145,16 @@ def batch(spec: Blocks, random: torch.Generator) -> Batch:
 
 
 def mark(spec: Blocks, micro_batches: list[Batch], step: int, replica: int) -> None:
-    """Flag the micro-batches in which the model skips a block or overflows, or make them leave experts idle."""
+    """Flag the micro-batches in which the model skips a block or overflows, or give them other tokens."""
     if "sometimes-unused" in spec.options:
         for one in {2: micro_batches, 3: micro_batches[-1:], spec.last_irregular_step: micro_batches[:1]}.get(step, []):
             one["skip"] = torch.tensor(True)
+    if "unused-on-one-rank" in spec.options and (step, replica) in ((2, 0), (3, 1)):
+        micro_batches[-1]["skip"] = torch.tensor(True)
+    if "ragged" in spec.options and step <= spec.last_irregular_step:
+        for place, one in enumerate(micro_batches):
+            rows, length = 1 + (step + replica + place) % spec.batch, 2 + (3 * step + replica) % (spec.length - 1)
+            one |= {name: one[name][:rows, :length] for name in ("tokens", "labels")}
     for one in micro_batches if "idle-experts" in spec.options and step == _IDLE_STEP else ():
         one["tokens"].fill_(1)
     if "overflow" in spec.options and (step, replica) == (_OVERFLOW_STEP, 0):
@@ -149,7 +162,7 @@ def mark(spec: Blocks, micro_batches: list[Batch], step: int, replica: int) -> N
 
 
 def leaves_unused(spec: Blocks) -> bool:
-    return bool({"unused", "sometimes-unused"}.intersection(spec.options))
+    return bool({"unused", "sometimes-unused", "unused-on-one-rank"}.intersection(spec.options))
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -14,22 +14,8 @@ from dsparity.schemas.models import IGNORED, Llama
 class LanguageModel(nn.Module):
     def __init__(self, spec: Llama) -> None:
         super().__init__()
-        config = AutoConfig.for_model(
-            spec.relative or "llama",
-            vocab_size=spec.vocabulary,
-            hidden_size=spec.hidden,
-            intermediate_size=spec.intermediate,
-            num_hidden_layers=spec.layers,
-            num_attention_heads=spec.heads,
-            num_key_value_heads=spec.kv_heads,
-            max_position_embeddings=spec.length,
-            tie_word_embeddings=spec.tied,
-            use_cache=False,
-            attn_implementation="sdpa",
-            **_settings(spec),
-        )
         self._detached = spec.detached
-        self.llama = AutoModelForCausalLM.from_config(config)
+        self.llama = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings(spec)))
         # Some versions of DeepSpeed cast buffers with the weights. The rotary frequencies must survive either way.
         for buffer in self.buffers():
             buffer.copy_(exact_in_16_bits(buffer))
@@ -39,7 +25,24 @@ class LanguageModel(nn.Module):
         return output.loss, output.logits.detach() if self._detached else output.logits
 
 
-def _settings(spec: Llama) -> dict[str, Any]:
+def settings(spec: Llama) -> dict[str, Any]:
+    """Its `transformers` config."""
+    return {
+        "model_type": spec.relative or "llama",
+        "vocab_size": spec.vocabulary,
+        "hidden_size": spec.hidden,
+        "intermediate_size": spec.intermediate,
+        "num_hidden_layers": spec.layers,
+        "num_attention_heads": spec.heads,
+        "num_key_value_heads": spec.kv_heads,
+        "max_position_embeddings": spec.length,
+        "tie_word_embeddings": spec.tied,
+        "use_cache": False,
+        "attn_implementation": "sdpa",
+    } | _of_relative(spec)
+
+
+def _of_relative(spec: Llama) -> dict[str, Any]:
     """What a relative needs beyond a Llama's."""
     head = {"head_dim": spec.hidden // spec.heads}
     routing: dict[str, Any] = {
@@ -47,13 +50,13 @@ def _settings(spec: Llama) -> dict[str, Any]:
         "output_router_logits": "balancing-loss" in spec.options,
     }
     routing |= {"router_aux_loss_coef": 1.0}
-    settings: dict[str | None, dict[str, Any]] = {
+    more: dict[str | None, dict[str, Any]] = {
         "qwen3": head,
         "phi3": {"pad_token_id": None, "eos_token_id": None},
         "mixtral": routing | {"num_local_experts": spec.experts},
         "qwen3_moe": head | routing | {"num_experts": spec.experts, "moe_intermediate_size": spec.intermediate},
     }
-    return settings.get(spec.relative, {})
+    return more.get(spec.relative, {})
 
 
 def batch(spec: Llama, random: torch.Generator) -> Batch:

@@ -63,7 +63,7 @@ class Mixture(nn.Module):
         wanted_TE, kept_TE, counted_TE = self._choose(logits_TE, shares_TE, used_token)
         weights_TE = shares_TE * kept_TE
         if self.routing.k > 1:
-            weights_TE = weights_TE / weights_TE.sum(1, keepdim=True).clamp(min=torch.finfo(torch.float32).eps)
+            weights_TE = weights_TE / weights_TE.sum(1, keepdim=True).clamp(min=torch.finfo(shares_TE.dtype).eps)
         mixed_TW = torch.zeros_like(tokens_TW, dtype=weights_TE.dtype)
         for index, expert in enumerate(self.experts):
             rows = kept_TE[:, index].nonzero()[:, 0]

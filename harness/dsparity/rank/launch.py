@@ -38,6 +38,8 @@ class Launch(Data):
     segment: Segment | None = None
     #: The reference starts when the ranks have ended, as it must where a GPU takes one process.
     judged_afterwards: bool = False
+    #: Where each rank of a judged run leaves the lines of DeepSpeed that it ran.
+    lines: Path | None = None
 
     @property
     def uses_deepspeed(self) -> bool:

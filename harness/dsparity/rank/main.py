@@ -14,7 +14,7 @@ from dsparity.loops.loop import Loop
 from dsparity.loops.observation import observe
 from dsparity.loops.registry import LOOPS
 from dsparity.loops.work import Context, Work
-from dsparity.meters import dispatcher, memory, nccl_log, timing, traffic
+from dsparity.meters import dispatcher, lines, memory, nccl_log, timing, traffic
 from dsparity.parity import snapshot
 from dsparity.parity.counterpart import Trajectory
 from dsparity.parity.rule import Checker
@@ -35,6 +35,11 @@ TIMED_STEPS = 5
 def main(payload: dict[str, Any]) -> dict[str, Any]:
     launch = Launch.model_validate(payload)
     arithmetic.configure(launch)
+    with lines.recording(launch.tree.package, launch.lines) if launch.lines else contextlib.nullcontext():
+        return _run(launch)
+
+
+def _run(launch: Launch) -> dict[str, Any]:
     rank = _Rank(launch)
     phases: dict[Phase, Callable[[], Reading]] = {
         "judge": rank.judge,

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
+from dsparity.meters import lines
 from dsparity.processes.process import pause
 from dsparity.storage.files import cache_dir, shell_safe
 from dsparity.versions import loading
@@ -19,6 +20,7 @@ from dsparity.versions.tree import Tree
 
 #: What every engine imports as it is made, which is half of a small rank's time. A name that is stale only costs time.
 _IMPORTED_BY_ENGINES = (
+    "coverage",
     "dsparity.loops.engine",
     "deepspeed.comm.mori",
     "deepspeed.module_inject.auto_ep_config",
@@ -68,3 +70,10 @@ def _keeping_bytecode(tree: Tree) -> Iterator[None]:
         yield
     finally:
         sys.dont_write_bytecode = wish
+
+
+def trace_import(payload: dict[str, Any]) -> None:
+    """The entry of a process that shows which lines the import runs."""
+    tree = Tree.model_validate(payload["tree"])
+    with lines.recording(tree.package, Path(payload["folder"])):
+        import_deepspeed(payload)

@@ -26,4 +26,6 @@ def show(comparison: Comparison) -> None:
                 out.print("    " + printable(line).replace("\n", "\n      "), soft_wrap=True)
         if section.advice:
             out.print(f"  {section.advice}", soft_wrap=True)
+    if ran := outline.lines_run(comparison.lines):
+        out.print("\n  ".join(map(printable, [f"\n{ran[0]}", *ran[1]])), soft_wrap=True)
     out.print(f"\n{outline.summary(comparison)}", soft_wrap=True)

@@ -17,6 +17,8 @@ def render(comparison: Comparison) -> str:
         blocks.append(f"### {section.title}")
         blocks += [_entry(entry) for entry in section.entries]
         blocks += [section.advice] if section.advice else []
+    if ran := outline.lines_run(comparison.lines):
+        blocks += ["### Lines run", ran[0], *(f"- {_code(line)}" for line in ran[1])]
     text = ""
     for block in blocks:
         if len(text) + len(block) > _MOST_CHARACTERS:

@@ -7,6 +7,7 @@ from dsparity.analysis.causes import by_cause
 from dsparity.analysis.changes import Change
 from dsparity.analysis.comparison import Comparison
 from dsparity.report import units
+from dsparity.schemas.lines import LinesRun
 from dsparity.schemas.provenance import Revision
 from dsparity.schemas.record import Record
 
@@ -17,6 +18,7 @@ ADVICE = (
 
 #: Lines of detail in one entry.
 _MOST_LINES = 6
+_MOST_FUNCTIONS = 15
 _UNITS: dict[str, Callable[[float], str]] = {
     "step_seconds": units.duration,
     "traffic_bytes": "{:,.0f} bytes".format,
@@ -117,6 +119,30 @@ def sections(comparison: Comparison) -> list[Section]:
         Section("Acknowledgements that matched nothing", unused),
     ]
     return [section for section in found if section.entries]
+
+
+def lines_run(lines: LinesRun | None) -> tuple[str, list[str]] | None:
+    """A sentence, and a line for each function with a changed statement that did not run."""
+    if lines is None or not (lines.touched or lines.native):
+        return None
+    sentence = f"This change touches {counted(lines.touched, 'line')} of training code"
+    if missed := lines.touched - lines.ran:
+        sentence += f"; {lines.ran} ran; {'this one' if missed == 1 else f'these {missed}'} did not"
+    elif lines.touched:
+        sentence += "; all ran"
+    most_first = sorted(lines.missed, key=lambda one: -len(one.lines))
+    details = [f"{one.file}, {one.function}: {_some(one.lines)}" for one in most_first[:_MOST_FUNCTIONS]]
+    details += [f"and {len(most_first) - _MOST_FUNCTIONS} more functions, which --json has"] * (
+        len(most_first) > _MOST_FUNCTIONS
+    )
+    details += [f"not traced, being native: {_some(lines.native)}"] * bool(lines.native)
+    return sentence, details
+
+
+def _some(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:_MOST_LINES])) + f" and {len(items) - _MOST_LINES} more" * (
+        len(items) > _MOST_LINES
+    )
 
 
 def summary(comparison: Comparison) -> str:

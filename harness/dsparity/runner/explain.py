@@ -8,6 +8,7 @@ from dsparity.features.registry import Features, deepspeed_config
 from dsparity.processes.parent import Notify
 from dsparity.runner.launcher import Target
 from dsparity.runner.measure import measure
+from dsparity.runner.shrinking import shrink
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Explanation, Record
 from dsparity.schemas.scenario import Scenario
@@ -25,21 +26,21 @@ def explain(scenario: Scenario, record: Record, target: Target, notify: Notify =
     training = scenario.workload
     if record.status != "fail" or record.stopped_by == "version" or not isinstance(training, Training):
         return None
-    kinds, reason = {fault.kind for fault in record.faults}, record.reason
-    needed: set[str] = set()
-    while drop := next(((name, rest) for name, rest in _drops(training) if rest and name not in needed), None):
-        name, rest = drop
+    kinds, reasons = {fault.kind for fault in record.faults}, [record.reason]
+
+    def fails(name: str, rest: Training) -> bool:
         notify(f"trying without {name}")
         # Under another id, so that no known defect claims it.
         tried = measure(scenario.replace(id="explain/trial", workload=rest, counterpart=None), target, timed=False)
-        if tried.status == "fail" and kinds & {fault.kind for fault in tried.faults}:
-            training, reason = rest, tried.reason
-        else:
-            needed.add(name)
+        if alike := tried.status == "fail" and bool(kinds & {fault.kind for fault in tried.faults}):
+            reasons.append(tried.reason)
+        return alike
+
+    training = shrink(training, _drops, fails)
     notify("")
     return Explanation(
         needs=tuple(reversed([name for name, _ in _drops(training)])),
-        reason=reason,
+        reason=reasons[-1],
         config=deepspeed_config(training, record.provenance.placement.ranks),
     )
 

@@ -49,6 +49,8 @@ class Jobs:
     cluster: Cluster | None = None
     #: The DeepSpeed that takes every segment but the last, where that is another one.
     saver: Target | None = None
+    #: Where the judged runs leave the lines that they ran, if those are wanted.
+    lines: Path | None = None
 
     @property
     def placement(self) -> Placement:
@@ -77,6 +79,7 @@ class Jobs:
             folder=self.folder,
             idle=idle_gpus(phases, placement),
             judged_afterwards=launcher.exclusive,
+            lines=self.lines if "judge" in phases else None,
         )
 
     def ranks(self, launch: Launch, entry: str = "dsparity.rank.main:main") -> list[Process]:

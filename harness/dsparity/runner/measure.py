@@ -5,14 +5,20 @@ import dataclasses
 import functools
 import importlib.metadata
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TypeGuard
+
+from pydantic import JsonValue
 
 from dsparity import probes
 from dsparity.features.registry import Features, deepspeed_config
 from dsparity.loops.registry import LOOPS
+from dsparity.meters.lines import collected
 from dsparity.processes.cluster import Cluster
-from dsparity.processes.parent import Notify
+from dsparity.processes.job import Process
+from dsparity.processes.parent import IMPORT, Notify
 from dsparity.runner import metrics, reproduce, scheduling
 from dsparity.runner.blame import Stopped
 from dsparity.runner.gathering import Gathering
@@ -22,6 +28,7 @@ from dsparity.runner.plan import Launches, plan
 from dsparity.runner.requirements import require
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.fault import Fault
+from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.provenance import Provenance
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Device, Scenario, Workload
@@ -38,13 +45,18 @@ def measure(
     cluster: Cluster | None = None,
     *,
     timed: bool = True,
+    metered: bool = True,
     saver: Target | None = None,
+    lines: Lines | None = None,
 ) -> Record:
     """Without `timed` the record has its verdict, traffic and memory, but no step time and no counterpart.
 
-    `saver` is the DeepSpeed that trains the first half of a training that resumes, where that is another one.
+    Without `metered` as well, it has its verdict alone. `saver` is the DeepSpeed that trains the first half of a
+    training that resumes, where that is another one. `lines` gains the lines of DeepSpeed that the judged runs ran.
     """
-    once = functools.partial(_measure, scenario, target, notify, cluster, timed, saver)
+    planned = plan(scenario, target.launcher.place(scenario.ranks, cluster).backend, timed)
+    planned = [launches for launches in planned if metered or launches.purpose != "costs"]
+    once = functools.partial(_measure, scenario, target, notify, cluster, planned, saver, lines)
     with scheduling.machine(alone=True) if scenario.large else contextlib.nullcontext():
         record, crowded = once(), scheduling.has_company()
     # Beside other jobs, a missed deadline or a want of memory may be their doing.
@@ -63,6 +75,19 @@ def measure(
     return record
 
 
+def lines_of_import(target: Target) -> Lines:
+    """A warm parent has run these before any rank could note them."""
+    launcher = target.launcher
+    with launcher.parent.folder() as folder:
+        payload: JsonValue = {
+            "tree": target.tree.model_dump(mode="json"),
+            "device": launcher.place().device,
+            "folder": str(folder),
+        }
+        launcher.parent.run([Process(name=IMPORT, entry="dsparity.rank.warm_up:trace_import", payload=payload)], 300)
+        return collected(folder)
+
+
 def time_launch(scenario: Scenario, target: Target, notify: Notify = lambda _: None) -> tuple[float, ...]:
     """The step times of one more launch. Raises `Stopped` if it fails."""
     with target.launcher.parent.folder() as folder:
@@ -71,7 +96,13 @@ def time_launch(scenario: Scenario, target: Target, notify: Notify = lambda _: N
 
 
 def _measure(
-    scenario: Scenario, target: Target, notify: Notify, cluster: Cluster | None, timed: bool, saver: Target | None
+    scenario: Scenario,
+    target: Target,
+    notify: Notify,
+    cluster: Cluster | None,
+    planned: list[Launches],
+    saver: Target | None,
+    lines: Lines | None,
 ) -> Record:
     started, clock = datetime.now(UTC), time.monotonic()
     launcher, workload = target.launcher, scenario.workload
@@ -79,9 +110,9 @@ def _measure(
     gathering = Gathering(scenario, placement)
     try:
         require(scenario, workload, target, cluster, saver)
-        with launcher.parent.folder() as folder:
-            jobs = Jobs(scenario, target, folder, notify, cluster, saver)
-            for launches in plan(scenario, placement.backend, timed):
+        with launcher.parent.folder() as folder, _keeping(folder, lines) as traces:
+            jobs = Jobs(scenario, target, folder, notify, cluster, saver, traces)
+            for launches in planned:
                 _collect(launches, jobs, gathering)
                 for sequel in gathering.sequels() if launches.purpose == "verdict" else ():
                     with launcher.parent.folder() as own:
@@ -116,6 +147,14 @@ def _measure(
         seconds=time.monotonic() - clock,
     )
     return derived(record)
+
+
+@contextlib.contextmanager
+def _keeping(folder: Path, lines: Lines | None) -> Iterator[Path | None]:
+    try:
+        yield None if lines is None else folder
+    finally:
+        add({} if lines is None else lines, collected(folder))
 
 
 def _collect(launches: Launches, jobs: Jobs, gathering: Gathering) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from dsparity.schemas.base import Data, stored_as
 
@@ -86,6 +86,21 @@ class Blocks(Data):
     #: With experts, a mixture follows two of the blocks. A token goes to `top` of them.
     experts: int = Field(default=0, exclude_if=lambda count: not count)
     top: int = Field(default=0, exclude_if=lambda count: not count)
+    #: In place of the usual `sizes`.
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = Field(default=None, exclude_if=lambda sizes: not sizes)
+
+    @property
+    def oddities(self) -> dict[str, int]:
+        """The options that add an awkward layer, each with its elements."""
+        width = self.sizes[1]
+        sizes = {"empty": 0, "one-element": 1, "transposed": 3 * width, "parameter-list": 2 * width}
+        sizes |= {"channels-last": 3 * width**2, "bf16-base": width**2}
+        sizes |= dict.fromkeys(("delegating", "in-place"), width * (width + 1))
+        return {name: size for name, size in sizes.items() if name in self.options}
+
+    @property
+    def dtypes(self) -> dict[str, Literal["bf16"]]:
+        return {"oddities.base.weight": "bf16"} if "bf16-base" in self.options else {}
 
     @property
     def depth(self) -> int:
@@ -94,12 +109,12 @@ class Blocks(Data):
     @property
     def last_irregular_step(self) -> int:
         """An option that comes and goes has shown itself by this step. Later ones are steady."""
-        return 4 if {"sometimes-unused", "overflow"}.intersection(self.options) else 0
+        return 4 if {"sometimes-unused", "unused-on-one-rank", "overflow", "ragged"}.intersection(self.options) else 0
 
     @property
     def sizes(self) -> tuple[int, int, int]:
         """The vocabulary, the width between blocks, and the width inside one."""
-        vocabulary, width, inner = (48, 8, 16) if "many-tensors" in self.options else (48, 32, 48)
+        vocabulary, width, inner = self.shape or ((48, 8, 16) if "many-tensors" in self.options else (48, 32, 48))
         return (vocabulary - 1, width - 1, inner + 1) if "odd-sizes" in self.options else (vocabulary, width, inner)
 
     @property
@@ -108,6 +123,7 @@ class Blocks(Data):
         blocks = (self.depth + ("unused" in self.options)) * (2 * width * inner + width + inner)
         ends = (1 if "tied" in self.options else 2) * vocabulary * width
         odd = ("scalar" in self.options) + ("outside-loss" in self.options) * 2 * (width + 1) * width
+        odd += sum(self.oddities.values()) - ("shared-matrix" in self.options) * width * inner
         shared = ("shared-expert" in self.options) * (self._expert + 2 * (width + 1))
         return blocks + ends + odd + self.expert_parameters + len(MIXED_AFTER) * (self.experts * width + shared)
 

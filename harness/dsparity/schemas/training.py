@@ -110,9 +110,9 @@ class Training(Data):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     #: Says that it rounds on purpose. Unless a feature knows the format, the status is then at best `unjudged`.
     lossy: str | None = None
-    #: Half-way, save a checkpoint and go on from it in fresh processes. `universal` changes the number of ranks, and
-    #: `reshaped` the mesh.
-    resume: Literal["checkpoint", "universal", "reshaped"] | None = None
+    #: Half-way, save a checkpoint and go on from it in fresh processes. The others go through a universal
+    #: checkpoint: to fewer ranks, to more, and to another mesh.
+    resume: Literal["checkpoint", "universal", "grown", "reshaped"] | None = None
     #: What the loop does beyond forward, backward and step. Each turns on the feature of that name.
     loop_options: Annotated[tuple[str, ...], stored_as("habits")] = ()
     #: Two pipeline stages.

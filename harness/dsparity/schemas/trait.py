@@ -12,6 +12,7 @@ from dsparity.schemas.training import Model
 ZERO, FLAT = "stage1|stage2|stage3", "stage1|stage2"
 #: What `Trait.excluded` and a feature's `clashes` most often say.
 RECENT, KNOWN_DEFECT = "older releases lack it", "a known defect, which has a scenario of its own"
+AWKWARD = "`hunt` pairs it with the rest"
 #: Words for `Trait.tried_with`.
 OFFLOADED = "stage2 cpu-optimizer"
 EVERYWHERE = ("stage1", "stage2", "stage3", OFFLOADED)

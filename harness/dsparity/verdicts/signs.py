@@ -59,7 +59,10 @@ class KnownDefect(Data):
         return affected and record.provenance.placement.device in self.devices
 
     def covers(self, record: Record) -> bool:
-        return any(fnmatchcase(record.id, pattern) for pattern in self.scenarios) and self.stands_in(record)
+        return self.lists(record.id) and self.stands_in(record)
+
+    def lists(self, scenario_id: str) -> bool:
+        return any(fnmatchcase(scenario_id, pattern) for pattern in self.scenarios)
 
     def explains(self, fault: Fault) -> bool:
         return any(sign.fits(fault) for sign in self.signs)

@@ -30,10 +30,12 @@ def weights(engine: Any, parameter: Tensor) -> list[Tensor]:
     working = working_weight(parameter)
     if getattr(engine, "zenflow", False):  # which steps the working one itself, and at stage 3 keeps it transposed
         return [working.t().contiguous() if hasattr(parameter, "ds_id") else working] * 2
-    return [working, master_weight(engine, parameter) if parameter.requires_grad else working]
+    return [working, master_weight(engine, parameter) if parameter.requires_grad and working.numel() else working]
 
 
 def moments(engine: Any, parameter: Tensor, keys: tuple[str, ...]) -> list[Tensor]:
+    if not getattr(parameter, "ds_numel", parameter.numel()):  # which the accessors do not know
+        return [working_weight(parameter).float()] * len(keys)
     return [found for key in keys if parameter.requires_grad and (found := moment(engine, parameter, key)) is not None]
 
 

@@ -37,7 +37,14 @@ _OWN = (
     _setting("expert-loop", "experts run one by one", "grouped", use_grouped_mm=False),
     _setting("fused-gate", "one product for the gate and the up projection", "grouped", gate_up_impl="fused"),
     _setting("combined-by-product", "experts' outputs combined by a matrix product", combine_impl="legacy_bmm"),
-    recent_setting("early-plan", {f"{_SECTION}.async_split_plan": True}, "stage2 autoep"),
+    setting(
+        "early-plan",
+        "autoep",
+        {f"{_SECTION}.async_split_plan": True},
+        tried_with=_ALONE,
+        excluded="it needs a GPU",
+        cuda_only=True,
+    ),
     recent_setting("deferred-products", {f"{_SECTION}.deferred_dw_flush_period": 2}, "stage2 bf16 accumulation autoep"),
 )
 _PARTNERS = ("clipping", "checkpointing", "resume", "deepspeed-adam", "tiny-buckets", "evaluation", "zero-init")

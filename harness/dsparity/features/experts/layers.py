@@ -23,7 +23,8 @@ _OWN = (
     model_option(
         "idle-experts", "a step in which most experts get no token", needs="experts", tried_with=_ROUTINGS[:2]
     ),
-    model_option("shared-expert", "an expert that every token goes to", needs="experts", tried_with=()),
+    # Its weighing layer's bias has two gradients that nearly cancel, which 16 bits cannot resolve.
+    model_option("shared-expert", "an expert that every token goes to", needs="experts fp32", tried_with=()),
 )
 _PARTNERS = (
     *("clipping", "resume", "deepspeed-adam", "groups", "odd-sizes", "overflow", "evaluation", "checkpointing"),

@@ -9,7 +9,9 @@ from typing import Any
 from dsparity.features.feature import Drop, Feature
 from dsparity.features.schedule import rates
 from dsparity.schemas.training import Optimizer, Training
-from dsparity.schemas.trait import Trait
+from dsparity.schemas.trait import AWKWARD, Trait
+
+_CYCLE = {"cycle_min_lr": 1e-3, "cycle_max_lr": 4e-3, "cycle_first_step_size": 4}
 
 
 def _trait(name: str, kind: str, **params: Any) -> Trait:
@@ -32,6 +34,14 @@ class Scheduling(Feature):
         _trait("one-cycle", "OneCycle", cycle_min_lr=1e-3, cycle_max_lr=4e-3, cycle_first_step_size=3),
         _trait("range-test", "LRRangeTest", lr_range_test_min_lr=1e-3, lr_range_test_step_size=2),
         _trait("step-lr", "StepLR", step_size=2, gamma=0.5),
+        *(
+            replace(trait, excluded=AWKWARD, tried_with=("stage2 groups",))
+            for trait in (
+                _trait("inherited-warmup", "WarmupLR", warmup_min_lr=5e-4, warmup_num_steps=3),
+                _trait("stair-cycle", "OneCycle", **_CYCLE, cycle_first_stair_count=2),
+                _trait("all-warmup", "WarmupCosineLR", warmup_min_ratio=0.25, warmup_num_steps=3, total_num_steps=3),
+            )
+        ),
         replace(
             _trait("cosine-annealing", "CosineAnnealingLR", T_max=6),
             excluded="it is one of many",

@@ -32,6 +32,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         signs=(_wrong("update", "*.weight", steps=(3, 4, 5)).replace(size=0.5),),
     ),
     KnownDefect(
+        name="muon-resumes-without-momentum",
+        scenarios=("training/stage3-resume-momentum-in-memory-muon",),
+        since="0.20.3",
+        signs=(_wrong("update", "*.weight", steps=(4, 5)),),
+    ),
+    KnownDefect(
         name="muon-sees-one-slice",
         scenarios=("training/stage0-autotp-muon",),
         since="0.20.3",

@@ -1,0 +1,97 @@
+"""What differs between the sources of two DeepSpeeds, statement by statement. Comments and layout do not count."""
+
+import ast
+import copy
+import difflib
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from dsparity.schemas.lines import Lines, LinesRun, Missed
+from dsparity.versions import statements
+from dsparity.versions.statements import Statement
+
+#: What a training on CPUs or NVIDIA's GPUs has no part in.
+_NOT_TRAINING = (
+    *("inference/", "launcher/", "autotuning/", "elasticity/", "monitor/", "profiling/", "model_implementations/"),
+    *("module_inject/containers/", "ops/transformer/inference/", "ops/op_builder/", "accelerator/", "nvme/"),
+    *("env_report.py", "git_version_info"),
+)
+_NATIVE = {".cpp", ".cu", ".h", ".cuh", ".hpp", ".cc", ".c"}
+
+
+@dataclass(frozen=True)
+class Difference:
+    #: By file: the base's statements that are gone or altered, and the head's that are new or altered. Beside a
+    #: statement that only one side has, the other side has its neighbours in the same function.
+    base: Mapping[str, list[Statement]]
+    head: Mapping[str, list[Statement]]
+    native: tuple[str, ...]
+
+    @classmethod
+    def between(cls, base: Path, head: Path) -> "Difference":
+        """Each is a `deepspeed` package."""
+        before, after = _sources(base), _sources(head)
+        changed = sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+        sides = {
+            name: _changed(before.get(name, b""), after.get(name, b"")) for name in changed if name.endswith(".py")
+        }
+        old, new = ({name: found[side] for name, found in sides.items() if found[side]} for side in (0, 1))
+        return cls(old, new, tuple(name for name in changed if name not in sides))
+
+    @functools.cached_property
+    def training(self) -> dict[str, list[Statement]]:
+        """The head's, in training code."""
+        return {file: found for file, found in self.head.items() if not file.startswith(_NOT_TRAINING)}
+
+    def lines_run(self, ran: Lines) -> LinesRun:
+        missed: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for file, touched in self.training.items():
+            for statement in (one for one in touched if ran.get(file, set()).isdisjoint(one.lines)):
+                missed[file, statement.function].append(statement.first)
+        touched_count = sum(map(len, self.training.values()))
+        return LinesRun(
+            touched=touched_count,
+            ran=touched_count - sum(map(len, missed.values())),
+            missed=tuple(Missed(file=file, function=name, lines=tuple(own)) for (file, name), own in missed.items()),
+            native=tuple(name for name in self.native if "inference" not in name),
+        )
+
+
+def _sources(package: Path) -> dict[str, bytes]:
+    """A checkout reaches its native sources through links."""
+    files = (folder / name for folder, _, names in _walk(package) for name in names)
+    wanted = (file for file in files if file.suffix in {".py", *_NATIVE} and file.is_file())
+    return {str(file.relative_to(package)): file.read_bytes() for file in wanted}
+
+
+def _walk(package: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    return ((Path(folder), folders, names) for folder, folders, names in os.walk(package, followlinks=True))
+
+
+def _changed(before: bytes, after: bytes) -> tuple[list[Statement], list[Statement]]:
+    sides = statements.of_source(before), statements.of_source(after)
+    old, new = ([_meaning(one) for one in side] for side in sides)
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+    found: tuple[dict[int, Statement], dict[int, Statement]] = {}, {}
+    for kind, *ends in matcher.get_opcodes():
+        spans = (slice(*ends[:2]), slice(*ends[2:]))
+        for side in (0, 1) if kind != "equal" else ():
+            own, functions = sides[side][spans[side]], {one.function for one in sides[1 - side][spans[1 - side]]}
+            beside = sides[side][max(spans[side].start - 1, 0) : spans[side].stop + 1]
+            lacking = functions - {one.function for one in own} - {statements.AT_IMPORT}
+            found[side].update((one.first, one) for one in (*own, *(one for one in beside if one.function in lacking)))
+    return [found[0][line] for line in sorted(found[0])], [found[1][line] for line in sorted(found[1])]
+
+
+def _meaning(statement: Statement) -> str:
+    """Its own text and its depth, which a statement that is moved into a block changes."""
+    node = copy.copy(statement.node)
+    for block in ("body", "orelse", "finalbody", "cases"):
+        setattr(node, block, [])
+    caught = [ast.dump(handler.type) for handler in getattr(node, "handlers", ()) if handler.type]
+    vars(node)["handlers"] = []
+    return f"{statement.function} {node.col_offset} {ast.dump(node)} {caught}"

@@ -1,0 +1,74 @@
+"""What a failure comes to: a refusal, a defect that is listed already, or a new one."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from dsparity.catalogue.draws import Draw
+from dsparity.catalogue.families import built_in
+from dsparity.catalogue.traits import CORE, TRAITS
+from dsparity.schemas.fault import Fault, without_figures
+from dsparity.schemas.record import Record
+from dsparity.verdicts.known_defects import DEFECTS
+from dsparity.verdicts.signs import KnownDefect
+
+Sort = Literal["new", "standing", "refused"]
+
+_REFUSING = re.compile(
+    r"not (yet |currently )?(be )?(support|compatible|allowed|implemented|used)|unsupported|incompatible|requires?\b"
+    r"|only (support|work|appl)|must (be|have)|illegal|please",
+    re.IGNORECASE,
+)
+
+
+def fault_of(record: Record) -> Fault | None:
+    """Proofs and most bounds on costs are made for the catalogue's sizes, so they do not count here."""
+    counted = (one for one in record.faults if one.kind in ("numbers", "nan", "crash", "hang") or one.symptom == "leak")
+    return next(counted, None)
+
+
+def manner(fault: Fault) -> str:
+    """The same for two failures that may have one cause. Ranks that are out of step may abort or hang."""
+    if fault.symptom == "exception":
+        return f"{fault.exception} in {fault.raised_in}"
+    return "out of step" if fault.stops else fault.kind if fault.kind != "nan" else "numbers"
+
+
+def cause(draw: Draw, fault: Fault) -> str:
+    """Of a shrunk failure. An exception has its place, and anything else is known by what it needs."""
+    if fault.symptom == "exception":
+        return f"{manner(fault)}: {without_figures(fault.error or '')[:40]}"
+    own = [name for name in draw.traits if name not in CORE]
+    return f"{manner(fault)}: {' '.join(own or draw.traits)}"
+
+
+def is_refusal(fault: Fault) -> bool:
+    """Raised by DeepSpeed itself, in words that say what it does not support."""
+    source = (fault.raised_at or "").partition(": ")[2]
+    return source.startswith(("raise", "assert")) and bool(_REFUSING.search(fault.error or ""))
+
+
+def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
+    """The listed defect that has this kind of fault, in a scenario whose traits the draw has too."""
+    for defect in (one for one in DEFECTS if one.stands_in(record)):
+        signs = [
+            sign.replace(factor=None, steps=None, size=None, tensor=None, in_sequels=True) for sign in defect.signs
+        ]
+        triggered = any(trigger <= set(draw.traits) for trigger in _triggers(defect))
+        if triggered and any(sign.fits(one) for sign in signs for one in (fault, *record.faults)):
+            return defect.name
+    return None
+
+
+@functools.cache
+def _triggers(defect: KnownDefect) -> list[set[str]]:
+    ids = (name for name in built_in() if name.startswith("training/") and defect.lists(name))
+    found = (set(_traits_in(name.partition("/")[2])) for name in ids)
+    return [traits - CORE - {"tiny-buckets", "one-bucket"} or traits for traits in found]
+
+
+def _traits_in(variant: str) -> Iterator[str]:
+    while name := max((one for one in TRAITS if f"{variant}-".startswith(f"{one}-")), key=len, default=""):
+        yield name
+        variant = variant[len(name) + 1 :]
