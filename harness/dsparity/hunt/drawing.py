@@ -100,8 +100,14 @@ def smaller(draw: Draw) -> Iterator[tuple[str, Draw | None]]:
         other = draw.replace(accumulation=None) if old == "accumulation" else draw
         found += [(old, other.with_traits(names - {old} | {new}))] * (old in names)
     found += [(f"more than {ranks} ranks", draw.replace(ranks=ranks)) for ranks in (2, 1) if draw.ranks > ranks]
-    # What a dropped trait needed may go next, so a name holds only beside the same others.
     return ((name, rest if rest != draw and is_valid(rest) else None) for name, rest in found)
+
+
+def at_stages_up_to(shrunk: Draw, first: Draw) -> tuple[Draw, ...]:
+    """The shrunk draw at the stages that shrinking came down through."""
+    low, high = (next(name for name in draw.traits if TRAITS[name].axis == "stage") for draw in (shrunk, first))
+    between = (name for name in TRAITS if TRAITS[name].axis == "stage" and low < name <= high)
+    return tuple(_with(shrunk, {name}) for name in between)
 
 
 def contains(draw: Draw, part: Draw) -> bool:

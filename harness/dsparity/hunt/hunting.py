@@ -61,7 +61,7 @@ class Hunt:
                 draw = drawing.varied(parent.draw, random, gpu)
             else:
                 draw = drawing.fresh(random, gpu)
-            if not self._is_foreseen(draw):
+            if not (self._is_foreseen(draw) or sorting.meets_a_standing_defect(draw)):
                 break
         return draw
 
@@ -95,14 +95,19 @@ class Hunt:
             add(book.lines, tried.lines)
 
     def _pursue(self, draw: Draw, fault: Fault, record: Record) -> None:
+        findings, first = self.notebook.findings, draw
+        if fault.symptom == "exception" and any(one.cause == sorting.cause(draw, fault) for one in findings):
+            return
         draw, fault, record, control = self._shrunk(draw, fault, record)
-        cause, findings = sorting.cause(draw, fault), self.notebook.findings
+        cause, higher = sorting.cause(draw, fault), drawing.at_stages_up_to(draw, first)
         if same := next((one for one in findings if one.cause == cause), None):
-            findings[findings.index(same)] = same.replace(others=(*same.others, draw))
+            findings[findings.index(same)] = same.replace(others=(*same.others, draw, *higher))
             return
         defect = sorting.standing(draw, fault, record)
         sort: sorting.Sort = "standing" if defect else "refused" if sorting.is_refusal(fault) else "new"
-        finding = Finding(sort=sort, cause=cause, draw=draw, fault=fault, defect=defect, provenance=record.provenance)
+        finding = Finding(
+            sort=sort, cause=cause, draw=draw, others=higher, fault=fault, defect=defect, provenance=record.provenance
+        )
         if sort == "new":
             self.watcher.note("trying its script")
             finding = scripts.confirm(finding, control, self.target, self.folder / draw.name)

@@ -61,11 +61,20 @@ def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
     return None
 
 
-@functools.cache
+def meets_a_standing_defect(draw: Draw) -> bool:
+    """Whether it has every trait of a scenario that is listed for one."""
+    return any(traits <= set(draw.traits) for defect in DEFECTS for traits in _scenarios(defect))
+
+
 def _triggers(defect: KnownDefect) -> list[set[str]]:
-    ids = (name for name in built_in() if name.startswith("training/") and defect.lists(name))
-    found = (set(_traits_in(name.partition("/")[2])) for name in ids)
-    return [traits - CORE - {"tiny-buckets", "one-bucket"} or traits for traits in found]
+    return [traits - CORE - {"tiny-buckets", "one-bucket"} or traits for traits in _scenarios(defect)]
+
+
+@functools.cache
+def _scenarios(defect: KnownDefect) -> list[set[str]]:
+    """The traits of each, where they are all that it has."""
+    variants = (name.partition("/")[2] for name in built_in() if name.startswith("training/") and defect.lists(name))
+    return [set(names) for variant in variants if "-".join(names := list(_traits_in(variant))) == variant]
 
 
 def _traits_in(variant: str) -> Iterator[str]:

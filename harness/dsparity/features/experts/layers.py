@@ -49,6 +49,7 @@ class MoeLayers(Feature):
         ),
         *_OWN,
     )
+    clashes: ClassVar = {"dropped-tokens autocast": "the gate then floors a faint second choice at bf16's epsilon"}
     refusals: ClassVar = {"stage3 experts": "*MoE *not supported with *Stage 3*"}
 
     @classmethod
