@@ -68,6 +68,10 @@ class KnownDefect(Data):
         return any(sign.fits(fault) for sign in self.signs)
 
 
+#: Ranks whose collectives do not pair up abort or hang, as chance has it.
+OUT_OF_STEP = (Sign(symptoms=("exit",), error="killed by signal 6 *"), Sign(symptoms=("out-of-step", "deadline")))
+
+
 def raises(words: str, exception: str | None = None) -> tuple[Sign]:
     return (Sign(symptoms=("exception",), exception=exception, error=f"*{glob.escape(words)}*"),)
 

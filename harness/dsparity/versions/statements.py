@@ -1,7 +1,7 @@
 """A source file as statements, each known by its first line."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 AT_IMPORT = "<module>"
@@ -23,13 +23,13 @@ class Statement:
 def of_source(source: bytes) -> list[Statement]:
     """In the file's order, without docstrings. A file that does not parse has none."""
     try:
-        return sorted(_inside(ast.parse(source), "", AT_IMPORT), key=lambda statement: statement.first)
+        return of_module(ast.parse(source))
     except (SyntaxError, ValueError):
         return []
 
 
-def that_ran(statements: Iterable[Statement], lines: set[int]) -> list[Statement]:
-    return [statement for statement in statements if not lines.isdisjoint(statement.lines)]
+def of_module(module: ast.Module) -> list[Statement]:
+    return sorted(_inside(module, "", AT_IMPORT), key=lambda statement: statement.first)
 
 
 def _inside(parent: ast.AST, prefix: str, function: str) -> Iterator[Statement]:

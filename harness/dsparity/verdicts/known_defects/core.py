@@ -1,6 +1,6 @@
 """Those of ZeRO, precision, sequence and tensor parallelism, and the training loop."""
 
-from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises
+from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises
 
 
 def _scaled(least: float, most: float, steps: tuple[int, ...] | None = None) -> tuple[Sign]:
@@ -191,7 +191,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "autotp-prefetches-out-of-step",
         ("stage3-zero-init-autotp-uneven-heads",),
         "0.20.3",
-        (Sign(symptoms=("exit",), error="killed by signal 6 *"), Sign(symptoms=("out-of-step", "deadline"))),
+        OUT_OF_STEP,
     ),
     KnownDefect(
         name="autotp-caches-one-ranks-backward",

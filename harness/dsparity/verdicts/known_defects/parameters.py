@@ -1,0 +1,31 @@
+"""Those of awkward parameters and parameter groups."""
+
+from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises
+
+DEFECTS: tuple[KnownDefect, ...] = (
+    crash(
+        "initialize-refuses-strided-weights",
+        ("stage[23]-transposed", "stage[23]-channels-last"),
+        "0.19.9",
+        raises("self.stride(-1) must be 1 to view"),
+    ),
+    crash(
+        "stage3-refuses-empty-weights",
+        ("stage3-empty",),
+        "0.20.3",
+        (
+            Sign(
+                symptoms=("exception",),
+                exception="AssertionError",
+                error="*'NOT_AVAILABLE', 'numel': 0, 'ds_numel': 0*",
+            ),
+        ),
+    ),
+    crash(
+        "flat-zero-refuses-frozen-groups",
+        ("stage2-frozen-frozen-in-groups",),
+        "0.20.3",
+        (Sign(symptoms=("exception",), exception="IndexError", raised_at="*: param_dtype = self.bit16_groups*"),),
+    ),
+    crash("skipping-on-one-rank-aborts", ("stage[12]-unused-on-one-rank",), "0.20.3", OUT_OF_STEP),
+)

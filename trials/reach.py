@@ -1,0 +1,87 @@
+"""The lines of the pinned release that each scenario runs. Run by itself, it prints how much of ZeRO they cover."""
+
+import ast
+import json
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from dsparity.runner import scheduling
+from dsparity.runner.launcher import Target, open_launcher, open_target
+from dsparity.runner.measure import lines_of_import, measure
+from dsparity.schemas import lines
+from dsparity.schemas.lines import Lines
+from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.settings import Settings
+from dsparity.selection import select
+from dsparity.storage.files import cache_dir, write_whole
+from dsparity.versions import specs, statements
+from dsparity.versions.statements import Statement
+
+AREAS = ("runtime/zero/", "runtime/engine.py", "runtime/bf16_optimizer.py", "runtime/fp16/", "sequence/")
+_OUT_OF_REACH = Path(__file__).with_name("out_of_reach.toml")
+
+
+@dataclass(frozen=True)
+class Reach:
+    scenario: Scenario
+    status: str
+    seconds: float
+    lines: Lines
+
+
+def of_suite(target: Target, suite: str) -> list[Reach]:
+    """Each is measured once, and kept in the cache."""
+
+    def one(scenario: Scenario) -> Reach:
+        file = cache_dir("lines") / target.tree.revision.digest[:16] / f"{scenario.fingerprint}.json"
+        if not file.exists():
+            ran: Lines = {}
+            record = measure(scenario, target, timed=False, metered=False, lines=ran)
+            print(record.status, record.id, flush=True)
+            write_whole(file, json.dumps([record.status, record.seconds, lines.stored(ran)]))
+        status, seconds, kept = json.loads(file.read_bytes())
+        return Reach(
+            scenario, status, seconds, {name: set(own) for name, own in kept.items() if name.startswith(AREAS)}
+        )
+
+    scenarios = [scenario for scenario in select(suite) if not scenario.cuda_only]
+    found = scheduling.side_by_side(one, scenarios, scheduling.job_count(target.launcher))
+    return sorted(found, key=lambda reach: reach.scenario.id)
+
+
+def files_of(package: Path) -> list[str]:
+    return sorted(name for file in package.rglob("*.py") if (name := str(file.relative_to(package))).startswith(AREAS))
+
+
+def sorted_statements(package: Path, ran: Lines) -> Iterator[tuple[str, Statement, str]]:
+    """Each with its file, and `ran`, `missed`, or the reason for which CPU cannot reach it."""
+    listed = tomllib.loads(_OUT_OF_REACH.read_text())
+    for file in files_of(package):
+        for statement in statements.of_source((package / file).read_bytes()):
+            name = f"{file}:{statement.function}"
+            reasons = (reason for reason, globs in listed.items() if any(fnmatchcase(name, glob) for glob in globs))
+            missed = "missed, and only raises" if isinstance(statement.node, ast.Raise) else "missed"
+            yield file, statement, next(reasons, missed) if ran.get(file, set()).isdisjoint(statement.lines) else "ran"
+
+
+def main() -> None:
+    with open_launcher(Settings(device="cpu")) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
+        ran = lines_of_import(target)
+        for reach in of_suite(target, "standard"):
+            lines.add(ran, reach.lines)
+    found = list(sorted_statements(target.tree.package, ran))
+    missed = Counter(f"{file}:{one.function}" for file, one, sort in found if sort.startswith("missed"))
+    print(*(f"{count:5} {name}" for name, count in missed.most_common()), "", sep="\n")
+    print(*(f"{count:5} {sort}" for sort, count in Counter(sort for *_, sort in found).most_common()), "", sep="\n")
+    for area in (*AREAS, AREAS):
+        counts = Counter(sort.partition(",")[0] for file, _, sort in found if file.startswith(area))
+        reachable = counts["ran"] + counts["missed"]
+        print(f"{counts['ran']} of {reachable}, {counts['ran'] / reachable:.0%}: {'all' if area == AREAS else area}")
+
+
+if __name__ == "__main__":
+    main()
