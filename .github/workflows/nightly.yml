@@ -1,5 +1,5 @@
 # Tracks upstream's new commits on a GPU runner, keeps the results on the `results` branch, and publishes to Pages.
-# It also runs every test. Upstream's code runs only in containers, in jobs with no token that can write.
+# It also runs every test, and hunts. Upstream's code runs only in containers, in jobs with no token that can write.
 name: Nightly
 
 on:
@@ -119,6 +119,25 @@ jobs:
         with:
           persist-credentials: false
       - run: .ci/run test-all
+
+  hunt:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 240
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - run: docker build --tag dsparity .
+      # A new finding fails the job. Each night has a seed of its own.
+      - run: |
+          mkdir -p data
+          docker run --rm --shm-size 2g --ulimit memlock=-1 --volume "$PWD/data:/data" dsparity \
+            dsparity hunt --for 2h --jobs 3 --seed "$GITHUB_RUN_NUMBER" --deepspeed master --repo "$UPSTREAM"
+      - if: always()
+        uses: actions/upload-artifact@v6
+        with:
+          name: findings
+          path: data/dsparity-out/hunt
 
   store:
     needs: track

@@ -1,0 +1,113 @@
+"""`dsparity hunt`: what it draws, and what it makes of a fault that no scenario has."""
+
+import ast
+import sys
+from random import Random
+
+import pytest
+
+from commands import dsparity, run
+from dsparity.analysis.comparison import Unwatched
+from dsparity.catalogue.draws import Draw
+from dsparity.configs import project
+from dsparity.hunt import drawing, posting, sorting
+from dsparity.hunt.folding import folded
+from dsparity.hunt.hunting import Hunt
+from dsparity.hunt.notebook import Notebook
+from dsparity.runner.measure import measure
+from dsparity.schemas.errors import UsageError
+
+CLUTTERED = Draw(traits=("stage2", "fp32", "no-offload", "one-batch", "tied", "sgd", "buffers"), sizes=(20, 9, 11))
+
+
+def hunt_on(target, draws, folder, monkeypatch):
+    monkeypatch.setattr(Hunt, "_draw", lambda _, number: draws[number])
+    Hunt(target, Notebook.open(folder), folder, Unwatched()).run(600, len(draws) - Notebook.open(folder).drawn)
+    return Notebook.open(folder)
+
+
+def test_a_seed_draws_the_same_valid_trainings_of_every_size():
+    first, second = ([drawing.fresh(Random(seed), gpu=False) for seed in range(40)] for _ in range(2))
+    assert first == second and len(set(map(str, first))) == 40
+    assert {draw.ranks for draw in first} == {1, 2, 3, 4}
+    assert not any(draw.scenario("hunt/draw").cuda_only for draw in first)
+
+
+def test_a_new_defect_is_shrunk_and_gets_a_script_that_shows_it(faulty, tmp_path, monkeypatch):
+    book = hunt_on(faulty(("all_scaled", 0.5), stage=2), [CLUTTERED, CLUTTERED.replace(ranks=3)], tmp_path, monkeypatch)
+
+    [finding] = book.new
+    assert finding.draw == Draw(traits=("stage2", "fp32", "no-offload", "one-batch"), ranks=1)
+    assert finding.confirmed and "is off by" in finding.output
+    folder = tmp_path / finding.draw.name
+    script = ast.parse((folder / "repro.py").read_text())
+    imported = {alias.name for node in script.body if isinstance(node, ast.Import) for alias in node.names}
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {"torch", "deepspeed"}
+    assert "is scaled by 1.5" in (folder / "report.md").read_text()
+    [kept] = project.scenarios(folder / "dsparity.toml")
+    assert kept.fingerprint == finding.draw.scenario(kept.id).fingerprint
+
+
+def test_a_hunt_goes_on_where_it_stopped_and_sets_a_standing_defect_aside(target, tmp_path, monkeypatch):
+    sound = CLUTTERED.replace(ranks=1)
+    first = hunt_on(target, [sound], tmp_path, monkeypatch)
+    assert (first.drawn, first.findings) == (1, []) and first.lines["runtime/zero/stage_1_and_2.py"]
+
+    listed = Draw(traits=("stage0", "fp32", "no-offload", "one-batch", "scalar", "clipping"), ranks=1)
+    book = hunt_on(target, [sound, listed], tmp_path, monkeypatch)
+    assert (book.drawn, book.statuses, book.new) == (2, {"pass": 1, "fail": 1}, [])
+    assert [finding.defect for finding in book.findings] == ["clipping-refuses-scalars"]
+
+
+def test_a_clear_refusal_is_no_defect(target):
+    refused = Draw(traits=("stage2", "accumulation"), settings={"zero_optimization.contiguous_gradients": False})
+    scenario = refused.scenario("hunt/draw")
+    scenario = scenario.replace(workload=scenario.workload.replace(loop_options=("no-sync",)))
+    assert sorting.is_refusal(sorting.fault_of(measure(scenario, target, timed=False, metered=False)))
+
+
+def test_folding_keeps_only_what_the_training_needs():
+    source = """
+        import os, math
+        import json
+        def unused(): return json.dumps(1)
+        def step(spec, loss):
+            if "clipping" in TRAITS and LIMIT:
+                loss = math.sqrt(loss)
+            elif "tied" in TRAITS:
+                unused()
+            return loss
+        print(step(spec, 4))
+    """.replace("\n        ", "\n")
+    text = folded(source, {"clipping"}, {"LIMIT": 1.0})
+    assert "json" not in text and "if " not in text
+    assert run([sys.executable, "-c", text]).stdout == "2.0\n"
+
+
+def test_a_kept_finding_reads_back_with_its_numbers(tmp_path):
+    draw = CLUTTERED.replace(ranks=3, settings={"zero_optimization.reduce_bucket_size": 64})
+    (tmp_path / "dsparity.toml").write_text(posting.as_toml(draw))
+    assert project.scenarios(tmp_path / "dsparity.toml")[0].workload == draw.scenario("project/kept").workload
+
+
+@pytest.mark.parametrize(
+    ("traits", "words"),
+    [('["stage9"]', "no trait is called 'stage9'"), ('["stage1", "stage2"]', "exclude"), ('["zero-init"]', "needs")],
+)
+def test_a_kept_training_that_makes_no_sense_is_refused(tmp_path, traits, words):
+    (tmp_path / "dsparity.toml").write_text(f"[trainings.mine]\ntraits = {traits}\n")
+    with pytest.raises(UsageError, match=f"trainings.mine.*{words}"):
+        project.scenarios(tmp_path / "dsparity.toml")
+
+
+@pytest.mark.parametrize(("option", "words"), [("--for=soon", "write a time"), ("--near=0.20.3", "GOOD..BAD")])
+def test_bad_input_gets_one_line_and_exit_2(tmp_path, option, words):
+    done = dsparity("hunt", option, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and words in done.stderr
+
+
+@pytest.mark.slow
+def test_near_a_change_it_reports_the_changed_lines_that_it_reached(tmp_path):
+    done = dsparity("hunt", "--near", "0.20.2..0.20.3", "--draws", 4, cwd=tmp_path)
+    assert done.returncode in (0, 1), done.stderr
+    assert "4 trainings in" in done.stdout and "changed ones among them" in done.stdout

@@ -1,0 +1,76 @@
+"""Which lines of DeepSpeed a change touches, and which of them ran."""
+
+import json
+import textwrap
+
+import pytest
+
+from commands import dsparity
+from dsparity.analysis.comparison import compare
+from dsparity.analysis.difference import Difference
+from dsparity.report import markdown
+from dsparity.runner.launcher import open_target
+from dsparity.selection import select
+from trials import planting
+
+CHEAP = "zero/stage1-fp32-mlp-torch-adam"
+SOURCE = '''
+def step(loss, clip):
+    """Takes one."""
+    if clip:
+        loss = min(loss, clip)
+    loss += 1
+    return loss
+'''
+
+
+def difference(tmp_path, old, new, file="runtime/engine.py"):
+    for side, text in (("base", SOURCE), ("head", SOURCE.replace(old, new))):
+        (tmp_path / side / file).parent.mkdir(parents=True)
+        (tmp_path / side / file).write_text(textwrap.dedent(text))
+    return Difference.between(tmp_path / "base", tmp_path / "head")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "touched"),
+    [
+        ("Takes one.", "Takes two.", []),
+        ("loss += 1", "loss += (\n        1)  # as before", []),
+        ("loss += 1", "loss += 2", [6]),
+        ("    loss += 1", "        loss += 1", [6]),
+        ("    loss += 1\n", "", [5, 6]),
+        ("    return", "    clip = 0\n    return", [7]),
+    ],
+)
+def test_a_change_touches_statements_and_not_their_layout(tmp_path, old, new, touched):
+    found = difference(tmp_path, old, new).lines_run({})
+    assert [line for missed in found.missed for line in missed.lines] == touched
+
+
+def test_code_that_no_training_runs_is_not_counted(tmp_path):
+    assert difference(tmp_path, "+= 1", "+= 2", "inference/engine.py").lines_run({}).touched == 0
+
+
+def test_compare_names_the_changed_lines_that_no_rank_ran(launcher, target, tmp_path):
+    copy = planting.Copy(tmp_path / "changed")
+    ran = "import deepspeed.comm\n        if deepspeed.comm.get_rank() == 1:\n            self.only_there = 1"
+    never = "self.never = 1\n        self.nor_this = 1"
+    for function, code in (("_take_model_step(self, lr_kwargs", ran), ("get_type(self", never)):
+        text = (copy.root / "deepspeed/runtime/engine.py").read_text()
+        head = next(line for line in text.splitlines() if f"def {function}" in line)
+        copy.replace("runtime/engine.py", head, f"{head}\n        {code}")
+    with open_target(launcher, copy.tree) as changed:
+        comparison = compare(select(None, [CHEAP]), target, changed, timed=False)
+
+    missed = {one.function: len(one.lines) for one in comparison.lines.missed if one.file == "runtime/engine.py"}
+    assert missed == {"DeepSpeedEngine.get_type": 2}
+    text = markdown.render(comparison)
+    assert "lines of training code" in text and "get_type" in text
+
+
+@pytest.mark.slow
+def test_run_writes_the_usual_report(tmp_path):
+    done = dsparity("run", "-k", CHEAP, "--untimed", "--coverage", "--json", "out.json", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "stage_1_and_2.py" in (tmp_path / "htmlcov" / "index.html").read_text()
+    assert json.loads((tmp_path / "out.json").read_text())["scenarios"][0]["status"] == "pass"
