@@ -13,12 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from dsparity.processes.process import pause
 
 touched = []
 
 
-def nothing():
+def nothing(*_):
     pass
 
 
@@ -124,3 +126,7 @@ def answer_of_kernel(_payload):
         builder = cpp_builder.CppBuilder("kernel", str(folder / "kernel.cpp"), options, str(folder))
         builder.build()
     return ctypes.CDLL(builder.get_target_file_path()).answer()
+
+
+def warm_parent(_payload):
+    return psutil.Process().parent().ppid()

@@ -1,17 +1,19 @@
 """Which lines of DeepSpeed a change touches, and which of them ran."""
 
 import json
+import shutil
 import textwrap
 
 import pytest
 
 from commands import dsparity
-from dsparity.analysis.comparison import compare
+from dsparity.analysis.comparison import Comparison, lines_run
+from dsparity.analysis.contrast import contrast
 from dsparity.analysis.difference import Difference
 from dsparity.report import markdown
 from dsparity.runner.launcher import open_target
 from dsparity.selection import select
-from trials import planting
+from dsparity.versions import tree
 
 CHEAP = "zero/stage1-fp32-mlp-torch-adam"
 SOURCE = '''
@@ -52,20 +54,20 @@ def test_code_that_no_training_runs_is_not_counted(tmp_path):
 
 
 def test_compare_names_the_changed_lines_that_no_rank_ran(launcher, target, tmp_path):
-    copy = planting.Copy(tmp_path / "changed")
+    root = shutil.copytree(target.tree.package, tmp_path / "deepspeed", symlinks=True).parent
+    engine = root / "deepspeed/runtime/engine.py"
     ran = "import deepspeed.comm\n        if deepspeed.comm.get_rank() == 1:\n            self.only_there = 1"
     never = "self.never = 1\n        self.nor_this = 1"
     for function, code in (("_take_model_step(self, lr_kwargs", ran), ("get_type(self", never)):
-        text = (copy.root / "deepspeed/runtime/engine.py").read_text()
-        head = next(line for line in text.splitlines() if f"def {function}" in line)
-        copy.replace("runtime/engine.py", head, f"{head}\n        {code}")
-    with open_target(launcher, copy.tree) as changed:
-        comparison = compare(select(None, [CHEAP]), target, changed, timed=False)
+        head = next(line for line in engine.read_text().splitlines() if f"def {function}" in line)
+        engine.write_text(engine.read_text().replace(head, f"{head}\n        {code}"))
+    with open_target(launcher, tree.of_directory(root)) as changed:
+        found = [contrast(select(None, [CHEAP])[0], target, changed)]
+        comparison = Comparison.of(found).replace(lines=lines_run(found, target.tree, changed))
 
-    missed = {one.function: len(one.lines) for one in comparison.lines.missed if one.file == "runtime/engine.py"}
-    assert missed == {"DeepSpeedEngine.get_type": 2}
-    text = markdown.render(comparison)
-    assert "lines of training code" in text and "get_type" in text
+    [missed] = comparison.lines.missed
+    assert (missed.file, missed.function, len(missed.lines)) == ("runtime/engine.py", "DeepSpeedEngine.get_type", 2)
+    assert "touches 5 lines of training code; 3 ran; these 2 did not" in markdown.render(comparison)
 
 
 @pytest.mark.slow

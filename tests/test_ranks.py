@@ -1,3 +1,6 @@
+import contextlib
+import functools
+import os
 import signal
 import subprocess
 import sys
@@ -8,6 +11,7 @@ from commands import eventually, is_gone
 from dsparity.processes import parent, placement
 from dsparity.processes.job import Failure, Process
 from dsparity.schemas.errors import HarnessError, UsageError
+from measuring import untimed
 
 
 @pytest.fixture(scope="module")
@@ -115,3 +119,33 @@ def test_placement(device, gpus, backend, shared, devices):
 def test_cuda_without_a_gpu_is_refused():
     with pytest.raises(UsageError, match="no GPU"):
         placement.choose("cuda", 2, 0)
+
+
+@pytest.mark.parametrize("victim", ["root", "branch"])
+def test_a_warm_parent_that_is_killed_is_started_again(victim):
+    def pid_of(warm):
+        with contextlib.suppress(parent.ParentDied):  # a job that was sent as it died
+            return warm.run(job(("warm_parent", None)), 60).values[0]
+        return pid_of(warm)
+
+    with (
+        parent.start("jobs:nothing", placement.parent_environment()) as root,
+        root.branch("jobs:nothing", 0, 60) as own,
+    ):
+        for _ in range(2):
+            before = pid_of(own)
+            os.kill(pid_of(root) if victim == "root" else before, signal.SIGKILL)
+            eventually(functools.partial(is_gone, before))
+            assert pid_of(own) != before
+
+
+def test_a_warm_parent_that_cannot_start_is_not_waited_for():
+    with parent.start("jobs:absent", placement.parent_environment()) as warm:
+        for _ in range(2):
+            with pytest.raises(HarnessError, match=r"has died: .*absent"):
+                warm.run(job(("touch", 1)), 60)
+
+
+def test_a_scenario_is_measured_though_its_warm_parent_dies_under_it(faulty, tmp_path):
+    record = untimed("zero/stage1-fp32-mlp-torch-adam", faulty(("kills_the_warm_parent", str(tmp_path / "done"))))
+    assert (tmp_path / "done").exists() and record.status == "pass", record.reason

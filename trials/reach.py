@@ -70,7 +70,7 @@ def sorted_statements(package: Path, ran: Lines) -> Iterator[tuple[str, Statemen
 
 def main() -> None:
     with open_launcher(Settings(device="cpu")) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
-        ran = lines_of_import(target)
+        ran = lines_of_import(launcher, target.tree)
         for reach in of_suite(target, "standard"):
             lines.add(ran, reach.lines)
     found = list(sorted_statements(target.tree.package, ran))

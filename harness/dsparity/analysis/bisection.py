@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from dsparity.analysis import search
+from dsparity.analysis.carrying import Carrier
 from dsparity.analysis.causes import gravity
 from dsparity.analysis.changes import Change, Kind
 from dsparity.analysis.comparison import Comparison, Unwatched, Watcher, compare
@@ -56,6 +57,8 @@ def bisect(
     launcher: Launcher,
     kind: Kind | None = None,
     watcher: Watcher | None = None,
+    *,
+    carrying: bool = True,
 ) -> Bisection:
     """Confirms the ends, and then follows the gravest finding between them."""
     watcher = watcher or Unwatched()
@@ -69,12 +72,12 @@ def bisect(
         return sorted((change for change in changes if kind in (None, change.kind)), key=gravity)
 
     with imported(line[0]) as good, imported(line[-1]) as bad:
-        ends = _confirm(scenarios, good, bad, watcher, kind)
+        ends = _confirm(scenarios, good, bad, watcher, kind, carrying)
         passed_over: list[Change] = []
         if _is_a_mend(wanted(ends.findings), wanted([*ends.mended, *ends.new])):
             passed_over = wanted(ends.findings)
             line, good, bad = line[::-1], bad, good
-            ends = _confirm(scenarios, good, bad, watcher, kind)
+            ends = _confirm(scenarios, good, bad, watcher, kind, carrying)
         findings = wanted(ends.findings)
         if not findings and passed_over:
             raise HarnessError(f"{passed_over[0].scenario} gave other results when its ends were measured again")
@@ -82,7 +85,7 @@ def bisect(
             outcome: Outcome = "inconclusive" if ends.inconclusive else "unchanged"
             return Bisection(outcome=outcome, inconclusive=ends.inconclusive, standing=ends.standing)
 
-        hunt = _Hunt(scenarios, ends, findings, good, watcher)
+        hunt = _Hunt(scenarios, ends, findings, good, watcher, carrying)
         steps: list[Step] = []
 
         def test(index: int) -> search.Answer:
@@ -125,9 +128,10 @@ def bisect(
 
 
 def _confirm(
-    scenarios: Sequence[Scenario], good: Target, bad: Target, watcher: Watcher, kind: Kind | None
+    scenarios: Sequence[Scenario], good: Target, bad: Target, watcher: Watcher, kind: Kind | None, carrying: bool
 ) -> Comparison:
-    ends = compare(scenarios, good, bad, watcher, timed=kind in (None, "time"))
+    carrier = Carrier.between(good, bad) if carrying else None
+    ends = compare(scenarios, good, bad, watcher, timed=kind in (None, "time"), carrier=carrier)
     for side, record in ends.errors:
         version = (good if side == "BASE" else bad).tree.revision.spec
         raise HarnessError(f"{record.id} could not be run at {version}, an end of the range: {record.reason}")
@@ -158,10 +162,11 @@ class _Hunt:
         findings: Sequence[Change],
         good: Target,
         watcher: Watcher,
+        carrying: bool,
     ) -> None:
         self._scenarios = {scenario.id: scenario for scenario in scenarios}
         self._records = {record.id: record for record in ends.base_scenarios}
-        self._findings, self._good, self._watcher = findings, good, watcher
+        self._findings, self._good, self._watcher, self._carrying = findings, good, watcher, carrying
         alike = [one for one in findings if (one.kind, one.cause) == (findings[0].kind, findings[0].cause)]
         #: Timing is dear and noisy, so only the clearest slowdown is followed.
         self.sought_changes = alike[:1] if alike[0].kind == "time" else alike
@@ -183,17 +188,18 @@ class _Hunt:
     def _contrasts(
         self, wanted: Sequence[Change], base: Target, head: Target, label: str
     ) -> Iterator[tuple[str, Contrast]]:
+        carrier = Carrier.between(base, head) if self._carrying else None
         for name in dict.fromkeys(change.scenario for change in wanted):
             self._watcher.begin(f"{label} {name}")
             scenario, note = self._scenarios[name], self._watcher.note
-            found = contrast(scenario, base, head, note, self._records[name] if base is self._good else None)
+            found = contrast(scenario, base, head, note, self._records[name] if base is self._good else None, carrier)
             if any(change.scenario == name and _needs_timing(change) for change in wanted):
                 found = with_time(found, scenario, base, head, note)
             yield name, found
 
 
 def _needs_timing(change: Change) -> bool:
-    return change.kind == "time" or bool(change.fault and change.fault.while_timed)
+    return change.measure == "step_seconds" or bool(change.fault and change.fault.while_timed)
 
 
 def _answer(sought: Change, found: Contrast) -> tuple[search.Answer, str]:
@@ -208,6 +214,8 @@ def _answer(sought: Change, found: Contrast) -> tuple[search.Answer, str]:
         masks = (change for change in worse if change.measure == "status" and _masks(change, sought))
         mask = next(masks, None)
         return ("untestable", mask.reason) if mask else ("good", found.head.reason)
+    if found.head.carried_from:
+        return "good", "it changes no code that the scenario runs"
     if found.timing and found.timing.outcome == "inconclusive":
         return "untestable", found.timing.reason
     if getattr(found.head.metrics, sought.measure) is None:

@@ -30,6 +30,8 @@ MEMORY_MARGINS: dict[str, tuple[str, float, float]] = {
 }
 #: A count of Python calls that moves by more than this factor is a change in the work that a step does.
 CALLS_FACTOR = 1.05
+#: The factor by which counted work must move. Calls stand in for it where a record has none.
+WORK_MARGINS = {"step_work": 1.02, "python_calls": CALLS_FACTOR}
 #: Records were not timed side by side, so their launches must lie further apart than this factor.
 _STORED_TIME_FACTOR = 1.2
 #: A failure that stands is worse when it lies this many times further past its bound.
@@ -37,6 +39,14 @@ _DEEPER = 3.0
 
 _KINDS: dict[FaultKind, Kind] = {"crash": "crash", "hang": "crash", "memory": "memory", "traffic": "traffic"}
 _BROKEN = ("fail", "known")
+
+
+class Growth(Data):
+    """A part of a rise. A phase or a function is empty where the work is in none."""
+
+    phase: str
+    function: str
+    share: float
 
 
 class Change(Data):
@@ -52,6 +62,8 @@ class Change(Data):
     reason: str
     #: The same text for changes that may well have one cause.
     cause: str
+    #: Where a rise in time or memory went, if that was looked into.
+    where: tuple[Growth, ...] = ()
     #: The fault behind a change of status, where there is one.
     fault: Fault | None = Field(default=None, exclude=True)
 
@@ -70,7 +82,8 @@ class Change(Data):
 
 def compare_records(base: Record, head: Record) -> tuple[Change, ...]:
     """Every change from `base` to `head`, the verdict's first. A figure that either side lacks is not compared."""
-    return (*_of_verdict(base, head), *_of_traffic(base, head), *_of_memory(base, head), *_of_time(base, head))
+    kinds = (_of_verdict, _of_traffic, _of_memory, _of_time, _of_work)
+    return tuple(change for of_kind in kinds for change in of_kind(base, head))
 
 
 def crashed(record: Record) -> bool:
@@ -199,6 +212,23 @@ def _of_memory(base: Record, head: Record) -> Iterator[Change]:
             continue
         if abs(now - was) > max(share * min(abs(was), abs(now)), amount):
             yield of_figure(head.id, "memory", measure, was, now, f"{noun} {'rose' if now > was else 'fell'}")
+
+
+def _of_work(base: Record, head: Record) -> Iterator[Change]:
+    """Calls include dsparity's own, so they are not compared between records of which only one has its work counted."""
+    was, now = base.metrics, head.metrics
+    measure = "step_work" if was.step_work or now.step_work else "python_calls"
+    before, after = getattr(was, measure), getattr(now, measure)
+    if base.format == head.format and before and after and max(after / before, before / after) > WORK_MARGINS[measure]:
+        moves = [
+            f"{name} {now.work[name] / was.work[name] - 1:+.1%}" for name in was.work if _has_moved(name, was, now)
+        ]
+        reason = f"{'more' if after > before else 'less'} work in a step{': ' * bool(moves)}{', '.join(moves)}"
+        yield of_figure(head.id, "time", measure, before, after, reason)
+
+
+def _has_moved(count: str, was: Metrics, now: Metrics) -> bool:
+    return was.work[count] > 0 and abs(now.work.get(count, was.work[count]) / was.work[count] - 1) > 0.005
 
 
 def calls_ratio(base: Metrics, head: Metrics) -> float | None:

@@ -5,6 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Protocol, Self
 
 from dsparity.analysis.acknowledgements import Acknowledgement
+from dsparity.analysis.attribution import attributed
+from dsparity.analysis.carrying import Carrier
 from dsparity.analysis.changes import Change, Direction, crashed
 from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.difference import Difference
@@ -12,7 +14,7 @@ from dsparity.analysis.timing import Timing
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target
 from dsparity.runner.measure import lines_of_import
-from dsparity.schemas.lines import Lines, LinesRun, add
+from dsparity.schemas.lines import LinesRun, add
 from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.versions.tree import Tree
@@ -122,34 +124,45 @@ class Comparison(Document):
 
 
 def contrasts(
-    scenarios: Sequence[Scenario], base: Target, head: Target, watcher: Watcher | None = None, *, timed: bool = True
+    scenarios: Sequence[Scenario],
+    base: Target,
+    head: Target,
+    watcher: Watcher | None = None,
+    *,
+    timed: bool = True,
+    carrier: Carrier | None = None,
 ) -> Iterator[Contrast]:
     """As they come, so that a caller who is interrupted keeps what has been measured."""
     watcher = watcher or Unwatched()
 
     def one(scenario: Scenario) -> Contrast:
         watcher.begin(scenario.id)
-        found = contrast(scenario, base, head, watcher.note)
-        return with_time(found, scenario, base, head, watcher.note, among=len(scenarios)) if timed else found
+        found = contrast(scenario, base, head, watcher.note, carrier=carrier)
+        found = with_time(found, scenario, base, head, watcher.note, among=len(scenarios)) if timed else found
+        return found.replace(changes=attributed(found.changes, scenario, base, head))
 
     for found in scheduling.side_by_side(one, scenarios, scheduling.job_count(head.launcher)):
         worse = dict.fromkeys(change.kind for change in found.changes if change.direction == "worse")
-        statuses = f"{found.base.status} -> {found.head.status}"
+        statuses = f"{found.base.status} -> {'carried' if found.head.carried_from else found.head.status}"
         watcher.advance(f"{found.head.id} {statuses}{', worse: ' * bool(worse)}{', '.join(worse)}")
         yield found
 
 
 def compare(
-    scenarios: Sequence[Scenario], base: Target, head: Target, watcher: Watcher | None = None, *, timed: bool = True
+    scenarios: Sequence[Scenario],
+    base: Target,
+    head: Target,
+    watcher: Watcher | None = None,
+    *,
+    timed: bool = True,
+    carrier: Carrier | None = None,
 ) -> Comparison:
-    found = list(contrasts(scenarios, base, head, watcher, timed=timed))
-    return Comparison.among(scenarios, found).replace(
-        lines=lines_run(found, base.tree, head.tree, lines_of_import(head))
-    )
+    return Comparison.among(scenarios, contrasts(scenarios, base, head, watcher, timed=timed, carrier=carrier))
 
 
-def lines_run(found: Iterable[Contrast], base: Tree, head: Tree, imported: Lines) -> LinesRun:
-    ran: Lines = {}
-    for more in (imported, *(one.lines for one in found)):
-        add(ran, more)
-    return Difference.between(base.package, head.package).lines_run(ran)
+def lines_run(found: Iterable[Contrast], base: Tree, head: Target) -> LinesRun:
+    difference = Difference.between(base.package, head.tree.package)
+    ran = lines_of_import(head.launcher, head.tree) if difference.training else {}
+    for one in found:
+        add(ran, one.lines)
+    return difference.lines_run(ran)

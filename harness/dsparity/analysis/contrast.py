@@ -6,9 +6,18 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from dsparity.analysis import timing
-from dsparity.analysis.changes import MEMORY_MARGINS, Change, calls_ratio, compare_records, crashed, of_figure
+from dsparity.analysis.carrying import Carrier
+from dsparity.analysis.changes import (
+    MEMORY_MARGINS,
+    WORK_MARGINS,
+    Change,
+    calls_ratio,
+    compare_records,
+    crashed,
+    of_figure,
+)
 from dsparity.analysis.timing import Timing
-from dsparity.processes.parent import Notify
+from dsparity.processes.parent import Notify, ParentDied
 from dsparity.runner.blame import Stopped
 from dsparity.runner.interleaving import Dropped, StepTimes, interleave
 from dsparity.runner.launcher import Target
@@ -24,6 +33,8 @@ from dsparity.verdicts.derivation import derived
 
 #: How many launches must agree that times are the same, where one is not to be trusted.
 _LAUNCHES_IF_IN_DOUBT = 3
+#: These nearly repeat, so a change in one counts only if a second measurement shows it too.
+_SEEN_TWICE = (*MEMORY_MARGINS, *WORK_MARGINS)
 
 
 class Contrast(Data):
@@ -37,20 +48,30 @@ class Contrast(Data):
 
 
 def contrast(
-    scenario: Scenario, base: Target, head: Target, notify: Notify = lambda _: None, known: Record | None = None
+    scenario: Scenario,
+    base: Target,
+    head: Target,
+    notify: Notify = lambda _: None,
+    known: Record | None = None,
+    carrier: Carrier | None = None,
 ) -> Contrast:
-    """All but time. `known` is the base's record, where the caller has it."""
-    was = known or measure(scenario, base, notify, timed=False)
-    lines: Lines = {}
-    now = measure(scenario, head, notify, timed=False, lines=lines)
+    """All but time on the clock. `known` is the base's record, where the caller has it. With no carrier, both run."""
+    was, lines = known, Lines()
+    if carrier and not carrier.doubt:
+        if not carrier.base.shelf.get(scenario, timed=False):
+            was = carrier.base.measure(scenario, base, notify, timed=False)
+        if both := carrier.carried(scenario, timed=False):
+            return Contrast(base=both[0], head=both[1], changes=compare_records(*both))
+    was = was or measure(scenario, base, notify, timed=False)
+    now = (carrier.head.measure if carrier else measure)(scenario, head, notify, timed=False, lines=lines)
     changes = compare_records(was, now)
-    if any(change.measure in MEMORY_MARGINS for change in changes):
+    if any(change.measure in _SEEN_TWICE for change in changes):
         first, second = (measure(scenario, target, notify, timed=False) for target in (base, head))
         # A second try that measured nothing, perhaps for want of memory, takes nothing back.
         if (first.status, second.status) == (was.status, now.status):
             recurring = {(change.measure, change.direction) for change in compare_records(first, second)}
             changes = tuple(
-                one for one in changes if one.measure not in MEMORY_MARGINS or (one.measure, one.direction) in recurring
+                one for one in changes if one.measure not in _SEEN_TWICE or (one.measure, one.direction) in recurring
             )
     return Contrast(base=was, head=now, changes=changes, lines=lines)
 
@@ -59,7 +80,7 @@ def with_time(
     found: Contrast, scenario: Scenario, base: Target, head: Target, notify: Notify = lambda _: None, among: int = 1
 ) -> Contrast:
     """Adds step time, if both sides ran to the end. `among` is the number of scenarios being compared."""
-    if any(record.stopped_by or crashed(record) for record in (found.base, found.head)):
+    if found.head.carried_from or any(record.stopped_by or crashed(record) for record in (found.base, found.head)):
         return found
     calls = calls_ratio(found.base.metrics, found.head.metrics)
     launches: list[StepTimes] = []
@@ -97,7 +118,7 @@ def _launch(scenario: Scenario, base: Target, head: Target, notify: Notify, swap
             first, second = interleave(scenario, head, base, notify)
             return second, first
         return interleave(scenario, base, head, notify)
-    except Dropped:
+    except (Dropped, ParentDied):
         return interleave(scenario, base, head, notify)
 
 

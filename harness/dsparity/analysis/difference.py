@@ -4,14 +4,13 @@ import ast
 import copy
 import difflib
 import functools
-import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from dsparity.schemas.lines import Lines, LinesRun, Missed
-from dsparity.versions import statements
+from dsparity.versions import sources, statements
 from dsparity.versions.statements import Statement
 
 #: What a training on CPUs or NVIDIA's GPUs has no part in.
@@ -20,7 +19,6 @@ _NOT_TRAINING = (
     *("module_inject/containers/", "ops/transformer/inference/", "ops/op_builder/", "accelerator/", "nvme/"),
     *("env_report.py", "git_version_info"),
 )
-_NATIVE = {".cpp", ".cu", ".h", ".cuh", ".hpp", ".cc", ".c"}
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,13 @@ class Difference:
     @classmethod
     def between(cls, base: Path, head: Path) -> "Difference":
         """Each is a `deepspeed` package."""
-        before, after = _sources(base), _sources(head)
+        before, after = sources.read(base), sources.read(head)
         changed = sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
         sides = {
             name: _changed(before.get(name, b""), after.get(name, b"")) for name in changed if name.endswith(".py")
         }
         old, new = ({name: found[side] for name, found in sides.items() if found[side]} for side in (0, 1))
-        return cls(old, new, tuple(name for name in changed if name not in sides))
+        return cls(old, new, tuple(name for name in changed if name.endswith(sources.NATIVE)))
 
     @functools.cached_property
     def training(self) -> dict[str, list[Statement]]:
@@ -59,17 +57,6 @@ class Difference:
             missed=tuple(Missed(file=file, function=name, lines=tuple(own)) for (file, name), own in missed.items()),
             native=tuple(name for name in self.native if "inference" not in name),
         )
-
-
-def _sources(package: Path) -> dict[str, bytes]:
-    """A checkout reaches its native sources through links."""
-    files = (folder / name for folder, _, names in _walk(package) for name in names)
-    wanted = (file for file in files if file.suffix in {".py", *_NATIVE} and file.is_file())
-    return {str(file.relative_to(package)): file.read_bytes() for file in wanted}
-
-
-def _walk(package: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    return ((Path(folder), folders, names) for folder, folders, names in os.walk(package, followlinks=True))
 
 
 def _changed(before: bytes, after: bytes) -> tuple[list[Statement], list[Statement]]:

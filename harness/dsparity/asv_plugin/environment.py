@@ -15,14 +15,18 @@ from typing import Any, NoReturn
 from asv import util
 from asv.environment import Environment
 
+from dsparity.analysis.carrying import Carrier, Version
 from dsparity.asv_plugin.orders import CommitOrder, TrackOrder, settings_from_environment, suite_from_environment
 from dsparity.asv_plugin.refusals import as_asv_errors
 from dsparity.asv_plugin.repository import ChosenRepository
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Launcher, open_launcher, open_target
+from dsparity.schemas.record import Record
+from dsparity.schemas.scenario import Scenario
 from dsparity.selection import catalogue, select
 from dsparity.storage import results as store
 from dsparity.versions import environments, specs
+from dsparity.versions.tree import Tree
 
 #: Holds what lasts as long as the asv command does.
 UNTIL_EXIT = contextlib.ExitStack()
@@ -39,15 +43,20 @@ def _launcher(pins: str) -> Launcher:
     )
 
 
-def _measure_ahead(order: CommitOrder) -> None:
+def _measure_ahead(order: CommitOrder, neighbour: Tree | None, carrying: bool) -> None:
     """asv asks for one scenario at a time. Under `track`, its benchmarks take the records that are there."""
-    launcher, stored = order.target.launcher, order.record_folder
-    if (count := scheduling.job_count(launcher)) > 1:
-        chosen = [one for one in catalogue().values() if one.id in order.selected]
-        missing = [one for one in chosen if not stored.settled(one, launcher.settings)]
-        for record in scheduling.side_by_side(order.measure, missing, count):
-            if record.settled:  # any other is measured again when asv asks for it
-                stored.put(record)
+    target, launcher, stored = order.target, order.target.launcher, order.record_folder
+    chosen = [one for one in catalogue().values() if one.id in order.selected]
+    missing = [one for one in chosen if not stored.settled(one, launcher.settings, carrying)]
+    version = Version(target.tree, launcher) if carrying and missing else None
+    carrier = Carrier(Version(neighbour, launcher), version, target) if version and neighbour else None
+
+    def obtain(scenario: Scenario) -> Record:
+        both = carrier.carried(scenario, timed=True) if carrier else None
+        return both[1] if both else order.measure(scenario, version)
+
+    for record in scheduling.side_by_side(obtain, missing, scheduling.job_count(launcher)):
+        order.hand_over(record)
 
 
 class WarmEnvironment(Environment):
@@ -67,7 +76,9 @@ class WarmEnvironment(Environment):
             self._series = series.replace(facts=pins | series.facts)
         if tagged_env_vars:
             raise util.UserError("dsparity's environment takes only packages in its matrix: set variables in the shell")
-        self._resume = order is not None
+        self._resume, self._carrying = order is not None, order is not None and order.carrying
+        #: The commit that was installed before this one, or else its parent.
+        self._neighbour: Tree | None = None
         self._results = Path(conf.results_dir).absolute()
         self._listed = self._selected | store.stored_ids(self._results)
         self._imported = UNTIL_EXIT.enter_context(contextlib.ExitStack())
@@ -93,6 +104,8 @@ class WarmEnvironment(Environment):
             return
         self._imported.close()
         with as_asv_errors():
+            near = self._carrying and (self._commit or repo.source.find(f"{commit_hash}^"))
+            self._neighbour = specs.tree_at(repo.source, near) if near and self._has_results(near) else None
             target = self._imported.enter_context(open_target(self._launcher, specs.tree_at(repo.source, commit_hash)))
         record_folder = store.RecordFolder.of(self._results, self._series, commit_hash)
         order = CommitOrder(
@@ -106,11 +119,14 @@ class WarmEnvironment(Environment):
         self._commit, self._order = commit_hash, order.send(self._launcher)
         self._set_commit_hash(commit_hash)
 
+    def _has_results(self, commit: str) -> bool:
+        return store.RecordFolder.of(self._results, self._series, commit).folder.exists()
+
     def run(self, args: list[str], **options: Any) -> Any:
         # Not before asv has saved its list of benchmarks, without which a folder that was cut off holds no results.
         if self._ahead and "discover" not in args:
             order, self._ahead = self._ahead, None
-            _measure_ahead(order)
+            _measure_ahead(order, self._neighbour, self._carrying)
         env = {
             **options.pop("env", os.environ),
             **self._global_env_vars,

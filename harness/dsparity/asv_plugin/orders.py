@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import ClassVar, Self
 
+from dsparity.analysis.carrying import Version
 from dsparity.runner.launcher import Launcher, Target
 from dsparity.runner.measure import measure
 from dsparity.schemas.base import Data
@@ -38,6 +39,8 @@ class TrackOrder(_Order):
     selected: tuple[str, ...]
     repository_path: Path
     repository_name: str
+    #: Whether a commit takes its neighbour's result of a scenario that the difference cannot reach.
+    carrying: bool = True
 
 
 class CommitOrder(_Order):
@@ -51,13 +54,25 @@ class CommitOrder(_Order):
     listed: frozenset[str]
     resume: bool
 
-    def measure(self, scenario: Scenario) -> Record:
+    def measure(self, scenario: Scenario, version: Version | None = None) -> Record:
+        """With the commit's `version`, its path is kept for the next commit."""
+
         def notify(note: str) -> None:
             with contextlib.suppress(OSError):
                 activity_file(self.target.launcher).write_text(f"{scenario.id}: {note}" if note else scenario.id)
 
         notify("")
-        return measure(scenario, self.target, notify)
+        return (version.measure if version else measure)(scenario, self.target, notify, timed=True)
+
+    def hand_over(self, record: Record) -> None:
+        """Stores a record that was measured ahead. asv's benchmarks then take it, even if it is not settled."""
+        kept = self.record_folder.keep(record)
+        if not kept.settled:
+            self.ahead.put(kept)
+
+    @property
+    def ahead(self) -> RecordFolder:
+        return RecordFolder(folder=self.target.launcher.parent.scratch / "ahead" / self.record_folder.folder.name)
 
 
 def activity_file(launcher: Launcher) -> Path:

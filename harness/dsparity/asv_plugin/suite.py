@@ -1,14 +1,20 @@
 """The base classes of the benchmarks: each measure is one field of a scenario's record."""
 
 import abc
+import contextlib
 import math
+import shutil
 import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from asv_runner.benchmarks import _base
+
 from dsparity.asv_plugin.orders import CommitOrder, settings_from_environment, suite_from_environment
 from dsparity.processes.process import die_with_parent
+from dsparity.runner import profiling
+from dsparity.runner.blame import Stopped
 from dsparity.runner.launcher import open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import HarnessError
@@ -45,9 +51,9 @@ def track(name: str, unit: str, read: Callable[[Record], Any]) -> Benchmark:
 
 
 def _step_samples(record: Record) -> dict[str, Any] | None:
-    """In this form asv keeps the median with its spread."""
+    """In this form asv keeps the median with its spread. Its graphs cannot mark a carried time, so they have none."""
     samples = [seconds for launch in record.metrics.step_samples for seconds in launch]
-    return {"samples": samples, "number": 1} if samples else None
+    return {"samples": samples, "number": 1} if samples and not record.carried_from else None
 
 
 class Family(abc.ABC):
@@ -80,7 +86,10 @@ class Family(abc.ABC):
 
 
 class Trainings(Family):
-    track_step_ratio = track("step_ratio", "times plain PyTorch", lambda record: record.metrics.step_ratio)
+    track_step_ratio = track(
+        "step_ratio", "times plain PyTorch", lambda record: None if record.carried_from else record.metrics.step_ratio
+    )
+    track_step_work = track("step_work", "nominal microseconds", lambda record: record.metrics.step_work)
     track_python_calls = track("python_calls", "calls", lambda record: record.metrics.python_calls)
     track_traffic_over_law = track("traffic_over_law", "times the law", lambda record: record.metrics.traffic_over_law)
     track_state_over_law = track("state_over_law", "times the law", lambda record: record.metrics.state_over_law)
@@ -128,9 +137,25 @@ def _obtain(scenario_id: str, order: CommitOrder | None) -> Record:
             open_target(launcher, specs.resolve(None, None)) as target,
         ):
             return measure(scenario, target)
-    if order.resume and (record := order.record_folder.settled(scenario, order.target.launcher.settings)):
+    if order.resume and (
+        record := order.ahead.get(scenario_id) or order.record_folder.settled(scenario, order.target.launcher.settings)
+    ):
         return record
     record = order.record_folder.keep(order.measure(scenario))
     if record.status in ("fail", "unjudged"):
         print(f"{record.status}: {record.reason}\nrepeat: {record.reproduce['native']}")  # asv shows this under -e
     return record
+
+
+def _profile(benchmark: Any, filename: str | None = None) -> None:
+    """Stands in for asv's method, whose profile would show this process waiting for the ranks. It gives rank 0's."""
+    order = CommitOrder.received()
+    if filename is None or order is None:
+        return
+    with order.target.launcher.parent.folder() as folder, contextlib.suppress(Stopped):  # its record says why
+        profiling.keep_traces(catalogue()[benchmark._current_params[0]], order.target, folder)
+        shutil.copyfile(next(folder.glob("*-rank0.prof")), filename)
+
+
+if CommitOrder.received():
+    _base.Benchmark.do_profile = _profile

@@ -29,8 +29,10 @@ class Tracking:
         commits: Sequence[str],
         scenarios: Sequence[Scenario],
         out: Path,
+        *,
+        carrying: bool = True,
     ) -> None:
-        self._launcher, self._repository, self._out = launcher, repository, out
+        self._launcher, self._repository, self._out, self._carrying = launcher, repository, out, carrying
         self._ids = tuple(scenario.id for scenario in scenarios)
         self._series = launcher.series
         self._folders = {commit: RecordFolder.of(out / "results", self._series, commit) for commit in commits}
@@ -38,7 +40,9 @@ class Tracking:
         #: By commit, the ids to measure, each with the time of the unusable record that is there, if any.
         self._missing = {
             commit: {
-                one.id: _written(folder, one.id) for one in scenarios if not folder.settled(one, launcher.settings)
+                one.id: _written(folder, one.id)
+                for one in scenarios
+                if not folder.settled(one, launcher.settings, carrying)
             }
             for commit, folder in self._folders.items()
         }
@@ -60,6 +64,7 @@ class Tracking:
                 selected=self._ids,
                 repository_path=self._repository.path,
                 repository_name=self._repository.name,
+                carrying=self._carrying,
             )
             try:
                 driver.run(order, commits, self._out, lambda: self._report(watcher))
@@ -89,7 +94,8 @@ class Tracking:
             for name in [name for name, written in missing.items() if _written(folder, name) != written]:
                 del missing[name]
                 record = folder.get(name)
-                watcher.advance(f"{self._labels[commit]} {name} {record.status if record else ''}")
+                carried = ", carried" * bool(record and record.carried_from)
+                watcher.advance(f"{self._labels[commit]} {name} {record.status if record else ''}{carried}")
             if missing:
                 activity = activity_file(self._launcher)
                 watcher.begin(f"{self._labels[commit]} {activity.read_text() if activity.exists() else ''}")

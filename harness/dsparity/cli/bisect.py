@@ -44,6 +44,7 @@ def bisect(
     timeout: options.Timeout = None,
     json_file: options.Json = None,
     jobs: options.Jobs = None,
+    everything: options.All = False,
 ) -> None:
     """Name the commit or release that brought a finding, or the one that mended it."""
     if under_torchrun():
@@ -55,7 +56,9 @@ def bisect(
     with progress.Bar(len(scenarios) + math.ceil(math.log2(len(line.points) - 1))) as bar:
         bar.begin("importing torch")
         with open_launcher(settings) as launcher:
-            found = bisection.bisect(line, scenarios, launcher, kind.value if kind else None, bar)
+            found = bisection.bisect(
+                line, scenarios, launcher, kind.value if kind else None, bar, carrying=not everything
+            )
     view.show(found)
     if json_file:
         write_whole(json_file, found.model_dump_json(indent=2) + "\n")

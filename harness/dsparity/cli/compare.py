@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dsparity.analysis import acknowledgements
+from dsparity.analysis.carrying import Carrier
 from dsparity.analysis.comparison import Comparison, contrasts, lines_run
 from dsparity.analysis.contrast import Contrast
 from dsparity.cli import options
@@ -13,7 +14,6 @@ from dsparity.processes.cluster import under_torchrun
 from dsparity.report import comparison as view
 from dsparity.report import markdown, progress
 from dsparity.runner.launcher import open_launcher, open_target
-from dsparity.runner.measure import lines_of_import
 from dsparity.schemas.errors import UsageError
 from dsparity.selection import select
 from dsparity.storage.files import write_whole
@@ -42,6 +42,7 @@ def compare(
     markdown_file: Markdown = None,
     junit_file: options.Junit = None,
     jobs: options.Jobs = None,
+    everything: options.All = False,
 ) -> None:
     """Say what got worse from one version to another: the gate for a pull request or an upgrade."""
     from dsparity.report import junit  # the other commands do without its XML libraries
@@ -65,9 +66,10 @@ def compare(
                 open_target(launcher, trees[0]) as old,
                 open_target(launcher, trees[1]) as new,
             ):
-                for one in contrasts(scenarios, old, new, bar):
+                carrier = None if everything else Carrier.between(old, new)
+                for one in contrasts(scenarios, old, new, bar, carrier=carrier):
                     found.append(one)
-                lines = lines_run(found, old.tree, new.tree, lines_of_import(new))
+                lines = lines_run(found, old.tree, new)
     except (KeyboardInterrupt, SystemExit):
         interrupted = True
         raise

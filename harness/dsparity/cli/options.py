@@ -70,6 +70,7 @@ Jobs = Annotated[
         help="Scenarios side by side; timed launches still run alone. Default: what cores, memory and GPUs allow.",
     ),
 ]
+All = Annotated[bool, typer.Option("--all", help="Also run the scenarios that the changed code cannot reach.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Holds results/ and html/.")]
 
 DEFAULT_OUT = Path("dsparity-out")

@@ -9,9 +9,10 @@ import typer
 from dsparity.cli import options
 from dsparity.processes.cluster import Cluster, under_torchrun
 from dsparity.report import lines, progress, terminal
-from dsparity.runner import nodes, scheduling
+from dsparity.runner import nodes, profiling, scheduling
+from dsparity.runner.blame import Stopped
 from dsparity.runner.explain import explain
-from dsparity.runner.launcher import open_launcher, open_target
+from dsparity.runner.launcher import Target, open_launcher, open_target
 from dsparity.runner.measure import lines_of_import, measure
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.lines import Lines, add
@@ -36,6 +37,10 @@ Untimed = Annotated[bool, typer.Option("--untimed", help="Verdict, traffic and m
 Coverage = Annotated[
     bool, typer.Option("--coverage", help="Also write coverage.py's report of DeepSpeed's lines to htmlcov/.")
 ]
+Trace = Annotated[
+    Path | None,
+    typer.Option("--trace", metavar="DIR", help="Also keep each rank's trace of a step there, for Perfetto."),
+]
 _COVERAGE = Path("htmlcov")
 
 
@@ -54,14 +59,16 @@ def run(
     untimed: Untimed = False,
     jobs: options.Jobs = None,
     coverage: Coverage = False,
+    trace: Trace = None,
 ) -> None:
     """Judge and measure one version of DeepSpeed."""
     scenarios = select(suite and suite.value, globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     if deepspeed is not None:  # the variable alone does not displace the installed DeepSpeed
         repo = options.repository(repo)
-    if (explaining or coverage) and under_torchrun():
-        raise UsageError(f"{'--explain' if explaining else '--coverage'} runs on one node: leave torchrun out")
+    for option, given in (("--explain", explaining), ("--coverage", coverage), ("--trace", trace)):
+        if given and under_torchrun():
+            raise UsageError(f"{option} runs on one node: leave torchrun out")
     cluster = Cluster() if under_torchrun() else None
     if cluster and cluster.rank > 0:
         with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(deepspeed, repo)) as target:
@@ -70,6 +77,7 @@ def run(
         raise typer.Exit(status)
     options.require_own_files(json_file, junit_file)
     options.require_writable(_COVERAGE / "index.html" if coverage else None)
+    options.require_writable(trace and trace / "trace.json")
     measured: dict[str, Record] = {}
     ran: Lines | None = {} if coverage else None
     finished = interrupted = False
@@ -84,6 +92,8 @@ def run(
                 def one(scenario: Scenario) -> Record:
                     bar.begin(scenario.id)
                     record = measure(scenario, target, bar.note, cluster, timed=not untimed, lines=ran)
+                    if trace and record.metrics.host_bytes:
+                        record = _traced(scenario, record, target, trace)
                     if explaining and record.status == "fail":
                         measured[record.id] = record  # explaining is long, and may be interrupted
                         return record.replace(explanation=explain(scenario, record, target, bar.note))
@@ -93,7 +103,7 @@ def run(
                     measured[record.id] = record
                     bar.advance(f"{record.id} {record.status}")
                 if ran is not None:
-                    add(ran, lines_of_import(target))
+                    add(ran, lines_of_import(target.launcher, target.tree))
         if ran:
             share = lines.write(ran, tree.package, _COVERAGE)
             terminal.tell(f"{share:.0f}% of the imported modules' lines ran: see {_COVERAGE / 'index.html'}")
@@ -110,6 +120,14 @@ def run(
         if cluster:
             cluster.dismiss(status)
     raise typer.Exit(status)
+
+
+def _traced(scenario: Scenario, record: Record, target: Target, folder: Path) -> Record:
+    try:
+        profiling.keep_traces(scenario, target, folder)
+    except Stopped as stop:
+        return record.replace(notes=(*record.notes, f"no trace was kept: {stop.reason}"))
+    return record
 
 
 def _report(document: RunDocument, json_file: Path | None, junit_file: Path | None) -> None:

@@ -34,6 +34,7 @@ def track(
     out: options.Out = options.DEFAULT_OUT,
     shard: Shard = None,
     jobs: options.Jobs = None,
+    everything: options.All = False,
 ) -> None:
     """Run the asv suite over a range, measuring only what is missing, and write the dashboard."""
     from dsparity.asv_plugin import publishing, upkeep  # asv is slow to import, and the other commands do without it
@@ -53,7 +54,7 @@ def track(
     commits = commits[part]
     with upkeep.keeping(out / "results", terminal.tell):
         with open_launcher(settings) as launcher:
-            tracking = Tracking(launcher, repository, commits, scenarios, out)
+            tracking = Tracking(launcher, repository, commits, scenarios, out, carrying=not everything)
             terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
             with progress.Bar(tracking.missing) as bar:
                 tracking.run(bar)

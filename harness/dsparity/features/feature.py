@@ -113,6 +113,8 @@ class Feature(Expectations):
     needs_zero: ClassVar[bool] = False
     #: Whether it writes files that another rank reads.
     needs_shared_folder: ClassVar[bool] = False
+    #: False where DeepSpeed runs some of it in a process of its own, whose lines are not seen.
+    is_traced: bool = True
     #: False where the loop calls the engine's `step` once, and not after every micro-batch.
     steps_each_micro_batch: ClassVar[bool] = True
 

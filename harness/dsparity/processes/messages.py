@@ -10,10 +10,13 @@ from typing import Any
 
 
 def listen(path: Path) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    with _short(path) as address:
+    """It takes the place of an earlier listener's address, which is never absent on the way."""
+    listener, fresh = socket.socket(socket.AF_UNIX), path.with_suffix(".new")
+    fresh.unlink(missing_ok=True)
+    with _short(fresh) as address:
         listener.bind(address)
     listener.listen()
+    fresh.replace(path)
     return listener
 
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable
 
 from dsparity.loops.loop import Loop
-from dsparity.meters import calls, gathered, live_tensors
+from dsparity.meters import calls, gathered, live_tensors, work
 from dsparity.schemas.measurement import Footprint
 
 
@@ -24,8 +24,16 @@ def measure(loop: Loop, other_step: Callable[[], None]) -> Footprint:
         whole = stack.enter_context(gathered.watching(loop.model)) if loop.gathers_layers else []
         loop.next_step()()
     between.append(live_tensors.bytes_now())
+    loop.before_update = lambda: None
+    # Dynamo would compile anew under the count, or give up.
+    counts = {} if training.compiles else work.Count(loop.next_step()).totals
+    on_gpu = loop.context.group.device.type == "cuda"
+    kernels, device_seconds = work.on_the_device(loop.next_step()) if on_gpu else (0, None)
     return Footprint(
         python_calls=called,
+        step_work=work.microseconds(counts) if counts else None,
+        work=counts | ({"kernels": kernels} if kernels else {}),
+        device_seconds=device_seconds if kernels else None,
         state_bytes=max(state, default=None),
         gathered_share=max(whole) / training.model.parameters if whole else None,
         # A leak shows in every step. A buffer that is made late shows in one.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from dsparity.analysis.causes import by_cause
-from dsparity.analysis.changes import Change
+from dsparity.analysis.changes import Change, Growth
 from dsparity.analysis.comparison import Comparison
 from dsparity.report import units
 from dsparity.schemas.lines import LinesRun
@@ -21,6 +21,8 @@ _MOST_LINES = 6
 _MOST_FUNCTIONS = 15
 _UNITS: dict[str, Callable[[float], str]] = {
     "step_seconds": units.duration,
+    "step_work": "{:,.0f} units of work".format,
+    "python_calls": "{:,.0f} Python calls".format,
     "traffic_bytes": "{:,.0f} bytes".format,
     "traffic_calls": "{:,.0f} calls".format,
     "gathered_share": "{:.0%}".format,
@@ -77,12 +79,18 @@ def describe(change: Change) -> str:
     factor = change.factor
     size = (
         ""
-        if not factor or change.kind == "time"
+        if not factor or change.measure == "step_seconds"
         else f" ({factor:.3g}x)"
         if factor >= 2
         else f" ({(factor - 1) * 100:+.2g}%)"
     )
-    return f"{show(change.base)} -> {show(change.head)}{size}: {change.reason}"
+    where = "".join(f"; {_place(growth)}" for growth in change.where)
+    return f"{show(change.base)} -> {show(change.head)}{size}: {change.reason}{where}"
+
+
+def _place(growth: Growth) -> str:
+    phase = {"": "outside the three phases", "start": "at initialize"}.get(growth.phase, f"in {growth.phase}")
+    return f"{growth.share:.0%} of it {phase}, {growth.function or 'outside DeepSpeed'}"
 
 
 def sections(comparison: Comparison) -> list[Section]:
@@ -152,6 +160,7 @@ def summary(comparison: Comparison) -> str:
     counts = {
         "with an error": len({record.id for _, record in comparison.errors}),
         "not reached": len(comparison.unmeasured),
+        "carried, since the change cannot reach them": sum(bool(one.carried_from) for one in comparison.scenarios),
         "inconclusive": len(comparison.inconclusive),
         "acknowledged": scenarios(comparison.acknowledged),
         "mended or cheaper": scenarios(comparison.mended),

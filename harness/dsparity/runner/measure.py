@@ -18,12 +18,12 @@ from dsparity.loops.registry import LOOPS
 from dsparity.meters.lines import collected
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.job import Process
-from dsparity.processes.parent import IMPORT, Notify
+from dsparity.processes.parent import IMPORT, Notify, ParentDied
 from dsparity.runner import metrics, reproduce, scheduling
 from dsparity.runner.blame import Stopped
 from dsparity.runner.gathering import Gathering
 from dsparity.runner.jobs import Jobs
-from dsparity.runner.launcher import Target
+from dsparity.runner.launcher import Launcher, Target
 from dsparity.runner.plan import Launches, plan
 from dsparity.runner.requirements import require
 from dsparity.schemas.errors import HarnessError
@@ -36,6 +36,7 @@ from dsparity.schemas.training import Training
 from dsparity.schemas.user_models import UserModel
 from dsparity.verdicts.derivation import derived
 from dsparity.versions import marks
+from dsparity.versions.tree import Tree
 
 
 def measure(
@@ -56,7 +57,14 @@ def measure(
     """
     planned = plan(scenario, target.launcher.place(scenario.ranks, cluster).backend, timed)
     planned = [launches for launches in planned if metered or launches.purpose != "costs"]
-    once = functools.partial(_measure, scenario, target, notify, cluster, planned, saver, lines)
+    attempt = functools.partial(_measure, scenario, target, notify, cluster, planned, saver, lines)
+
+    def once() -> Record:
+        with contextlib.suppress(ParentDied):
+            return attempt(last=cluster is not None)
+        notify("trying again, since the process that starts ranks died")
+        return attempt(last=True)
+
     with scheduling.machine(alone=True) if scenario.large else contextlib.nullcontext():
         record, crowded = once(), scheduling.has_company()
     # Beside other jobs, a missed deadline or a want of memory may be their doing.
@@ -75,12 +83,11 @@ def measure(
     return record
 
 
-def lines_of_import(target: Target) -> Lines:
+def lines_of_import(launcher: Launcher, tree: Tree) -> Lines:
     """A warm parent has run these before any rank could note them."""
-    launcher = target.launcher
     with launcher.parent.folder() as folder:
         payload: JsonValue = {
-            "tree": target.tree.model_dump(mode="json"),
+            "tree": tree.model_dump(mode="json"),
             "device": launcher.place().device,
             "folder": str(folder),
         }
@@ -103,6 +110,8 @@ def _measure(
     planned: list[Launches],
     saver: Target | None,
     lines: Lines | None,
+    *,
+    last: bool,
 ) -> Record:
     started, clock = datetime.now(UTC), time.monotonic()
     launcher, workload = target.launcher, scenario.workload
@@ -120,6 +129,8 @@ def _measure(
     except Stopped as stop:
         gathering.stopped = stop
     except (HarnessError, OSError) as error:
+        if isinstance(error, ParentDied) and not last:
+            raise
         gathering.stopped = Stopped("error", str(error))
 
     provenance = Provenance(

@@ -1,7 +1,7 @@
 """From the ranks' readings to a scenario's metrics."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dsparity.rank.launch import Reading
@@ -50,6 +50,7 @@ def of_metering(readings: Sequence[Reading], placement: Placement) -> dict[str, 
     busiest = max(ranks, key=lambda flows: (sum(flow.wire_bytes for flow in flows), sum(flow.calls for flow in flows)))
     peaks = [reading.memory for reading in readings if reading.memory]
     unread = [peak for peak in peaks if peak.gpu_bytes is None]
+    footprints = [reading.footprint for reading in readings if reading.footprint]
     return {
         "traffic": busiest,
         "traffic_bytes": sum(flow.wire_bytes for flow in busiest),
@@ -61,14 +62,15 @@ def of_metering(readings: Sequence[Reading], placement: Placement) -> dict[str, 
         "host_bytes": _largest(peak.host_bytes for peak in peaks),
         "tensor_bytes": _largest(peak.tensor_bytes for peak in peaks),
         "reserved_bytes": _largest(peak.reserved_bytes for peak in peaks),
-    } | _largest_by_key(reading.footprint.model_dump(exclude_none=True) for reading in readings if reading.footprint)
+        "work": _largest_by_key(footprint.work for footprint in footprints),
+    } | _largest_by_key(footprint.model_dump(exclude_none=True, exclude={"work"}) for footprint in footprints)
 
 
 def _largest(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _largest_by_key(mappings: Iterable[dict[str, float]]) -> dict[str, float]:
+def _largest_by_key(mappings: Iterable[Mapping[str, float]]) -> dict[str, float]:
     largest: dict[str, float] = {}
     for mapping in mappings:
         for key, value in mapping.items():

@@ -56,6 +56,9 @@ class Footprint(Data):
     """What one rank of a training does and holds in a steady step. The fields are those of `Metrics`."""
 
     python_calls: int
+    step_work: int | None = None
+    work: dict[str, int] = Field(default_factory=dict)
+    device_seconds: float | None = None
     state_bytes: int | None
     gathered_share: float | None
     growth_bytes: int
@@ -80,6 +83,10 @@ class Metrics(Data):
     recompiles: int | None = None
     #: Python and C functions called in one step. It follows DeepSpeed's overhead without any noise.
     python_calls: int | None = None
+    #: The host's work in one step, in microseconds of a nominal core; and the counts behind it, with a GPU's kernels.
+    step_work: int | None = None
+    work: dict[str, int] = Field(default_factory=dict)
+    device_seconds: float | None = None
 
     traffic_bytes: int | None = None
     traffic_calls: int | None = None
@@ -102,6 +109,9 @@ class Metrics(Data):
     gathered_share: float | None = None
     #: How much the live tensors grow from one step to the next.
     growth_bytes: int | None = None
+
+    #: How many lines of DeepSpeed its judged runs ran, where they were traced.
+    lines_run: int | None = None
 
     #: Figures that only some families have, such as a pass's time.
     extra: dict[str, float] = Field(default_factory=dict)

@@ -9,7 +9,7 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.evidence import Evidence
 from dsparity.schemas.fault import Fault, without_figures
 from dsparity.schemas.measurement import Metrics
-from dsparity.schemas.provenance import Provenance
+from dsparity.schemas.provenance import Provenance, Revision
 from dsparity.schemas.verdict import Margin, Status, score_of
 
 #: The version of a record's stored form. Every earlier one must still open.
@@ -56,6 +56,8 @@ class Record(Data):
     detail: str | None = None
     #: False when the machine, not DeepSpeed, ended the run, so that another try may differ.
     settled: bool = True
+    #: The DeepSpeed that it was measured on, if that is another one that runs the same code for it.
+    carried_from: Revision | None = None
     #: The commands that repeat it, by where they run.
     reproduce: dict[str, str]
     #: Kept as plain JSON, so that a stored record outlives changes to the scenario types.

@@ -18,7 +18,7 @@ _DEFAULT_GIB = 5.0
 
 #: Entries that torch fills by itself, each kept or removed whole.
 COMPILED = ("inductor", "triton")
-_FOLDERS_OF_ENTRIES = ("trees", "ops", "repos", "environments")
+_FOLDERS_OF_ENTRIES = ("trees", "ops", "repos", "environments", "paths")
 _ELF_HEADER = struct.Struct("=4s36xQ10xHH2x")
 
 

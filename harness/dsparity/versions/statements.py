@@ -34,7 +34,7 @@ def of_module(module: ast.Module) -> list[Statement]:
 
 def _inside(parent: ast.AST, prefix: str, function: str) -> Iterator[Statement]:
     for node in ast.iter_child_nodes(parent):
-        if isinstance(node, ast.stmt) and not _is_inert(node):
+        if isinstance(node, ast.stmt) and not is_inert(node):
             body = getattr(node, "body", None)
             first = min([node.lineno, *(one.lineno for one in getattr(node, "decorator_list", ()))])
             last = max(body[0].lineno - 1, node.lineno) if body else node.end_lineno or node.lineno
@@ -47,7 +47,7 @@ def _inside(parent: ast.AST, prefix: str, function: str) -> Iterator[Statement]:
             yield from _inside(node, prefix, function)
 
 
-def _is_inert(node: ast.stmt) -> bool:
+def is_inert(node: ast.stmt) -> bool:
     """Python runs nothing for these."""
     constant = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return constant or isinstance(node, ast.Global | ast.Nonlocal)

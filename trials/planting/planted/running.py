@@ -2,8 +2,10 @@
 
 import os
 import time
+from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -46,6 +48,25 @@ def slower_by(engine: Any, share: float) -> None:
         any(map((now + share * (now - began[0])).__lt__, iter(time.perf_counter, -1.0)))
 
     engine.forward, engine.step = clocked, slow
+
+
+def busier(engine: Any, rounds: int, operators: int = 0) -> None:
+    """More work in each backward pass: a loop that calls nothing, and small operators."""
+
+    def needless_work(_gradient: object) -> None:
+        for _ in range(rounds):
+            pass
+        for _ in range(operators):
+            torch.ones(4)
+
+    next(engine.module.parameters()).register_hook(needless_work)
+
+
+def kills_the_warm_parent(engine: Any, marker: str) -> None:
+    """Once, as the kernel might for want of memory."""
+    if engine.global_rank == 0 and not Path(marker).exists():
+        Path(marker).touch()
+        psutil.Process().parents()[1].kill()
 
 
 def nan(engine: Any) -> None:

@@ -22,6 +22,7 @@ internals = Internals(
 
 class SuperOffload(Feature):
     option = "superoffload"
+    is_traced = False
     traits = (
         Trait(
             option,

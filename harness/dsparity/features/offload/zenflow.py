@@ -30,6 +30,7 @@ def _variant(name: str, about: str, section: dict[str, Any], **more: Any) -> Tra
 
 
 class ZenFlow(Feature):
+    is_traced = False
     traits = (
         Trait(
             "zenflow",

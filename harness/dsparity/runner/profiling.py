@@ -1,0 +1,46 @@
+"""Launches that say where a step's costs go. They give no verdict."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any, Literal
+
+from dsparity.processes.job import Failure
+from dsparity.runner import scheduling
+from dsparity.runner.blame import blame
+from dsparity.runner.jobs import Jobs
+from dsparity.runner.launcher import Target
+from dsparity.schemas.scenario import Scenario
+from dsparity.storage.files import write_whole
+
+#: An amount by phase and function.
+Shares = Counter[tuple[str, str]]
+
+
+def shares(scenario: Scenario, target: Target, kind: Literal["time", "memory"]) -> list[dict[str, Shares]]:
+    """By rank and measure. Raises `Stopped` if the launch fails."""
+    with target.launcher.parent.folder() as folder:
+        ranks = _run(f"of_{kind}", scenario, target, folder)
+    return [
+        {measure: Counter({(phase, name): amount for phase, name, amount in rows}) for measure, rows in rank.items()}
+        for rank in ranks
+    ]
+
+
+def keep_traces(scenario: Scenario, target: Target, out: Path) -> None:
+    """For each rank, ID-rankN.json for Perfetto and ID-rankN.prof for pstats. Raises `Stopped` likewise."""
+    with target.launcher.parent.folder() as folder:
+        _run("traces", scenario, target, folder)
+        for file in folder.glob("rank*.*"):
+            write_whole(out / f"{scenario.id.replace('/', '.')}-{file.name}", file.read_bytes())
+
+
+def _run(entry: str, scenario: Scenario, target: Target, folder: Path) -> Any:
+    jobs = Jobs(scenario, target, folder)
+    ranks = jobs.ranks(jobs.launch(scenario.workload, ("time",)), f"dsparity.rank.profiling:{entry}")
+    if isinstance(target.parent, Failure):
+        raise blame(target.parent)
+    with scheduling.machine(alone=entry != "of_memory"):
+        outcome = target.parent.run(ranks, jobs.timeout)
+    if outcome.failure:
+        raise blame(outcome.failure)
+    return outcome.values

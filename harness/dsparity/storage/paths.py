@@ -1,0 +1,35 @@
+"""The path that each scenario took through one DeepSpeed, kept in the cache with its result."""
+
+import contextlib
+from pathlib import Path
+
+from dsparity.schemas.base import Data
+from dsparity.schemas.record import Record
+from dsparity.schemas.scenario import Scenario
+from dsparity.storage import leases
+from dsparity.storage.files import cache_dir, write_whole
+
+
+class Taken(Data):
+    record: Record
+    #: The names of the blocks of source that its ranks entered.
+    blocks: frozenset[str]
+
+
+class Shelf:
+    def __init__(self, name: str) -> None:
+        self._folder = cache_dir("paths") / name
+
+    def put(self, scenario: Scenario, timed: bool, taken: Taken) -> None:
+        with contextlib.suppress(OSError), leases.shared(self._folder):  # without it the scenario only runs again
+            write_whole(self._file(scenario, timed), taken.model_dump_json())
+
+    def get(self, scenario: Scenario, timed: bool) -> Taken | None:
+        try:
+            taken = Taken.model_validate_json(self._file(scenario, timed).read_bytes())
+        except (OSError, ValueError):
+            return None
+        return taken if taken.record.fingerprint == scenario.fingerprint else None
+
+    def _file(self, scenario: Scenario, timed: bool) -> Path:
+        return self._folder / f"{scenario.id.replace('/', '.')}{'.timed' * timed}.json"
