@@ -45,7 +45,9 @@ def test_the_overview_says_what_broke_and_when(page):
     expect(page.locator("h1")).to_have_text("DeepSpeed 0.18.0: 1 scenario fails")
     expect(page.locator(".grid td[aria-label]")).to_have_text(["✓", "✕", "✕"])
     broke = page.locator("#changes li", has_text="Broke")
-    expect(broke).to_contain_text(re.compile(rf"0\.17\.5 → 0\.17\.6.*{SCENARIO} pass → fail, [\d,]+. the bound"))
+    expect(broke).to_contain_text(
+        re.compile(rf"0\.17\.5 → 0\.17\.6.*{SCENARIO} pass → fail \(the error is [\d,]+ times")
+    )
     compared = "https://github.com/deepspeedai/DeepSpeed/compare/v0.17.5...v0.17.6"
     expect(broke.locator(".span a")).to_have_attribute("href", compared)
 
@@ -95,6 +97,32 @@ def test_asv_s_own_pages_draw_and_lead_back(page):
     page.go_back()
     page.click("#nav >> text=Overview")
     expect(page.locator("h1")).to_contain_text("DeepSpeed 0.18.0")
+
+
+def test_back_leaves_asv_s_regressions_and_its_link_returns_to_the_view(page):
+    page.goto("#overview?commit=0.17.6")
+    page.select_option("#stage", "2")
+    address = page.url
+    for leave in (page.go_back, lambda: page.click("#nav >> text=Overview")):
+        page.click("text=asv's regressions")
+        page.wait_for_url(re.compile("sort="))
+        leave()
+        expect(page.locator("h1")).to_contain_text("DeepSpeed 0.17.6")
+        assert page.url == address
+
+
+def test_the_newest_sound_release_is_named_with_what_is_wrong_in_the_later_ones(page):
+    page.goto("#choose?precision=fp32")
+    page.get_by_label("gradient accumulation").check()
+    expect(page.locator(".answer")).to_have_text("Use 0.17.5")
+    expect(page.locator(".releases tbody tr").first).to_contain_text(
+        re.compile(r"0\.18\.0.*fail.*gradient of.* ms.* kB")
+    )
+    page.get_by_label("gradient clipping").check()
+    expect(page.locator(".answer")).to_have_text("No release is shown to be sound")
+    expect(page.locator(".releases tbody tr").last).to_contain_text("Not measured at stage 2: gradient clipping")
+    page.go_back()
+    expect(page.locator(".answer")).to_have_text("Use 0.17.5")
 
 
 def test_a_link_in_asv_s_feed_reaches_its_graph(page, out):

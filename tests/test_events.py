@@ -57,8 +57,19 @@ def test_a_scenario_that_was_defined_anew_is_not_compared_with_its_old_self():
 
 
 def test_a_slowdown_with_more_python_calls_is_listed_once_as_confirmed():
-    (event,) = events_of([SOUND] * 4 + [record(slower=2)] * 4)
+    events = events_of([SOUND] * 4 + [record(slower=2)] * 4)
+    event = next(one for one in events if one.measure == "step_seconds")
+    assert len(grouped(events)) == 1
     assert (event.since, event.at, event.kind, event.confirmed, round(event.factor, 6)) == (3, 4, "time", True, 2)
+
+
+def test_more_work_is_listed_whatever_the_clock_says():
+    def counted(**figures):
+        return SOUND.replace(metrics=SOUND.metrics.replace(**figures))
+
+    calls = SOUND.metrics.python_calls
+    history = [SOUND, counted(python_calls=round(1.13 * calls)), *(counted(step_work=n) for n in (1000, 1010, 1040))]
+    assert [(one.at, one.measure) for one in events_of(history)] == [(1, "python_calls"), (4, "step_work")]
 
 
 def test_a_step_that_only_the_clock_saw_is_unconfirmed():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from dsparity.report.dashboard import defects
 from dsparity.verdicts.known_defects import DEFECTS
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -37,5 +38,7 @@ def test_a_script_prints_what_the_page_quotes(script, tmp_path, monkeypatch):
     assert quoted and [line for line in done.stdout.splitlines() if line in quoted] == quoted, done.stdout
 
 
-def test_every_known_defect_is_on_the_page():
-    assert [defect.name for defect in DEFECTS if f"`{defect.name}`" not in PAGE] == []
+def test_every_known_defect_is_described_with_a_script():
+    described = defects.described()
+    assert described.keys() == {defect.name for defect in DEFECTS}
+    assert all(one["avoid"] and "deepspeed" in one["script"]["source"] for one in described.values())

@@ -8,13 +8,14 @@ import pytest
 from playwright.sync_api import expect
 
 import browsing
-from commands import dsparity
+from commands import CHECKOUT, dsparity
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.measurement import Metrics
 from dsparity.storage.results import RecordFolder
 from trials import synthetic
 
 MARKUP = '</script><img src="nowhere.png"> <b>&amp; "é"</b>'
+DEFECT = "muon-clips-its-update"
 COMMITS, SCENARIOS = 55, 16
 FOUR_RANKS = synthetic.SERIES.replace(facts=synthetic.SERIES.facts | {"ranks": "4"})
 
@@ -36,10 +37,11 @@ def history(tmp_path_factory):
     crash = {"faults": (Fault(kind="crash", message=MARKUP),), "detail": MARKUP, "notes": (MARKUP,)}
     newest[12:] = [
         without_verdict(12, "fail", **crash, description=MARKUP, config={MARKUP: MARKUP}, reproduce={"native": MARKUP}),
-        record(13, wrong=True).replace(status="known"),
+        record(13, wrong=True).replace(status="known", reason=f"{DEFECT}: in one way"),
         without_verdict(14, "skip"),
         without_verdict(15, "error"),
     ]
+    newest[0] = older[-1][0].replace(carried_from=record(0).provenance.deepspeed.replace(commit=hashes[-2]))
     for commit, records in zip(hashes, [*older, newest], strict=True):
         synthetic.store(out / "results", commit, records)
     RecordFolder.of(out / "results", synthetic.SERIES, hashes[-1]).path(record(4).id).write_text('{"schema": 1, "id')
@@ -81,6 +83,7 @@ def test_each_status_has_a_sign_and_a_name_of_its_own(page):
     page.wait_for_selector(".grid")
     pairs = page.eval_on_selector_all(".grid td[aria-label]", "all => all.map(one => [one.ariaLabel, one.textContent])")
     signs = dict(pairs)
+    assert signs.pop("pass, carried") == signs["pass"]
     assert signs.keys() == {"pass", "fail", "known", "skip", "error", "not measured"}
     assert len(set(signs.values())) == len(signs)
 
@@ -151,6 +154,8 @@ def test_a_link_to_what_is_not_there_says_so(page):
     expect(page.get_by_role("alert")).to_have_text([re.compile("series .* not here"), re.compile("no results for f+")])
     page.goto("#scenario?id=zero/gone")
     expect(page.locator("h1")).to_have_text("No such scenario")
+    page.goto("#scenario")
+    expect(page.locator("main")).to_contain_text("This link names none")
 
 
 def test_scrolling_and_the_keyboard_reach_the_last_of_many_scenarios(browser, history, tmp_path):
@@ -209,3 +214,84 @@ def test_a_failed_publishing_leaves_the_last_site_and_a_damaged_file_is_named(hi
     assert "from a newer dsparity" in done.stderr
     assert page.stat().st_mtime_ns == written
     assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"html", "results"}
+
+
+def test_a_known_cell_leads_to_its_defect_which_find_knows(page, history):
+    page.fill("#find", "muon-cl?ps")
+    expect(names(page)).to_have_text([record(13).id])
+    page.click(".grid td.known")
+    expect(page.locator("h1")).to_have_text(DEFECT)
+    expect(page.locator("#state")).to_contain_text(re.compile("To avoid it.*gradient_clipping"))
+    expect(page.locator("#releases tbody tr").first).to_contain_text(f"{history[1][-1][:8]}seen")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="muon.py").click()
+    assert download.value.path().read_text() == (CHECKOUT / "docs/findings/muon.py").read_text()
+    page.click("#to-defects")
+    expect(page.locator("#defects tbody tr").first).to_contain_text(DEFECT)
+
+
+def test_a_carried_result_says_so_and_has_no_time(page, history):
+    page.click(".grid td.carried")
+    expect(page.locator("#state .warning")).to_contain_text(
+        f"Not measured here. It is carried from {history[1][-2][:8]}"
+    )
+    expect(page.locator("#chart-step-time + .legend")).to_contain_text("DeepSpeed \N{EN DASH}")
+
+
+def test_a_listed_change_leads_to_a_chart_that_shows_it(page):
+    for _ in range(2):  # from the overview, and then from the scenario's own list
+        page.locator("#changes li", has_text="collectives").last.locator("a[href^='#scenario']").first.click()
+        expect(page.locator("#chart-collectives")).to_be_focused()
+        expect(page.locator("#chart-collectives")).to_be_in_viewport()
+        assert len(set(re.findall(r",([\d.]+)", page.get_attribute("#chart-collectives .stroke", "d")))) > 1
+        page.keyboard.press("End")
+        expect(page.locator(".verdict")).to_contain_text(MARKUP)
+    assert "gpu_bytes" not in page.inner_text("#graphs")
+
+
+def test_back_returns_to_the_view_as_it_was_left(page):
+    page.click("#older")
+    columns = page.locator(".grid thead a").all_inner_texts()
+    page.reload()
+    expect(page.locator(".grid thead a")).to_have_text(columns)
+    page.select_option("#family", "zero")
+    page.locator("#changes summary").first.click()
+    page.focus(".grid [tabindex='0']")
+    page.keyboard.press("ArrowDown")
+    place = "[document.activeElement.parentNode.rowIndex, document.activeElement.cellIndex, scrollY]"
+    left = page.evaluate(f"scrollTo(0, 200), {place}")
+    page.keyboard.press("Enter")
+    page.focus("#chart-step-time")
+    for _ in range(2):
+        before = page.inner_text(".verdict")
+        page.keyboard.press("ArrowLeft")
+        expect(page.locator(".verdict")).not_to_have_text(before)
+
+    page.go_back()
+    expect(page.locator(".grid td:focus")).to_have_count(1)
+    assert page.evaluate(place) == left and left[::2] == [2, 200]
+    expect(page.locator("#changes details[open]")).to_have_count(1)
+    page.go_back()
+    expect(page.locator("#family")).to_have_value("")
+
+
+def test_links_keep_the_filters_as_they_are_now(page, history):
+    page.goto(f"#overview?commit={history[1][15]}&stage=1")
+    page.select_option("#stage", "")
+    page.select_option("#family", "zero")
+    page.click("text=Go to the newest")
+    expect(page.locator("#state")).to_contain_text("Newest measured")
+    assert (page.input_value("#stage"), page.input_value("#family")) == ("", "zero")
+
+
+@pytest.mark.parametrize("address", ["#overview", "#choose", f"#defect?name={DEFECT}", f"#scenario?id={record(1).id}"])
+def test_narrowed_to_a_phone_nothing_is_cut_off_or_shrunk(page, address):
+    page.goto(address)
+    page.wait_for_selector("h1")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function(
+        """() => document.documentElement.scrollWidth <= 390
+        && [...document.querySelectorAll('.window, .grid th')].every(one => one.scrollWidth <= one.clientWidth)
+        && [...document.querySelectorAll('.chart > svg')].every(it => it.clientWidth >= it.viewBox.baseVal.width - 2)"""
+    )
+    expect(page.get_by_role("alert")).to_have_count(0)

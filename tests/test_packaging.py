@@ -21,7 +21,7 @@ def source(tmp_path_factory):
     root = tmp_path_factory.mktemp("source")
     for name in (".gitignore", "README.md", "asv.conf.json", "pyproject.toml"):
         shutil.copy(CHECKOUT / name, root)
-    for name in ("benchmarks", "harness/dsparity"):
+    for name in ("benchmarks", "harness/dsparity", "docs"):
         shutil.copytree(CHECKOUT / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
         (root / name / "__pycache__").mkdir()
         (root / name / "__pycache__" / "stale.cpython-311.pyc").touch()
@@ -45,7 +45,9 @@ def test_the_wheel_carries_the_suite_and_the_assets_with_their_licences(source, 
     tracked = git(source, "ls-files").splitlines()
     package = {name.removeprefix("harness/") for name in tracked if name.startswith("harness/")}
     suite = {f"dsparity/suite/{name}" for name in tracked if name.startswith(("benchmarks/", "asv.conf.json"))}
-    assert contents.keys() == package | suite
+    assert contents.keys() == package | suite | {
+        f"dsparity/{name}" for name in tracked if name.startswith("docs/findings")
+    }
     assert "dsparity/suite/benchmarks/zero.py" in contents
     assert not any("__pycache__" in name for name in contents)
 

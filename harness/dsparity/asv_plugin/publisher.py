@@ -31,6 +31,8 @@ _COPIES = {
     "bootstrap.min.css": "bootstrap/bootstrap.min.css",
 }
 _REMOTE = re.compile(r'(src|href)="https://[^"]+/([^"/]+)"\s+integrity="[^"]+"\s+crossorigin="anonymous"')
+#: asv adds its default sort to the history as a page opens, so that Back would only open the page again.
+_PUSH = re.compile(r"window\.location\.hash = (.*);")
 _FIRST_TAB = '<li id="nav-li-" '
 
 
@@ -58,7 +60,11 @@ class Overview(OutputPublisher):
     def publish(cls, conf: Any, repo: ChosenRepository, benchmarks: Any, graphs: Any, revisions: Any) -> None:
         html, results = Path(conf.html_dir), Path(conf.results_dir).absolute()
         page = (html / "index.html").read_text(encoding="utf-8")
-        page = page.replace(_FIRST_TAB, f'<li><a href="./">Overview</a></li>\n{_FIRST_TAB}', 1)
+        page = page.replace(_FIRST_TAB, f'<li><a id="to-overview" href="./">Overview</a></li>\n{_FIRST_TAB}', 1)
+        page = page.replace("</head>", '<script type="module" src="overview/from-asv.js"></script>\n</head>', 1)
+        for script in (html / "regressions.js", html / "summarylist.js"):
+            text = _PUSH.sub(r"window.location.replace(\1);", script.read_text(encoding="utf-8"))
+            script.write_text(text, encoding="utf-8")
         (html / "asv.html").write_text(page, encoding="utf-8")
 
         home = web_site(repo.source)
@@ -71,7 +77,7 @@ class Overview(OutputPublisher):
         project = {"home": home, "releases": repo.is_release_history, "benchmarks": _by_family(benchmarks)}
         with as_asv_errors():
             lines = timelines(repo.source, branches, _stored(results, commits))
-            site.write(html, lines, sorted(stored_ids(results)), project)
+            site.write(html, lines, sorted(stored_ids(results)), project, results.parent)
 
 
 def _stored(results: Path, commits: set[str]) -> list[Stored]:

@@ -37,7 +37,7 @@ def events_of(history: History) -> list[Event]:
     for _, run in itertools.groupby(records, key=lambda item: item[1].fingerprint):
         alike = dict(run)
         found = list(_between_neighbours(alike))
-        timed = {event.at for event in found if event.kind == "time"}
+        timed = {event.at for event in found if event.measure == "step_seconds"}
         events += [*found, *(step for step in _steps_in_time(alike) if step.at not in timed)]
     return events
 
@@ -83,7 +83,8 @@ def _between_neighbours(records: dict[int, Record]) -> Iterator[Event]:
 
 def _steps_in_time(records: dict[int, Record]) -> Iterator[Event]:
     """asv's fit of levels to the step times. A level of one commit is an outlier, unless it is the first or last."""
-    times = {index: seconds for index, record in records.items() if (seconds := record.metrics.step_seconds)}
+    measured = {index: record for index, record in records.items() if not record.carried_from}
+    times = {index: seconds for index, record in measured.items() if (seconds := record.metrics.step_seconds)}
     indices = list(times)
     levels = [
         (indices[left], indices[right - 1], value, scatter)

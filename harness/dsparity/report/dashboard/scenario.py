@@ -4,32 +4,39 @@ import json
 import statistics
 from typing import Any
 
+from dsparity.report.dashboard import choices, defects
 from dsparity.report.dashboard.timeline import History
 from dsparity.schemas.record import Record
 
 _FIGURES = (
     "max_diff", "step_seconds", "plain_step_seconds", "step_ratio", "compile_seconds", "python_calls", "traffic_bytes",
     "traffic_calls", "traffic_over_law", "all_to_all_over_law", "gpu_bytes", "host_bytes", "tensor_bytes",
-    "state_bytes", "state_bytes_per_parameter", "state_over_law", "gathered_share", "growth_bytes",
+    "state_bytes", "state_bytes_per_parameter", "state_over_law", "gathered_share", "growth_bytes", "step_work",
+    "device_seconds", "recompiles", "lines_run",
 )  # fmt: skip
+#: A carried result has no time of its own.
+_CLOCKED = {"step_seconds", "plain_step_seconds", "step_ratio", "compile_seconds", "device_seconds"}
 #: These seldom differ from one commit to the next, so each distinct value is stored once.
 _SHARED = {"reason", "faults", "margins", "proofs", "unproven", "notes", "explanation", "detail", "workload", "config"}
 
 
 def row(history: History, newest: Record) -> dict[str, Any]:
     """`statuses` has a status's first letter for each commit, and a space where there is no record."""
-    reasons: dict[int, tuple[str, str]] = {}
+    reasons: dict[int, tuple[str, str, list[str]]] = {}
     last = None
     for index, record in enumerate(history):
         if record and record.reason != last:  # a reason holds until the next
             last = record.reason
-            reasons[index] = (last, record.signature)
+            reasons[index] = (last, record.signature, defects.shown_by(record))
     return {
         "id": newest.id,
         "description": newest.description,
         **traits(newest),
         "statuses": "".join(record.status[0] if record else " " for record in history),
         "reasons": reasons,
+        "carried": [index for index, record in enumerate(history) if record and record.carried_from],
+        "uses": choices.used_by(newest),
+        "watches": defects.watched_by(newest.id),
     }
 
 
@@ -63,11 +70,14 @@ def page(history: History) -> dict[str, Any]:
             "needs": record.explanation and record.explanation.sentence,
             "accommodations": provenance.accommodations,
         }
+        origin = record.carried_from
+        shown = (name for name in _FIGURES if not (origin and name in _CLOCKED))
         return {
             "status": record.status,
-            "figures": {name: value for name in _FIGURES if (value := getattr(metrics, name)) is not None},
-            "extra": metrics.extra,
-            "spread": _spread(metrics.step_samples),
+            "figures": {name: value for name in shown if (value := getattr(metrics, name)) is not None},
+            "extra": metrics.extra | {f"work_{name}": count for name, count in metrics.work.items()},
+            "spread": None if origin else _spread(metrics.step_samples),
+            "carried": origin and (origin.commit or origin.version),
             "reproduce": record.reproduce,
             "measured": record.started.date().isoformat(),
             "shared": {name: share(value) for name, value in shared.items()},

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from dsparity.report.dashboard import scenario
+from dsparity.report.dashboard import choices, defects, hunts, scenario
 from dsparity.report.dashboard.events import Event, events_of, grouped
 from dsparity.report.dashboard.stages import Stages
 from dsparity.report.dashboard.timeline import Timeline
@@ -19,8 +19,11 @@ from dsparity.report.dashboard.timeline import Timeline
 _STATIC = Path(__file__).with_name("static")
 
 
-def write(html: Path, timelines: Sequence[Timeline], ids: Sequence[str], project: Mapping[str, Any]) -> None:
-    """`project` is what holds for every timeline. The one that was measured last comes first."""
+def write(html: Path, timelines: Sequence[Timeline], ids: Sequence[str], project: Mapping[str, Any], out: Path) -> None:
+    """`project` is what holds for every timeline, and `out` the folder of the results and the hunts.
+
+    The one that was measured last comes first.
+    """
     shutil.copytree(_STATIC, html / "overview", copy_function=shutil.copyfile, dirs_exist_ok=True)
     (html / "overview").chmod(0o755)  # the package may be read-only
     (html / "overview" / "index.html").replace(html / "index.html")
@@ -28,6 +31,7 @@ def write(html: Path, timelines: Sequence[Timeline], ids: Sequence[str], project
     listed = [entry for timeline in timelines if (entry := _write_timeline(data, timeline, ids))]
     listed.sort(key=lambda entry: entry["measured"], reverse=True)
     _dump(data / "site.json", {**project, "timelines": listed})
+    _dump(data / "defects.json", {"listed": defects.described(), "hunts": list(hunts.summaries(out))})
 
 
 def _write_timeline(data: Path, timeline: Timeline, ids: Sequence[str]) -> dict[str, Any] | None:
@@ -61,7 +65,12 @@ def _write_timeline(data: Path, timeline: Timeline, ids: Sequence[str]) -> dict[
     for index, commit in enumerate(timeline.commits):
         _dump(data / name / "stages" / f"{commit.hash}.json", stages.at(index))
     commits = [commit.model_dump() for commit in timeline.commits]
-    overview = {"commits": commits, "rows": rows, "changes": grouped(events), "damaged": damaged}
+    used = {name for row in rows for name in row["uses"] or ()}
+    settings = [
+        (name, choices.words_for(name), name in choices.USUAL)
+        for name in (*choices.USUAL, *sorted(used - choices.USUAL.keys()))
+    ]
+    overview = {"settings": settings, "commits": commits, "rows": rows, "changes": grouped(events), "damaged": damaged}
     _dump(data / name / "timeline.json", overview | edition)
     params = {**timeline.series.params, "branch": timeline.branch}
     return {"name": name, "params": params, "hashes": hashes, "measured": max(measured).isoformat()}

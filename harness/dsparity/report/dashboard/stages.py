@@ -38,4 +38,6 @@ class Stages:
 
 def _figures(record: Record) -> dict[str, Any] | None:
     figures = {name: value for name in _FIGURES if (value := getattr(record.metrics, name)) is not None}
+    if record.carried_from:
+        figures.pop("step_seconds", None)
     return {"status": record.status, **figures} if figures else None

@@ -1,17 +1,17 @@
 // The list of changes: each with its commit range, its size, and the scenarios that show it.
 
 import { h, paged } from "./dom.js";
-import { change, count, factor, measure, plural } from "./format.js";
+import { change, count, measure, plural, times } from "./format.js";
 
 const ARROWS = { worse: "▲", better: "▼", new: "●" };
 const TITLES = {
   worse: {
     parity: "Broke", crash: "Crashes", lost: "No longer judged", time: "Slower", traffic: "More traffic",
-    memory: "More memory",
+    memory: "More memory", work: "More work",
   },
   better: {
     parity: "Mended", crash: "Crash mended", lost: "Judged again", time: "Faster", traffic: "Less traffic",
-    memory: "Less memory",
+    memory: "Less memory", work: "Less work",
   },
 };
 
@@ -43,18 +43,21 @@ function item(view, entry) {
   // A mending is best understood from the commit that was still wrong.
   const mended = first[0].measure === "status" && direction === "better";
   const line = (changes) => h("div", {},
-    view.scenarioLink(changes[0].scenario, mended ? entry.since : entry.at), " ",
+    view.scenarioLink(changes[0].scenario, mended ? entry.since : entry.at, undefined, charted(changes[0])), " ",
     h("b", { class: "size" }, changes.map(size).join(", ")));
+  const counted = kind === "time" && entry.changes.every((one) => one.measure !== "step_seconds");
   const unfold = ({ target }) => target.children.length > 1 || target.append(...rest.map(line));
   return h("li", {},
     span(view, entry),
     h("div", { class: `what ${direction}` },
-      h("span", { "aria-hidden": "true" }, ARROWS[direction]), " ", TITLES[direction]?.[kind] ?? "Newly run"),
+      h("span", { "aria-hidden": "true" }, ARROWS[direction]), " ", TITLES[direction]?.[counted ? "work" : kind] ?? "Newly run"),
     h("div", {},
       line(first),
       h("span", { class: "reason" }, mended && "was: ", first[0].reason),
       rest.length > 0 && h("details", { ontoggle: unfold }, h("summary", {}, `and ${count(rest.length)} more`))));
 }
+
+const charted = ({ measure: name }) => (name === "status" ? null : name);
 
 function span(view, { since, at }) {
   const [from, to] = [view.commits[since], view.commits[at]];
@@ -67,7 +70,9 @@ function span(view, { since, at }) {
 }
 
 function size({ measure: name, base, head, excess }) {
-  if (name === "status") return `${base} → ${head}${excess ? `, ${factor(excess)} the bound` : ""}`;
+  const tense = ["fail", "known"].includes(head) ? "is" : "had been";
+  const error = excess ? ` (the error ${tense} ${times(excess)} what is allowed)` : "";
+  if (name === "status") return `${base} → ${head}${error}`;
   const [noun, format] = measure(name);
   const slight = `${head > base ? "+" : "−"} ${format(Math.abs(head - base))}`;
   if (format(base) === format(head)) return `${noun} ${format(base)} ${slight}`;

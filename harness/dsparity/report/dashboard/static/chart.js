@@ -3,7 +3,7 @@
 import { h, put, svg } from "./dom.js";
 import { SIGNS } from "./format.js";
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [560, 220, 62, 12, 20, 24];
+const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [220, 62, 12, 20, 24];
 const MARKERS = [
   "m-3.2,0a3.2,3.2 0 1,0 6.4,0a3.2,3.2 0 1,0-6.4,0", "m-2.8,-2.8h5.6v5.6h-5.6z", "m0,-3.8l3.6,6.4h-7.2z",
   "m0,-4l4,4l-4,4l-4,-4z", "m0,3.8l3.6,-6.4h-7.2z", "m-3.4,-3.6l6.8,3.6l-6.8,3.6z",
@@ -12,12 +12,13 @@ const isNumber = (value) => typeof value === "number";
 
 /**
  * Each line has a `name` and a value for each commit; `spreads` adds error bars, and `guide` draws it as a bound.
- * Nothing is drawn where no line was measured.
+ * Links find a chart by a line's `key`. Nothing is drawn where no line was measured.
  */
 export function chart(view, statuses, { title, caption, format, log = false, lines: all }) {
   const lines = all.filter((line) => line.values.some(isNumber));
   if (lines.every((line) => line.guide)) return null;
   const { commits } = view;
+  const WIDTH = Math.min(560, document.querySelector("main").clientWidth - 50); // so that its text is never shrunk
   const values = lines.flatMap((line) => [...line.values, ...(line.spreads ?? []).flat()]).filter(isNumber);
   const { ticks, share } = log ? decades(values) : fromZero(values);
   const slot = (WIDTH - LEFT - RIGHT) / commits.length;
@@ -66,7 +67,7 @@ export function chart(view, statuses, { title, caption, format, log = false, lin
     const index = moves[event.key];
     if (!commits[index] || event.altKey || event.metaKey) return;
     event.preventDefault();
-    view.go(view.at(index));
+    view.go(view.at(index), true);
   }
   tell(view.index);
 
@@ -74,6 +75,7 @@ export function chart(view, statuses, { title, caption, format, log = false, lin
   const broken = (index) => ["fail", "known", "error"].includes(statuses[index]);
   const picture = svg("svg", {
     id: `chart-${title.toLowerCase().replaceAll(" ", "-")}`, viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+    "data-measures": lines.map((line) => line.key ?? "").join(" "),
     tabindex: 0, role: "img", "aria-label": `${title} at each commit. The left and right keys choose one.`,
     onpointermove: (event) => tell(pointed(event)), onpointerleave: () => tell(view.index),
     onclick: (event) => view.go(view.at(pointed(event))), onkeydown: press,
@@ -93,7 +95,7 @@ export function chart(view, statuses, { title, caption, format, log = false, lin
 
 function fromZero(values) {
   const most = 1.02 * Math.max(...values) || 1;
-  const unit = 10 ** Math.floor(Math.log10(most / 5));
+  const unit = Math.max(10 ** Math.floor(Math.log10(most / 5)), values.every(Number.isInteger) ? 1 : 0);
   const step = unit * [1, 2, 5, 10].find((one) => one * unit * 5 >= most);
   const steps = Math.ceil(most / step);
   return { ticks: Array.from({ length: steps + 1 }, (_, one) => one * step), share: (value) => value / (steps * step) };

@@ -32,7 +32,8 @@ export function choice(id, label, options, chosen, change) {
 /** The first cell of each row is its heading. */
 export function table(headings, rows, className) {
   const body = rows.map(([first, ...rest]) =>
-    h("tr", {}, h("th", { scope: "row" }, first), rest.map((cell) => h("td", {}, cell))));
+    h("tr", {}, h("th", { scope: "row" }, first),
+      rest.map((cell, place) => h("td", { "data-heading": headings[place + 1] }, cell))));
   const head = h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)));
   return h("div", { class: "scroll" }, h("table", { class: className }, h("thead", {}, head), h("tbody", {}, body)));
 }
@@ -56,3 +57,6 @@ export function paged(items, draw, first, className) {
   extend(first);
   return [list, more];
 }
+
+/** Text in which backticks mark code. */
+export const prose = (text) => text.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part));

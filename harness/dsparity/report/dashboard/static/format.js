@@ -6,6 +6,7 @@ const digits = (value) => Number(value.toPrecision(3)).toLocaleString("en", { ma
 const measured = (format) => (value) => (value === undefined || value === null ? "–" : format(value));
 
 export const count = measured((value) => value.toLocaleString("en"));
+export const times = measured((value) => `${digits(value)} times`);
 export const factor = measured((value) => `${digits(value)}×`);
 export const share = measured((value) => `${digits(100 * value)}%`);
 export const small = measured((value) => (value ? value.toExponential(1).replace(".0e", "e").replace("+", "") : "0"));
@@ -22,6 +23,14 @@ export const MEASURES = {
   plain_step_seconds: ["plain PyTorch's step", duration],
   step_ratio: ["step over plain PyTorch's", factor],
   compile_seconds: ["compile time", duration],
+  device_seconds: ["time on the GPU", duration],
+  step_work: ["counted work", count],
+  work_lines: ["Python lines in a step", count],
+  work_operators: ["operators in a step", count],
+  work_bytes: ["bytes touched in a step", size],
+  work_synchronisations: ["values read back in a step", count],
+  work_kernels: ["kernels in a step", count],
+  lines_run: ["lines of DeepSpeed run", count],
   python_calls: ["Python calls", count],
   traffic_bytes: ["traffic", size],
   traffic_calls: ["collectives", count],
@@ -43,7 +52,7 @@ export const measure = (name) => MEASURES[name] ?? [name.replaceAll("_", " "), m
 export function change(was, now) {
   if (was === now) return "same";
   if (was <= 0) return now > was ? "up" : "down";
-  if (now / was >= 2) return factor(now / was);
+  if (now / was >= 2) return times(now / was);
   const percent = Math.abs(100 * (now / was - 1));
   return `${now > was ? "+" : "−"}${percent < 10 ? Number(percent.toPrecision(1)) : percent.toFixed(0)}%`;
 }
@@ -57,10 +66,11 @@ const BY_LETTER = Object.fromEntries(Object.keys(SIGNS).map((status) => [status[
 export const statusAt = (row, index) => BY_LETTER[row.statuses[index]] ?? "absent";
 export const statusName = (status) => (status === "absent" ? "not measured" : status);
 export const sign = (status) => h("span", { class: `sign ${status}`, "aria-hidden": "true" }, SIGNS[status]);
-export const badge = (status) => h("span", { class: "badge" }, sign(status), statusName(status));
+export const badge = (status, text) =>
+  h("span", { class: "badge" }, sign(status), typeof text === "string" ? text : statusName(status));
 
-/** A row's reason at a commit, and the same without its figures. */
+/** A row's reason at a commit, the same without its figures, and the listed defects that it shows. */
 export function reasonAt(row, index) {
   const since = Object.keys(row.reasons).findLast((key) => key <= index);
-  return statusAt(row, index) === "absent" ? ["", ""] : row.reasons[since];
+  return statusAt(row, index) === "absent" ? ["", "", []] : row.reasons[since];
 }

@@ -5,7 +5,7 @@ import { badge, count, reasonAt, SIGNS, statusAt, statusName } from "./format.js
 
 const CELL = 24; // the least width, in pixels
 const BATCH = 60; // rows are drawn as they are reached, since all cells at once take seconds
-const HINT = "Arrow keys move, and Enter opens a scenario at that commit.";
+const HINT = "Arrow keys move, and Enter opens a scenario at that commit, or its known defect.";
 
 export function grid(view, unsorted) {
   const { commits } = view;
@@ -13,7 +13,8 @@ export function grid(view, unsorted) {
   const last = commits.length - 1;
   const { names, width, cell, remarks } = layout(rows, commits.length);
   const clamp = (value, most) => Math.max(0, Math.min(most, value));
-  let start = clamp(view.index - Math.floor(width / 2), commits.length - width);
+  const from = view.params.from ? commits.findIndex((one) => one.hash.startsWith(view.params.from)) : -1;
+  let start = clamp(from < 0 ? view.index - Math.floor(width / 2) : from, commits.length - width);
   // Row -1 is the commits' headings, and column -1 the scenarios' names.
   let cursor = { row: 0, column: view.index };
 
@@ -48,8 +49,17 @@ export function grid(view, unsorted) {
     name.tabIndex = -1;
     return h("tr", {},
       h("th", { scope: "row" }, name),
-      columns().map((index) => CELLS[statusAt(row, index)].cloneNode(true)),
+      columns().map((index) => square(row, index)),
       remarks && h("td", { class: "remark" }, remark(row, view.index)));
+  }
+
+  function square(row, index) {
+    const found = CELLS[statusAt(row, index)].cloneNode(true);
+    if (row.carried.includes(index)) {
+      found.classList.add("carried");
+      found.ariaLabel += ", carried";
+    }
+    return found;
   }
 
   function extend(upTo) {
@@ -73,6 +83,7 @@ export function grid(view, unsorted) {
 
   function slide(to) {
     start = clamp(to, commits.length - width);
+    view.note({ from: view.at(start).commit }, true);
     draw();
   }
 
@@ -106,7 +117,9 @@ export function grid(view, unsorted) {
 
   function open(event) {
     const { row, column } = placeOf(event.target) ?? {};
-    if (row >= 0 && column >= 0) location.hash = view.href("scenario", { id: rows[row].id, ...view.at(column) });
+    if (!(row >= 0 && column >= 0)) return;
+    const [name] = statusAt(rows[row], column) === "known" ? reasonAt(rows[row], column)[2] : [];
+    location.hash = view.href(name ? "defect" : "scenario", { name, id: rows[row].id, ...view.at(column) });
   }
 
   function tell(event) {
@@ -115,7 +128,7 @@ export function grid(view, unsorted) {
     const [row, commit] = [rows[place.row], commits[place.column]];
     if (row && commit) {
       const reason = reasonAt(row, place.column)[0];
-      const where = h("b", {}, ` ${row.id} at ${commit.label}`);
+      const where = h("b", {}, ` ${row.id} at ${commit.label}`, row.carried.includes(place.column) && ", carried");
       put(readout, badge(statusAt(row, place.column)), where, reason && `: ${reason}`);
     } else if (row) put(readout, h("b", {}, row.id), `: ${row.description}`);
     else put(readout, commit ? [h("b", {}, commit.label), ` · ${commit.date} · ${commit.subject}`] : HINT);
@@ -133,7 +146,9 @@ export function grid(view, unsorted) {
   return [
     h("div", { class: "lead" },
       h("h2", {}, `Scenarios by ${view.site.releases ? "release" : "commit"}`),
-      h("div", { class: "legend" }, Object.keys(SIGNS).filter(occurs).map(badge))),
+      h("div", { class: "legend" }, Object.keys(SIGNS).filter(occurs).map(badge),
+        rows.some((row) => row.carried.length) &&
+          h("span", { class: "badge" }, h("span", { class: "sign pass carried" }), "carried, not measured"))),
     width <= last && h("div", { class: "pager" },
       older, strip(rows, commits.length, frame, centre), newer, range),
     h("div", { class: "window", onscroll: scrolled }, table),
@@ -146,8 +161,9 @@ const CELLS = Object.fromEntries(Object.entries(SIGNS).map(([status, sign]) =>
 
 /** The pixels for a name and for a cell, how many commits fit, and whether a remark on each scenario does too. */
 function layout(rows, commits) {
-  const available = document.querySelector("main").clientWidth - 104;
-  const names = Math.min(20 + 6.5 * Math.max(...rows.map((row) => row.id.length)), 0.4 * available);
+  const available = document.querySelector("main").clientWidth - (innerWidth > 700 ? 104 : 52);
+  const longest = 20 + 6.5 * Math.max(...rows.map((row) => row.id.length));
+  const names = Math.min(longest, Math.max(0.4 * available, Math.min(260, available - 5 * CELL)));
   const width = Math.min(commits, Math.max(5, Math.floor((available - names) / CELL)));
   const cell = Math.max(CELL, Math.min(2 * CELL, Math.floor((available - names) / width)));
   return { names, width, cell, remarks: available - names - width * cell > 200 };

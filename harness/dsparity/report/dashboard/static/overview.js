@@ -18,16 +18,18 @@ export function overview(view) {
   const [gridPlace, changesPlace, tally] = [h("div"), h("div"), h("span", { class: "quiet", role: "status" })];
 
   function filter() {
-    const words = (view.params.find ?? "").toLowerCase().split(/[\s*]+/);
+    const words = (view.params.find ?? "").split(/\s+/).map((word) =>
+      new RegExp(word.replace(/[.+^${}()|[\]\\]/g, "\\$&").replace(/\*+/g, ".*").replaceAll("?", "."), "i"));
+    const names = (row) => [row.id, ...Object.values(row.reasons).flatMap(([, , defects]) => defects)];
     const [, shown] = Object.hasOwn(shows, view.params.show) ? shows[view.params.show] : shows[""];
     const rows = view.rows.filter((row) =>
-      view.admits(row, TRAITS) && shown(row) && words.every((word) => row.id.includes(word)));
+      view.admits(row, TRAITS) && shown(row) && words.every((word) => names(row).some((name) => word.test(name))));
     put(tally, `${count(rows.length)} of ${plural(view.rows.length, "scenario")}`);
     put(gridPlace, rows.length ? grid(view, rows) : h("p", { class: "quiet" }, "No scenario fits these filters."));
     put(changesPlace, changeList(view, new Set(rows.map((row) => row.id))));
   }
   const set = (name) => (value) => {
-    view.note({ [name]: value });
+    view.note({ [name]: value }, name === "find" && view.params.find);
     filter();
   };
   filter();
@@ -51,6 +53,7 @@ function state(view) {
   const rows = Map.groupBy(view.rows, (row) => statusAt(row, index));
   const number = (status) => rows.get(status)?.length ?? 0;
   const [status, verdict] = headline(number);
+  const carried = view.rows.filter((row) => row.carried.includes(index)).length;
   const newest = index === view.commits.length - 1;
   const [worse, better] = ["worse", "better"].map((direction) =>
     scenariosOf(view.changes.filter((one) => one.at === index && one.confirmed && one.direction === direction)).size);
@@ -64,7 +67,8 @@ function state(view) {
           newest ? "Newest measured" : h("a", { href: view.href("overview", { commit: null }) }, "Go to the newest"),
           ` · ${commit.date} · `,
           view.upstream(view.site.releases ? "release notes" : commit.subject || commit.label, index),
-          index > 0 && ` · since ${view.commits[index - 1].label}, ${moved}`)),
+          index > 0 && ` · since ${view.commits[index - 1].label}, ${moved}`,
+          carried > 0 && ` · ${count(carried)} carried from a commit that runs the same code`)),
       h("ul", { class: "tallies" },
         Object.keys(SIGNS).filter((one) => number(one) || one === "pass" || one === "fail").map((one) =>
           h("li", {}, h("b", {}, count(number(one))), " ", badge(one))))),
@@ -86,10 +90,20 @@ function headline(number) {
 
 /** What is wrong at the commit, with one entry for each cause. */
 function causes(view, rows) {
-  const groups = ["fail", "error", "known"].flatMap((status) =>
-    [...Map.groupBy(rows.get(status) ?? [], (row) => reasonAt(row, view.index)[1]).values()]
-      .sort((one, other) => other.length - one.length)
-      .map((group) => ({ status, group, text: reasonAt(group[0], view.index)[0] })));
+  const groups = ["fail", "error", "known"].flatMap((status) => {
+    // A listed defect is one cause, in however many ways it shows.
+    const pairs = (rows.get(status) ?? []).flatMap((row) => {
+      const [, signature, defects] = reasonAt(row, view.index);
+      return (status === "known" ? defects : [signature]).map((cause) => [cause, row]);
+    });
+    return [...Map.groupBy(pairs, ([cause]) => cause)]
+      .sort(([, one], [, other]) => other.length - one.length)
+      .map(([cause, members]) => {
+        const [text, , defects] = reasonAt(members[0][1], view.index);
+        const known = [view.defectLink(cause), `: ${text.replace(`${defects.join(", ")}: `, "")}`];
+        return { status, group: members.map(([, row]) => row), text: status === "known" ? known : text };
+      });
+  });
   const stale = (rows.get("absent") ?? []).filter((row) => row.statuses.slice(0, view.index).trimEnd().endsWith("f"));
   if (stale.length) {
     const at = (row) => row.statuses.lastIndexOf("f", view.index);

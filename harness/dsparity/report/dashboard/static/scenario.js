@@ -3,23 +3,21 @@
 import { changeList } from "./changes.js";
 import { chart } from "./chart.js";
 import { card, h, table } from "./dom.js";
-import { badge, count, duration, factor, measure, plural, size, small } from "./format.js";
+import { badge, count, duration, factor, measure, plural, reasonAt, share, size, small, times } from "./format.js";
 
 export async function scenario(view) {
   const row = view.rows.find((one) => one.id === view.params.id);
-  if (!row) return [h("h1", {}, "No such scenario"), h("p", {}, `This series has no record of ${view.params.id}.`)];
-  const page = await view.load(`scenarios/${row.id.replace("/", ".")}.json`);
-  if (page.edition !== view.edition) return [h("h1", {}, "There are newer results"), h("p", {}, "Reload this page.")];
-  const points = page.points.map((point) => point && {
-    ...point, ...Object.fromEntries(Object.entries(point.shared).map(([name, place]) => [name, page.shared[place]])),
-  });
+  const lacking = view.params.id ? `This series has no record of ${view.params.id}.` : "This link names none.";
+  if (!row) return [h("h1", {}, "No such scenario"), h("p", {}, `${lacking} The overview lists them all.`)];
+  const points = await view.points(row.id);
+  if (!points) return [h("h1", {}, "There are newer results"), h("p", {}, "Reload this page.")];
   const point = points[view.index];
   const statuses = points.map((one) => one?.status);
   return [
     verdict(view, row, point),
     point?.faults.length > 0 && faults(point),
     h("div", { class: "columns" }, charts(points).map((one) => chart(view, statuses, one))),
-    graphs(view, row),
+    graphs(view, row, points),
     h("section", { class: "card", id: "changes" }, h("h2", {}, "Its changes"), changeList(view, new Set([row.id]))),
     point && h("div", { class: "columns" }, details(point)),
   ];
@@ -32,7 +30,9 @@ function verdict(view, row, point) {
       h("div", {}, h("h1", {}, row.id), h("p", { class: "quiet" }, row.description)),
       h("div", { class: "controls" }, view.commitChoice())),
     h("p", { class: "verdict" }, badge(status), " at ", view.upstream(view.commit.label, view.index),
-      !view.site.releases && ` (${view.commit.subject})`, point && `: ${point.reason}`),
+      !view.site.releases && ` (${view.commit.subject})`, point && [": ", view.explained(reasonAt(row, view.index))]),
+    point?.carried && h("p", { class: "warning" },
+      `Not measured here. It is carried from ${point.carried.slice(0, 8)}, since no change reaches the code that it runs.`),
     point?.explanation && h("details", { class: "needs" },
       h("summary", {}, `It ${point.needs}: the smallest config that still fails`),
       json(point.explanation.config)),
@@ -55,11 +55,14 @@ function command(where, text) {
 
 function faults({ faults, detail }) {
   const worst = faults.toSorted((one, other) => (other.excess ?? Number.MAX_VALUE) - (one.excess ?? Number.MAX_VALUE));
-  const rows = worst.map((fault) => {
+  const lines = worst.map((fault) => {
     const subject = [fault.quantity, fault.tensor].filter(Boolean).join(" of ");
     const how = fault.message.replace(`step ${fault.step}: `, "").replace(subject && `${subject} `, "");
-    return [subject || fault.kind, count(fault.step), factor(fault.excess), how];
+    return [subject.replace(/,$/, "") || fault.kind, count(fault.step), times(fault.excess), how];
   });
+  // Where each rank judges its own tensors, each reports them.
+  const rows = [...Map.groupBy(lines, ([subject, step]) => `${subject} ${step}`).values()].map((alike) =>
+    [...alike[0].slice(0, 3), alike[0][3] + (alike.length > 1 ? `; the worst of ${alike.length} ranks` : "")]);
   return card(faults.some((fault) => fault.tensor) ? "The worst tensors" : "What went wrong",
     table(["where", "step", "over its bound", "how"], rows, "faults"),
     detail && h("details", {}, h("summary", {}, "Traceback"), h("pre", { tabindex: 0 }, detail)));
@@ -71,7 +74,9 @@ const byCloseness = (margins) =>
 
 function charts(points) {
   const line = (name, read, more) => ({ name, values: points.map((point) => point && read(point)), ...more });
-  const figure = (key, name = measure(key)[0], more = {}) => line(name, (point) => point.figures[key], more);
+  const figure = (key, name = measure(key)[0], more = {}) =>
+    line(name, (point) => point.figures[key], { key, ...more });
+  const alone = (key, title, format, caption) => ({ title, format, caption, lines: [figure(key)] });
   const closest = (point) => byCloseness(point.margins)[0]?.[1];
   const operations = [...new Set(points.flatMap((point) => point?.traffic.map((flow) => flow.operation) ?? []))].sort();
   const bytes = (operation) => ({ figures, traffic }) => figures.traffic_bytes === undefined ? null :
@@ -94,12 +99,14 @@ function charts(points) {
       lines: [
         figure("step_seconds", "DeepSpeed", { spreads: points.map((point) => point?.spread) }),
         figure("plain_step_seconds", "plain PyTorch"),
+        figure("device_seconds"),
       ],
     },
     {
       title: "Traffic by collective", format: size, caption: "Bytes sent in one step, on the busiest rank.",
       lines: [figure("traffic_bytes", "all"), ...operations.map((operation) => line(operation, bytes(operation)))],
     },
+    alone("traffic_calls", "Collectives", count, "How many the busiest rank starts in one step."),
     {
       title: "Memory", format: size,
       caption: "On the largest rank. The model's state is its weights, gradients and optimizer state.",
@@ -107,6 +114,9 @@ function charts(points) {
         figure("state_bytes"), line("its law", law, { guide: true }), figure("tensor_bytes"), figure("gpu_bytes"),
       ],
     },
+    alone("host_bytes", "Host memory", size, "The largest rank's peak. For a small model, most of it is libraries."),
+    alone("growth_bytes", "Growth", size, "What the live tensors gain in every step. More than 0 is a leak."),
+    alone("gathered_share", "Gathered at once", share, "The largest share of stage 3's parameters that is whole."),
     {
       title: "Against the laws", format: factor, caption: "Measured over what ZeRO's and Ulysses' papers predict.",
       lines: [
@@ -114,10 +124,12 @@ function charts(points) {
         figure("state_over_law", "model state"), { name: "the law", values: points.map(() => 1), guide: true },
       ],
     },
+    alone("step_work", "Counted work", count, "A step's Python lines, operators and bytes, weighed. It has no noise."),
     {
       title: "Python calls", format: count, caption: "In one step. They follow DeepSpeed's overhead without any noise.",
       lines: [figure("python_calls", "calls")],
     },
+    alone("lines_run", "Lines run", count, "How many lines of DeepSpeed this scenario reaches."),
   ];
 }
 
@@ -160,9 +172,13 @@ function settings(workload) {
   ]));
 }
 
-function graphs(view, row) {
+function graphs(view, row, points) {
   const query = new URLSearchParams({ ...view.series.params, "p-scenario": `'${row.id}'`, commits: view.commit.hash });
-  const links = (view.site.benchmarks[row.family] ?? []).map((name) =>
-    h("a", { href: `asv.html#${name}?${query}` }, name.replace(/.*track_/, "")));
+  const taken = new Set(points.flatMap((one) => (one ? Object.keys({ ...one.figures, ...one.extra }) : [])));
+  if (/[pfk]/.test(row.statuses)) taken.add("score");
+  const links = (view.site.benchmarks[row.family] ?? [])
+    .map((name) => [name, name.replace(/.*track_/, "")])
+    .filter(([, key]) => taken.has(key))
+    .map(([name, key]) => h("a", { href: `asv.html#${name}?${query}` }, key));
   return links.length > 0 && h("div", { class: "card links", id: "graphs" }, h("b", {}, "In asv's graphs"), links);
 }

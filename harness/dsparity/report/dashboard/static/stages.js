@@ -39,7 +39,7 @@ function compared(view, group, columns) {
     const most = Math.max(...group.map((other) => other[name] ?? 0));
     return [
       measure(name)[1](one[name]), " ",
-      one !== base && name in base && h("b", {}, change(base[name], one[name])),
+      one !== base && name in base && h("b", {}, `(${change(base[name], one[name])})`),
       h("div", { class: `meter ${COLUMNS[name]}`, style: { width: `${most ? (100 * one[name]) / most : 0}%` } }),
     ];
   };

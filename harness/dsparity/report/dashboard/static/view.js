@@ -1,8 +1,11 @@
 // What is on show. All of it is in the address, as #PAGE?PARAMETERS, so that any view can be linked to.
 
 import { choice, h } from "./dom.js";
+import { arrive } from "./visits.js";
 
-const KEPT = ["series", "commit", "family", "stage", "precision", "show", "find"];
+const KEPT = ["series", "commit", "family", "stage", "precision", "show", "find", "uses"];
+// These belong to one drawing of a page.
+const PASSING = ["chart", "from"];
 const fetched = new Map();
 
 export function load(path) {
@@ -45,27 +48,66 @@ export class View {
   }
 
   href(page, changes = {}) {
-    const kept = Object.entries(this.params).filter(([name]) => KEPT.includes(name) || page === this.page);
+    const kept = Object.entries(this.params).filter(([name]) =>
+      KEPT.includes(name) || (page === this.page && !PASSING.includes(name)));
     const params = { ...Object.fromEntries(kept), series: this.series.name, ...changes };
     return `#${page}?${new URLSearchParams(Object.entries(params).filter(([, value]) => value))}`;
   }
 
-  go(changes) {
-    location.hash = this.href(this.page, changes);
+  /** A step that is one of many, such as an arrow key's, takes the last one's place in the history. */
+  go(changes, oneOfMany) {
+    location[oneOfMany ? "replace" : "assign"](this.href(this.page, changes));
   }
 
   /** Changes the address without drawing the page again. */
-  note(changes) {
+  note(changes, oneOfMany) {
     Object.assign(this.params, changes);
-    history.replaceState(null, "", this.href(this.page));
+    const address = this.href(this.page, { from: this.params.from });
+    if (oneOfMany) history.replaceState(history.state, "", address);
+    else history.pushState(null, "", address);
+    arrive();
+    this.relink(Object.keys(changes).filter((name) => KEPT.includes(name)));
+  }
+
+  /** Brings the links that are already drawn up to the present address. */
+  relink(names = []) {
+    for (const link of names.length ? document.querySelectorAll("a[href^='#']") : []) {
+      const [page, query] = link.getAttribute("href").split(/\?(.*)/s);
+      const params = new URLSearchParams(query);
+      for (const name of names) params[this.params[name] ? "set" : "delete"](name, this.params[name] || undefined);
+      link.href = `${page}?${params}`;
+    }
+    for (const link of document.querySelectorAll("a[href^='asv.html']")) {
+      link.setAttribute("href", `asv.html?${new URLSearchParams({ from: location.hash.slice(1) })}${link.hash}`);
+    }
   }
 
   at(index) {
     return { commit: this.commits[index].hash.slice(0, 12) };
   }
 
-  scenarioLink(id, index = this.index, text = id) {
-    return h("a", { href: this.href("scenario", { id, ...this.at(index) }) }, text);
+  /** `chart` names the measure whose chart it leads to. */
+  scenarioLink(id, index = this.index, text = id, chart = null) {
+    return h("a", { href: this.href("scenario", { id, ...this.at(index), chart }) }, text);
+  }
+
+  defectLink(name, text = name) {
+    return h("a", { href: this.href("defect", { name }) }, text);
+  }
+
+  /** A reason, in which the names of listed defects are links. */
+  explained([text, , defects = []]) {
+    const names = `${defects.join(", ")}: `;
+    if (!defects.length || !text.startsWith(names)) return text;
+    return [defects.map((name, place) => [place > 0 && ", ", this.defectLink(name)]), `: ${text.slice(names.length)}`];
+  }
+
+  /** A scenario's record at each commit. Null if the site has been published again since this page was opened. */
+  async points(id) {
+    const page = await this.load(`scenarios/${id.replace("/", ".")}.json`);
+    const whole = ({ shared }) => Object.entries(shared).map(([name, place]) => [name, page.shared[place]]);
+    if (page.edition !== this.edition) return null;
+    return page.points.map((point) => point && { ...point, ...Object.fromEntries(whole(point)) });
   }
 
   /** A link to one commit where its repository is on the web, or to those after `since` up to it. */
