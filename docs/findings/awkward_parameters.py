@@ -19,7 +19,7 @@ class Model(torch.nn.Module):
         return self.last(hidden + hidden @ self.extra.T @ self.extra if self.uses_extra else hidden).sum()
 
 
-def train(model, stage, groups=None):
+def train(model, stage, groups=None, before_update=lambda: None):
     optimizer = torch.optim.AdamW(groups or model.parameters())
     if stage is None:
         model(torch.ones(2, 4)).backward()
@@ -30,6 +30,7 @@ def train(model, stage, groups=None):
     engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
     for _ in range(2):
         engine.backward(engine(torch.ones(2, 4)))
+        before_update()
         engine.step()
 
 
@@ -53,6 +54,14 @@ def a_parameter_that_one_rank_skips(on, stage=2):
     train(model, stage)
 
 
+def an_odd_size_edited_jointly(on, stage=3):
+    model = Model(torch.ones(3, 4))
+    edited = [model.last.bias if on else model.last.weight]
+    train(
+        model, stage, None, lambda: deepspeed.utils.safe_update_full_grad_vectorized(edited, lambda grad, _: grad / 2)
+    )
+
+
 def main(rank, folder, case):
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
@@ -73,6 +82,7 @@ if __name__ == "__main__":
         a_parameter_without_elements,
         a_group_that_is_all_frozen,
         a_parameter_that_one_rank_skips,
+        an_odd_size_edited_jointly,
     ):
         with tempfile.TemporaryDirectory() as folder:
             try:

@@ -1,6 +1,7 @@
-"""Nine ordinary loops that raise. Each is tried without its trigger and with it."""
+"""Ordinary loops that raise. Each is tried without its trigger and with it."""
 
 import os
+import tempfile
 import traceback
 
 import deepspeed
@@ -36,6 +37,7 @@ def train(model, stage, forwards=1, backwards=1, groups=1, zero=None, **config):
             engine.set_gradient_accumulation_boundary(left == 0)
             engine.backward(loss, retain_graph=left > 0)
         engine.step()
+    return engine
 
 
 def retained_graph_at_stage_3(on):
@@ -83,6 +85,12 @@ def reading_state_with_two_groups(on):
         deepspeed.utils.safe_get_full_optimizer_state(weight, "exp_avg")
 
 
+def loading_an_elastic_checkpoint(on):
+    with tempfile.TemporaryDirectory() as folder:
+        train(Model(), 2, zero={"elastic_checkpoint": on}).save_checkpoint(folder)
+        train(Model(), 2, zero={"elastic_checkpoint": on}).load_checkpoint(folder)
+
+
 for case in (
     retained_graph_at_stage_3,
     retained_graph_under_deepspeeds_checkpointing,
@@ -93,6 +101,7 @@ for case in (
     timers_with_two_backwards,
     a_torch_scheduler_in_the_config,
     reading_state_with_two_groups,
+    loading_an_elastic_checkpoint,
 ):
     case(False)
     try:

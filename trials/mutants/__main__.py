@@ -22,6 +22,7 @@ from dsparity.schemas.lines import Lines
 from dsparity.schemas.record import Record
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
+from dsparity.verdicts.known_defects import DEFECTS
 from dsparity.versions import specs, statements
 from trials import reach
 from trials.mutants import changes
@@ -88,7 +89,8 @@ class Trial:
         if record.status != "pass":
             return record.reason
         found = compare_records(self._sound(record.id), record) if metered else ()
-        return next((change.reason for change in found if change.direction == "worse"), None)
+        # Any changed line changes the counted work a little, which says nothing of what it does to a training.
+        return next((one.reason for one in found if one.direction == "worse" and one.kind != "time"), None)
 
 
 def main(
@@ -105,7 +107,8 @@ def main(
     found = [json.loads(line) for line in file.read_text().splitlines()]
     done = {Mutant(one["file"], one["statement"], one["change"]) for one in found}
     with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
-        suite = [one for one in reach.of_suite(target, "standard") if one.status == "pass"]
+        passing = (one for one in reach.of_suite(target, "standard") if one.status == "pass")
+        suite = [one for one in passing if not any(defect.lists(one.scenario.id) for defect in DEFECTS)]
         wanted = [one for _, one in zip(range(count), drawn(target.tree.package, suite, seed), strict=False)]
         trial = Trial(target.with_settings(timeout=_HANG_SECONDS), suite, most)
         left = [mutant for mutant in wanted if mutant not in done]

@@ -61,6 +61,20 @@ def _beyond_traits() -> Iterator[Scenario]:
             description=f"Domino's transformer, overlapping {name} layers",
             workload=Probe(name="domino:Domino", arguments={"within_layers": within}),
         )
+    for method, about, reductions in (
+        ("tiled", "TiledFusedLogitsLoss", ("sum",)),
+        ("sequence-tiled", "A loss through sequence_tiled_compute", ("sum",)),
+        ("vocabulary", "Cross entropy over a divided vocabulary", ("mean", "none")),
+        ("fused-vocabulary", "A head and its cross entropy, fused, over a divided vocabulary", ("mean", "none")),
+    ):
+        for reduction, weight in (*((one, 0.25) for one in reductions), *[("sum", 1.0)] * (method == "tiled")):
+            yield Scenario(
+                id=f"training/{method}-loss-{reduction}{'-weighted' * (weight != 1)}",
+                description=f"{about}, with the reduction {reduction} and a weight of {weight:g}",
+                workload=Probe(
+                    name="losses:Loss", arguments={"method": method, "reduction": reduction, "weight": weight}
+                ),
+            )
 
 
 def of_traits(names: Iterable[str]) -> Scenario:

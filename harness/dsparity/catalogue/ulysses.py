@@ -11,6 +11,7 @@ QUICK = {"ulysses/stage1-fp32"}
 
 _BASE = Training(model=Llama(), stage=1, sequence=SequenceParallel(method="ulysses"))
 _SEQUENCE_FIRST = SequenceParallel(method="ulysses", sequence_first=True)
+_THREE_HEADS = Llama(hidden=48, heads=3, kv_heads=3)
 _HUGGING_FACE = _BASE.replace(stage=3, sequence=SequenceParallel(method="ulysses-hf"))
 
 #: Variant, description, workload, and the number of ranks where it is fixed.
@@ -32,6 +33,13 @@ _CASES: tuple[tuple[str, str, Training, int | None], ...] = (
     ),
     ("gqa", "grouped-query attention", _BASE.replace(model=Llama(kv_heads=2)), None),
     ("odd-heads", "3 heads on each rank", _BASE.replace(model=Llama(hidden=96, heads=6, kv_heads=6)), None),
+    ("uneven-heads", "3 heads on 2 ranks", _BASE.replace(model=_THREE_HEADS), None),
+    (
+        "uneven-heads-sequence-first",
+        "3 heads on 2 ranks, sequence-first",
+        _BASE.replace(model=_THREE_HEADS, sequence=_SEQUENCE_FIRST),
+        None,
+    ),
     ("masked", "labels masked unevenly across the slices", _BASE.replace(model=Llama(masked=0.375)), None),
     ("sp4", "a sequence split 4 ways", _BASE.replace(sequence=SequenceParallel(method="ulysses", size=4)), 4),
     ("sp2-dp2", "2 replicas of 2 ranks", _BASE, 4),

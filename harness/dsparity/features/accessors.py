@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from dsparity.features.feature import Feature
 from dsparity.features.loss_scaling import LossScaling
 from dsparity.optimizers.registry import algorithm_of
-from dsparity.schemas.trait import EVERYWHERE, KNOWN_DEFECT, RECENT, ZERO, loop_option
+from dsparity.schemas.trait import AWKWARD, EVERYWHERE, KNOWN_DEFECT, RECENT, ZERO, Trait, loop_option
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -82,10 +82,11 @@ class ReadGradients(Feature):
 
 class EditGradients(Feature):
     option = "edit-gradients"
-    traits = (
+    traits: ClassVar[tuple[Trait, ...]] = (
         loop_option(
             option,
             "gradients edited",
+            axis="edit-gradients",
             excluded=RECENT,
             tried_with=(*EVERYWHERE, "stage2 bf16", "stage3 fp16"),
             any_model=False,
@@ -104,3 +105,60 @@ class EditGradients(Feature):
 
     def edited_gradients(self, gradients: dict[str, Tensor]) -> dict[str, Tensor]:
         return gradients | {name: gradients[name] * factor for name, factor in _FACTORS.items()}
+
+
+class EditShards(EditGradients):
+    """Each rank edits its own part of the gradients, and writes its part of the weights and moments back."""
+
+    option = "edit-shards"
+    traits = (
+        loop_option(
+            option,
+            "each rank's part of the gradients edited",
+            axis="edit-gradients",
+            needs="stage3",
+            excluded=AWKWARD,
+            tried_with=("stage3 odd-sizes", "stage3 bf16 cpu-optimizer"),
+            any_model=False,
+        ),
+    )
+
+    def require(self, tree: Tree) -> None:
+        marks.require_name(tree, "utils/__init__.py", "safe_set_local_grad")
+
+    def before_update(self) -> None:
+        from deepspeed import utils
+
+        from dsparity.versions import engine_state
+
+        for name, factor in _FACTORS.items():
+            one = self.rank.parameters[name]
+            utils.safe_set_local_grad(one, utils.safe_get_local_grad(one) * factor)
+            utils.safe_set_local_fp32_param(one, utils.safe_get_local_fp32_param(one))
+            for key in (
+                algorithm_of(self.training.optimizer).moments if engine_state.has_stepped(self.rank.engine) else ()
+            ):
+                utils.safe_set_local_optimizer_state(one, utils.safe_get_local_optimizer_state(one, key), key)
+
+
+class EditTogether(EditGradients):
+    option = "edit-together"
+    traits = (
+        loop_option(
+            option,
+            "gradients edited in one call",
+            axis="edit-gradients",
+            excluded=AWKWARD,
+            tried_with=("stage2", "stage3 odd-sizes", "stage3 bf16 cpu-optimizer"),
+            any_model=False,
+        ),
+    )
+
+    def require(self, tree: Tree) -> None:
+        marks.require_name(tree, "utils/__init__.py", "safe_update_full_grad_vectorized")
+
+    def before_update(self) -> None:
+        from deepspeed import utils
+
+        factors = {self.rank.parameters[name]: factor for name, factor in _FACTORS.items()}
+        utils.safe_update_full_grad_vectorized(list(factors), lambda gradient, one: gradient * factors[one])

@@ -118,3 +118,26 @@ class Reloading(Feature):
         if (engine := self.rank.engine).global_steps == 2:
             engine.save_checkpoint(str(self.rank.folder / "between"), "step", client_state={})
             engine.load_checkpoint(str(self.rank.folder / "between"), "step")
+
+
+class Generating(Feature):
+    option = "generating"
+    traits = (
+        loop_option(
+            option,
+            "a forward pass under unwrap_model_for_generation between steps",
+            needs="stage3",
+            excluded=AWKWARD,
+            tried_with=("stage3", "stage3 accumulation checkpointing"),
+        ),
+    )
+
+    def require(self, tree: Tree) -> None:
+        marks.require_name(tree, "runtime/zero/__init__.py", "unwrap_model_for_generation")
+
+    def before_step(self, batch: Batch) -> None:
+        import deepspeed
+        import torch
+
+        with deepspeed.zero.unwrap_model_for_generation(self.rank.engine), torch.no_grad():
+            self.rank.model(**batch)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from dsparity.features.accessors import EditGradients, ReadGradients, RewriteWeights
+from dsparity.features.accessors import EditGradients, EditShards, EditTogether, ReadGradients, RewriteWeights
 from dsparity.features.accumulation import (
     Accumulation,
     BoundariesByHand,
@@ -19,6 +19,7 @@ from dsparity.features.between_steps import (
     EmptyCache,
     Evaluation,
     Gathering,
+    Generating,
     OffloadStates,
     Reloading,
     ZeroGrad,
@@ -26,6 +27,7 @@ from dsparity.features.between_steps import (
 from dsparity.features.clipping import Clipping
 from dsparity.features.communication_dtype import CommunicationDtype
 from dsparity.features.compiling import Compiling, ZeroPasses
+from dsparity.features.earlier_engine import EarlierEngine
 from dsparity.features.experts import ExpertParallelism
 from dsparity.features.experts.autoep import AutoEp
 from dsparity.features.experts.layers import MoeLayers
@@ -87,7 +89,7 @@ FEATURES: tuple[type[Feature], ...] = (
     *(ModelShapes, MixedWeights, ActivationCheckpointing, TiledMlp),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
     *(DirectBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
-    *(Reloading, RatesByHand, Gathering, AbandonedForward),
+    *(EarlierEngine, Reloading, RatesByHand, Gathering, Generating, AbandonedForward, EditShards, EditTogether),
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients, EditGradients),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
     *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation),

@@ -26,7 +26,7 @@ class Resume(Feature):
             "saved and resumed",
             {"resume": "checkpoint"},
             "resume",
-            tried_with=("stage0", *EVERYWHERE, "stage3 bf16 hpz"),
+            tried_with=("stage0", *EVERYWHERE, "stage3 bf16 hpz", "stage0 bf16", "stage0 bf16 deepspeed-adam"),
         ),
         Trait(
             "universal",

@@ -22,6 +22,8 @@ _UNFIT = (
     "every-parameter-used unused|sometimes-unused|unused-on-one-rank",
     "muon|rmsprop|nadam rewrite-weights|offload-states|universal|grown",
     "frozen-in-groups|empty-group|reversed-groups|tensor-rate autoep|experts",
+    "earlier-engine unmanaged-accumulation|leaf-modules|muon|reflow",
+    "muon edit-shards|edit-together",
     "shared-matrix sometimes-unused|unused-on-one-rank|tiled-mlp",
 )
 #: Each takes the loop or the model over, so that the harness follows it only with its own partners.

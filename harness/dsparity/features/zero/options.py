@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pydantic import JsonValue
 
-from dsparity.schemas.trait import FLAT, ZERO, Trait, recent_setting, setting, zero
+from dsparity.schemas.trait import AWKWARD, FLAT, ZERO, Trait, recent_setting, setting, zero
 
 _AMPLE = 10**6
 _ALL_REDUCED = ("stage2 no-reduce-scatter", "stage3 no-reduce-scatter")
@@ -22,7 +22,12 @@ TRAITS = (
     setting("no-allgather", FLAT, zero(allgather_partitions=False)),
     setting("overlap", FLAT, zero(overlap_comm=True), tried_with=("stage1",)),
     setting("no-overlap", "stage3", zero(overlap_comm=False)),
-    setting("scattered-gradients", ZERO, zero(contiguous_gradients=False)),
+    setting(
+        "scattered-gradients",
+        ZERO,
+        zero(contiguous_gradients=False),
+        tried_with=("stage2 bf16 accumulation fp32-accumulation",),
+    ),
     setting("no-reduce-scatter", ZERO, zero(reduce_scatter=False)),
     setting("bucket-per-rank", FLAT, zero(use_multi_rank_bucket_allreduce=False)),
     setting("round-robin", FLAT, zero(round_robin_gradients=True), tried_with=("stage2",)),
@@ -62,6 +67,20 @@ TRAITS = (
     recent_setting("coarse-modules", zero(stage3_module_granularity_threshold=2000), "stage3", "stage3 checkpointing"),
     recent_setting(
         "leaf-modules", {"zero_optimization.leaf_module.name_suffixes": ["blocks.2"]}, "stage3 accumulation"
+    ),
+    setting(
+        "elastic",
+        f"{FLAT} resume",
+        zero(elastic_checkpoint=True),
+        excluded=AWKWARD,
+        tried_with=("stage2 resume", "stage1 bf16 odd-sizes resume", "stage2 odd-sizes aligned resume"),
+    ),
+    setting(
+        "no-masters-loaded",
+        f"{ZERO} fp32 resume",
+        zero(load_from_fp32_weights=False),
+        excluded=AWKWARD,
+        tried_with=("stage2 odd-sizes resume", "stage3 resume"),
     ),
     recent_setting("sanity-checks", zero(enable_sanity_checks=True), "stage3"),
 )

@@ -17,6 +17,7 @@ _OFF_IN_ANY_WAY = (*_OFF, "missing", "not-zero", "share-lost", "share-scaled")
 #: By one step of weight decay.
 _STEPPED_AT_CONSTRUCTION = (Sign(symptoms=("moved-early",), size=3e-4), Sign(symptoms=("count-ahead",), steps=(1,)))
 _STAGE_0_FP16 = ("zero/stage0-fp16-*", "autosp/stage0-fp16")
+_STAGE_0_BF16 = ("zero/stage0-bf16-*", "autosp/stage0-bf16", "training/stage0-bf16-*resume")
 
 
 DEFECTS: tuple[KnownDefect, ...] = (
@@ -29,7 +30,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     *(
         KnownDefect(name="stage0-steps-at-construction", scenarios=globs, since=since, signs=_STEPPED_AT_CONSTRUCTION)
-        for globs, since in ((_STAGE_0_FP16, "0.14.4"), (("zero/stage0-bf16-*", "autosp/stage0-bf16"), "0.17.6"))
+        for globs, since in ((_STAGE_0_FP16, "0.14.4"), (_STAGE_0_BF16, "0.17.6"))
     ),
     KnownDefect(
         name="stage0-autocast-reduces-in-fp32",
@@ -123,6 +124,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         scenarios=("training/stage1-bf16-two-backwards-fp32-accumulation",),
         since="0.19.5",
         signs=_scaled(1.23, 1.27),
+    ),
+    KnownDefect(
+        name="tiled-loss-ignores-its-weight",
+        scenarios=("training/tiled-loss-sum-weighted",),
+        since="0.20.3",
+        signs=(_scaled(3.999, 4.001)[0].replace(tensor="head.*"),),
     ),
     KnownDefect(
         name="pipeline-clips-by-one-stage",

@@ -27,5 +27,8 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "0.20.3",
         (Sign(symptoms=("exception",), exception="IndexError", raised_at="*: param_dtype = self.bit16_groups*"),),
     ),
+    crash(
+        "joint-edit-refuses-odd-sizes", ("stage3-odd-sizes-edit-together",), "0.20.3", raises("exceeds dimension size")
+    ),
     crash("skipping-on-one-rank-aborts", ("stage[12]-unused-on-one-rank",), "0.20.3", OUT_OF_STEP),
 )

@@ -35,6 +35,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.20.3",
         signs=(Sign(symptoms=("wrong", "scaled"), quantity="update", tensor="blocks.5.*.weight", steps=(4, 5)),),
     ),
+    crash(
+        "elastic-checkpoint-cannot-load",
+        ("stage[12]-*resume*-elastic",),
+        "0.20.3",
+        (Sign(symptoms=("exception",), raised_at="*: assert BASE_OPTIMIZER_STATE_STEP in *"),),
+    ),
     crash("universal-refuses-muon", ("stage2-universal-muon",), "0.20.3", raises("'exp_avg'", "KeyError")),
     crash(
         "universal-refuses-moe-layer",
