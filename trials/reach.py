@@ -44,9 +44,7 @@ def of_suite(target: Target, suite: str) -> list[Reach]:
             print(record.status, record.id, flush=True)
             write_whole(file, json.dumps([record.status, record.seconds, lines.stored(ran)]))
         status, seconds, kept = json.loads(file.read_bytes())
-        return Reach(
-            scenario, status, seconds, {name: set(own) for name, own in kept.items() if name.startswith(AREAS)}
-        )
+        return Reach(scenario, status, seconds, {name: set(own) for name, own in kept.items()})
 
     scenarios = [scenario for scenario in select(suite) if not scenario.cuda_only]
     found = scheduling.side_by_side(one, scenarios, scheduling.job_count(target.launcher))

@@ -42,6 +42,7 @@ def drawn(package: Path, suite: list[Reach], seed: int) -> Iterator[Mutant]:
     fitting = [
         (file, place, kinds)
         for file in sorted(ran)
+        if file.startswith(reach.AREAS)
         for place, statement in enumerate(statements.of_source((package / file).read_bytes()))
         if not ran[file].isdisjoint(statement.lines) and (kinds := changes.kinds(statement))
     ]

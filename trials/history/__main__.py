@@ -1,0 +1,105 @@
+"""`make history`. Each outcome is kept as it comes, so a run that was stopped goes on where it was."""
+
+import csv
+import json
+import math
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dsparity.analysis.changes import compare_records
+from dsparity.analysis.difference import Difference
+from dsparity.runner import scheduling
+from dsparity.runner.launcher import Launcher, open_launcher, open_target
+from dsparity.runner.measure import measure
+from dsparity.schemas.settings import Settings
+from dsparity.versions import specs, statements
+from dsparity.versions.tree import Tree
+from trials import reach
+from trials.reach import Reach
+
+#: The kinds of finding that each label calls for. Ranks that are out of step may abort or hang.
+_KINDS = {"numbers": "parity", "hang": "crash", "crash": "crash", "memory": "memory", "traffic": "traffic"}
+_HANG_SECONDS = 40.0
+
+
+class Half(StrEnum):
+    first = "first"
+    second = "second"
+
+
+def likeliest(difference: Difference, suite: list[Reach], pinned: Path, most: int) -> list[Reach]:
+    """By the lines that they run in the pinned release: the rarely run lines of the changed functions count most."""
+    wanted: dict[str, set[int]] = {}
+    for file in (one for one in {*difference.head, *difference.base} if (pinned / one).exists()):
+        names = {one.function for side in (difference.base, difference.head) for one in side.get(file, ())}
+        inside = statements.of_source((pinned / file).read_bytes())
+        own = [one for one in inside if one.function in names - {statements.AT_IMPORT}]
+        wanted[file] = {line for one in own or inside for line in one.lines}
+    ran = {
+        one.scenario.id: {(file, line) for file, own in wanted.items() for line in own & one.lines.get(file, set())}
+        for one in suite
+    }
+    runners = Counter(line for lines in ran.values() for line in lines)
+    worth = {line: math.log(1 + len(suite) / count) for line, count in runners.items()}
+    left, chosen = list(suite), list[Reach]()
+    while len(chosen) < most and left:
+        best = max(left, key=lambda one: (0.01 + sum(map(worth.__getitem__, ran[one.scenario.id]))) / (one.seconds + 4))
+        left.remove(best)
+        chosen.append(best)
+        worth |= {line: worth[line] / 2 for line in ran[best.scenario.id]}
+    return chosen
+
+
+def regression(launcher: Launcher, fixed: Tree, broken: Tree, chosen: list[Reach], kind: str) -> dict[str, Any]:
+    """The first that `compare` would report. A scenario that passes before the fix has no failure to compare."""
+    metered = kind in ("memory", "traffic")
+    with open_target(launcher, fixed) as base, open_target(launcher, broken) as head:
+        for tried, one in enumerate(chosen, 1):
+            now = measure(one.scenario, head, timed=False, metered=metered)
+            if metered or now.status in ("fail", "known"):
+                changes = compare_records(measure(one.scenario, base, timed=False, metered=metered), now)
+                for change in (one for one in changes if one.direction == "worse" and one.kind == kind):
+                    return {"scenario": change.scenario, "tried": tried, "reason": change.reason}
+    return {}
+
+
+def main(
+    half: Half,
+    repo: str | None = None,
+    most: Annotated[int, typer.Option(help="Try no more scenarios for one fix.")] = 24,
+    jobs: int | None = None,
+    out: Path = Path("dsparity-out/history"),
+) -> None:
+    with Path(__file__).with_name("fixes.tsv").open(newline="") as table:
+        fixes = list(csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE))
+    fixes = [one for one in fixes if one["needs"] == "cpu" and (one["commit"] < "8") == (half is Half.first)]
+    out.mkdir(parents=True, exist_ok=True)
+    (file := out / f"{half}-most{most}.jsonl").touch()
+    found = [json.loads(line) for line in file.read_text().splitlines()]
+    repository, pinned = specs.open_repository(repo or specs.UPSTREAM), specs.resolve(None, None)
+    with open_launcher(Settings(device="cpu", jobs=jobs, timeout=_HANG_SECONDS)) as launcher:
+        with open_target(launcher, pinned) as target:
+            suite = reach.of_suite(target, "standard")
+
+        def score(fix: dict[str, str]) -> dict[str, Any]:
+            fixed, broken = (specs.tree_at(repository, repository.find(fix["commit"] + up) or "") for up in ("", "^"))
+            chosen = likeliest(Difference.between(broken.package, fixed.package), suite, pinned.package, most)
+            return fix | regression(launcher, fixed, broken, chosen, _KINDS[fix["kind"]])
+
+        left = [fix for fix in fixes if fix["commit"] not in {one["commit"] for one in found}]
+        for one in scheduling.side_by_side(score, left, scheduling.job_count(launcher)):
+            said = f"{one['scenario']}: {one['reason'][:200]}" if "reason" in one else "MISSED"
+            print(f"{one['commit']} {one['about']}\n    {said}", flush=True)
+            found.append(one)
+            with file.open("a") as kept:
+                print(json.dumps(one), file=kept)
+    caught = sum("reason" in one for one in found)
+    print(f"\n{caught} of {len(found)} show a regression of their kind. Read each, to see that it is for its reason.")
+
+
+if __name__ == "__main__":
+    typer.run(main)
