@@ -38,6 +38,7 @@ bench: .venv/installed
 	$(BIN)/python -m trials.cost
 
 bench-gate: .venv/installed
+	$(BIN)/python -m trials.work
 	$(BIN)/python -m trials.gate
 
 # On a machine with a package index. KIT_PYTHON is the GPU host's.

@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import importlib
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -66,6 +67,7 @@ def make(payload: dict[str, Any]) -> None:
         for code in _codes(compile(module, str(path), "exec", dont_inherit=True))
         if f"{statement.function}.".startswith(f"{code.co_qualname.replace('<locals>.', '')}.")
     }
+    importlib.import_module(f"deepspeed.{mutant.file.removesuffix('.py').replace('/', '.')}")
     gc.unfreeze()
     swapped = False
     for function in (one for one in gc.get_objects() if type(one) is types.FunctionType):

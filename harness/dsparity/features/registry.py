@@ -65,6 +65,7 @@ from dsparity.features.settings import ExtraSettings
 from dsparity.features.starting_weights import StartingWeights
 from dsparity.features.tensor_parallel import AutoTp
 from dsparity.features.ties import Ties
+from dsparity.features.warm_start import FreshOptimizer, WarmStart
 from dsparity.features.zero import Zero
 from dsparity.features.zero.effects import ZeroEffects
 from dsparity.features.zero_init import ZeroInit
@@ -93,7 +94,7 @@ FEATURES: tuple[type[Feature], ...] = (
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients, EditGradients),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
     *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation),
-    *(Resume, CommunicationDtype, ExtraSettings),
+    *(WarmStart, FreshOptimizer, Resume, CommunicationDtype, ExtraSettings),
 )
 #: What the other features rest on. `--explain` drops these last, in this order.
 _FOUNDATIONS = (

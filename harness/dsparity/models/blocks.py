@@ -87,7 +87,9 @@ class Network(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         hidden_BSW = widen(self.embedding(tokens))
         if overflow is not None and hidden_BSW.requires_grad:  # in one tensor, so in one rank's partition
-            hidden_BSW.register_hook(lambda gradient: gradient + math.inf)
+            hidden_BSW.register_hook(
+                lambda gradient: gradient + (math.nan if "nan-gradient" in self._options else math.inf)
+            )
         route = [block for index, block in enumerate(self.blocks) if skip is None or index != 2]
         mixtures = {self.blocks[index]: one for index, one in zip(MIXED_AFTER, self.mixtures, strict=False)}
         imbalance: Any = 0

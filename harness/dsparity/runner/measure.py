@@ -141,7 +141,7 @@ def _measure(
         placement=placement,
         seed=launcher.settings.seed,
         timeout=launcher.settings.deadline(scenario),
-        accommodations=_accommodations(workload, placement.device),
+        accommodations=_accommodations(workload, target.tree, placement.device),
     )
     record = Record(
         id=scenario.id,
@@ -194,8 +194,8 @@ def _is_late(fault: Fault | None) -> bool:
     return fault is not None and fault.symptom == "deadline"
 
 
-def _accommodations(workload: Workload, device: Device) -> tuple[str, ...]:
-    made = marks.accommodations(device)
+def _accommodations(workload: Workload, tree: Tree, device: Device) -> tuple[str, ...]:
+    made = marks.accommodations(tree, device)
     if not isinstance(workload, Training):
         return *probes.accommodations(workload), *made
     return functools.reduce(lambda made, feature: feature.accommodations(made, device), Features(workload), made)

@@ -13,7 +13,7 @@ import torch
 
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.scenario import Device
-from dsparity.versions import cuda_toolkit, native_ops
+from dsparity.versions import cuda_toolkit, marks, native_ops
 from dsparity.versions.tree import Tree
 
 
@@ -21,6 +21,8 @@ def load(tree: Tree, device: Device, pause: native_ops.Pause) -> None:
     """Import DeepSpeed from the tree. Does nothing in a process that has already done so."""
     if "deepspeed" not in sys.modules:
         os.environ["DS_ACCELERATOR"] = device
+        if marks.predates_safe_loading(tree.package):
+            os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
         native_ops.install(tree.package, pause)
         if device == "cuda":
             cuda_toolkit.complete()

@@ -1,6 +1,8 @@
 """What a version of DeepSpeed has, told by its public marks and never by its number."""
 
+import functools
 import re
+from pathlib import Path
 
 from dsparity.schemas.errors import HarnessError, Unsupported
 from dsparity.schemas.scenario import Device
@@ -38,7 +40,14 @@ def binds_device(tree: Tree, ranks: int) -> bool:
     return tree.mentions("comm/torch.py", "device_id=") and not (ranks == 1 and spares_one_rank)
 
 
-def accommodations(device: Device) -> tuple[str, ...]:
+@functools.cache
+def predates_safe_loading(package: Path) -> bool:
+    """Whether it was written before `torch.load` refused objects. One that forgets the argument in a place was not."""
+    return not any(b"weights_only" in file.read_bytes() for file in package.rglob("*.py") if file.is_file())
+
+
+def accommodations(tree: Tree, device: Device) -> tuple[str, ...]:
     """What `loading.load` changes in DeepSpeed's surroundings."""
-    made = ("the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported")
-    return made if device == "cpu" else ()
+    made = ["the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported"]
+    loading = ["torch.load takes any object, as it did in this DeepSpeed's time"]
+    return *made * (device == "cpu"), *loading * predates_safe_loading(tree.package)

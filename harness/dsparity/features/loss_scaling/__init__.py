@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from dsparity.features.feature import Feature, Result
 from dsparity.features.loss_scaling.scaler import Scaler
 from dsparity.schemas.training import Training
-from dsparity.schemas.trait import EVERYWHERE, model_option, setting
+from dsparity.schemas.trait import AWKWARD, EVERYWHERE, OFFLOADED, model_option, setting
 from dsparity.schemas.verdict import Effect, StepFacts
 
 if TYPE_CHECKING:
@@ -26,6 +26,13 @@ class LossScaling(Feature):
             "an overflow in one tensor on one rank",
             needs="fp16",
             tried_with=tuple(f"{context} fp16" for context in EVERYWHERE),
+        ),
+        model_option(
+            "nan-gradient",
+            "NaN in place of that inf",
+            needs="overflow",
+            excluded=AWKWARD,
+            tried_with=tuple(f"{context} fp16 overflow" for context in ("stage2", "stage3", OFFLOADED)),
         ),
         setting("static-scale", "fp16", {"fp16.loss_scale": 256}, axis="scaler", tried_with=_OVERFLOWING),
         setting("no-hysteresis", "fp16", {"fp16.hysteresis": 1}, axis="scaler", tried_with=_OVERFLOWING),

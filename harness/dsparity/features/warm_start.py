@@ -1,0 +1,42 @@
+"""Starting from a checkpoint's weights alone, as fine-tuning does."""
+
+from typing import ClassVar
+
+from dsparity.features.feature import Feature
+from dsparity.schemas.trait import AWKWARD, Trait, loop_option
+
+_CONTEXTS = ("stage0", "stage1 bf16", "stage2 cpu-optimizer", "stage3", "stage3 bf16 frozen")
+
+
+def _traits(option: str, about: str) -> tuple[Trait, ...]:
+    return (loop_option(option, about, axis="warm-start", excluded=AWKWARD, tried_with=_CONTEXTS, any_model=False),)
+
+
+class WarmStart(Feature):
+    """The engine saves its starting weights and then loses them, so that it can be right only by loading."""
+
+    option = "warm-start"
+    traits = _traits(option, "started with load_module_only")
+    needs_shared_folder = True
+    arguments: ClassVar = {"load_module_only": True, "load_module_strict": False}
+
+    def start(self) -> None:
+        import deepspeed
+        from deepspeed import utils
+
+        if self.rank.segment.first > 0:
+            return
+        engine, folder = self.rank.engine, str(self.rank.folder / "warm-start")
+        engine.save_checkpoint(folder, "start", client_state={})
+        for parameter in self.rank.parameters.values():
+            with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
+                parameter.data.zero_()
+            if parameter.requires_grad and (master := utils.safe_get_full_fp32_param(parameter)) is not None:
+                utils.safe_set_full_fp32_param(parameter, master * 0)
+        engine.load_checkpoint(folder, "start", **self.arguments)
+
+
+class FreshOptimizer(WarmStart):
+    option = "fresh-optimizer"
+    traits = _traits(option, "started with load_optimizer_states off")
+    arguments: ClassVar = {"load_optimizer_states": False, "load_lr_scheduler_states": False}
