@@ -28,7 +28,7 @@ class RewriteWeights(Feature):
             option,
             "weights and moments read and written back",
             needs=ZERO,
-            tried_with=("stage2 groups",),
+            tried_with=("stage2 groups", "stage2 resume"),
             any_model=False,
         ),
     )

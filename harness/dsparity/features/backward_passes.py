@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 from dsparity.features.feature import Backward, Feature
-from dsparity.schemas.trait import ACCUMULATING, EVERYWHERE, KNOWN_DEFECT, RECENT, ZERO, loop_option
+from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, KNOWN_DEFECT, RECENT, ZERO, loop_option
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -31,6 +31,25 @@ class DirectBackward(Feature):
 
     def backward(self, inner: Backward) -> Backward:
         return lambda loss, _last: self.rank.engine.scale(loss).backward()
+
+
+class MixedBackward(DirectBackward):
+    option = "mixed-backward"
+    traits = (
+        loop_option(
+            option,
+            "`loss.backward()` in a step's last micro-batch, and the engine's in the others",
+            axis="backward",
+            excluded=AWKWARD,
+            needs=f"{ZERO} accumulation",
+            tried_with=("stage2 accumulation", "stage3 accumulation"),
+            any_model=False,
+        ),
+    )
+
+    def backward(self, inner: Backward) -> Backward:
+        direct = super().backward(inner)
+        return lambda loss, last: (direct if last else inner)(loss, last)
 
 
 class TwoBackwards(Feature):

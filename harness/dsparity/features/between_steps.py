@@ -71,6 +71,7 @@ class OffloadStates(Feature):
         ),
     )
     needs_zero = True
+    _stayed: tuple[bool, ...] = ()
 
     def require(self, tree: Tree) -> None:
         marks.require_engine_method(tree, "offload_states")
@@ -82,10 +83,14 @@ class OffloadStates(Feature):
 
         if engine_state.has_stepped(self.rank.engine):
             self.rank.engine.offload_states()
+            trained = (one for one in self.rank.parameters.values() if one.requires_grad)
+            self._stayed += (any(getattr(one, "ds_tensor", one).numel() for one in trained),)
             self.rank.engine.reload_states()
 
-    def options_to_prove(self) -> Iterator[str]:
-        yield self.option
+    def effects(self) -> Iterator[Effect]:
+        shown = bool(self._stayed) and not any(self._stayed)
+        owed = bool(self._stayed) and not self.training.offload_parameters
+        yield Effect(option=self.option, statement="the weights leave the model each time", shown=shown, owed=owed)
 
 
 class AbandonedForward(Feature):

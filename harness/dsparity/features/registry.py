@@ -13,7 +13,7 @@ from dsparity.features.accumulation import (
     OwnAveraging,
     UnmanagedAccumulation,
 )
-from dsparity.features.backward_passes import DirectBackward, TwoBackwards
+from dsparity.features.backward_passes import DirectBackward, MixedBackward, TwoBackwards
 from dsparity.features.between_steps import (
     AbandonedForward,
     EmptyCache,
@@ -89,7 +89,7 @@ FEATURES: tuple[type[Feature], ...] = (
     *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
     *(ModelShapes, MixedWeights, ActivationCheckpointing, TiledMlp),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
-    *(DirectBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
+    *(DirectBackward, MixedBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
     *(EarlierEngine, Reloading, RatesByHand, Gathering, Generating, AbandonedForward, EditShards, EditTogether),
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients, EditGradients),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),

@@ -23,6 +23,7 @@ _UNFIT = (
     "muon|rmsprop|nadam rewrite-weights|offload-states|universal|grown",
     "frozen-in-groups|empty-group|reversed-groups|tensor-rate autoep|experts",
     "earlier-engine unmanaged-accumulation|leaf-modules|muon|reflow",
+    "mixed-backward live-logits",
     "muon edit-shards|edit-together",
     "shared-matrix sometimes-unused|unused-on-one-rank|tiled-mlp",
 )

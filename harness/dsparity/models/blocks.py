@@ -159,7 +159,8 @@ def mark(spec: Blocks, micro_batches: list[Batch], step: int, replica: int) -> N
             one |= {name: one[name][:rows, :length] for name in ("tokens", "labels")}
     for one in micro_batches if "idle-experts" in spec.options and step == _IDLE_STEP else ():
         one["tokens"].fill_(1)
-    if "overflow" in spec.options and (step, replica) == (_OVERFLOW_STEP, 0):
+    again = "second-overflow" in spec.options and step == _OVERFLOW_STEP + 2
+    if "overflow" in spec.options and replica == 0 and (step == _OVERFLOW_STEP or again):
         micro_batches[0]["overflow"] = torch.tensor(True)
 
 

@@ -34,6 +34,21 @@ class LossScaling(Feature):
             excluded=AWKWARD,
             tried_with=tuple(f"{context} fp16 overflow" for context in ("stage2", "stage3", OFFLOADED)),
         ),
+        model_option(
+            "second-overflow",
+            "another two steps later",
+            needs="overflow",
+            excluded=AWKWARD,
+            tried_with=("stage2 fp16 overflow",),
+        ),
+        setting(
+            "consecutive-hysteresis",
+            "fp16",
+            {"fp16.consecutive_hysteresis": True},
+            axis="scaler",
+            excluded=AWKWARD,
+            tried_with=("stage2 fp16 overflow second-overflow",),
+        ),
         setting("static-scale", "fp16", {"fp16.loss_scale": 256}, axis="scaler", tried_with=_OVERFLOWING),
         setting("no-hysteresis", "fp16", {"fp16.hysteresis": 1}, axis="scaler", tried_with=_OVERFLOWING),
         setting(
