@@ -3,13 +3,14 @@
 import random
 
 from commands import git
-from dsparity.report.dashboard.events import events_of, grouped
-from dsparity.report.dashboard.stages import Stages
+from dsparity.report.dashboard.events import grouped
+from dsparity.report.dashboard.stages import Stages, figures_of
 from dsparity.report.dashboard.timeline import Stored, timelines
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.measurement import Metrics
 from dsparity.storage.results import RecordFolder
 from dsparity.versions.git import Repository
+from histories import events_of
 from trials import synthetic
 
 
@@ -97,7 +98,7 @@ def test_stages_are_compared_only_where_all_else_is_the_same():
     older = record(3).replace(workload={key: one for key, one in record(3).workload.items() if key != "clipping"})
     stages = Stages()
     for one in (older, record(0), on_four, record(5)):
-        stages.add([one, one if one is older else CRASH], one)
+        stages.add([figures_of(one), figures_of(one if one is older else CRASH)], one)
     assert [[one["id"] for one in group] for group in stages.at(0)] == [[record(0).id, older.id]]
     assert stages.at(1) == []
 

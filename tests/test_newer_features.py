@@ -5,7 +5,7 @@ import re
 import pytest
 
 from dsparity.report import peers, terminal
-from dsparity.report.dashboard.stages import Stages
+from dsparity.report.dashboard.stages import Stages, figures_of
 from dsparity.runner.measure import measure
 from dsparity.selection import catalogue
 from measuring import open_release, untimed
@@ -83,7 +83,7 @@ def test_fsdp2_passes_the_rule_and_is_set_beside_stage_3(target, capsys):
     assert re.search(rf"stage 3 over FSDP2\n  {own.id}: traffic \S+, tensors \S+\n", capsys.readouterr().out)
     stages = Stages()
     for record in reversed(records):
-        stages.add([record], record)
+        stages.add([figures_of(record)], record)
     assert [[(one["id"], one.get("peer")) for one in group] for group in stages.at(0)] == [
         [(own.id, None), (peer.id, "FSDP2")]
     ]

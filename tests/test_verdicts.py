@@ -7,7 +7,6 @@ import pytest
 
 from dsparity.analysis.changes import compare_records
 from dsparity.parity.keeping import telling
-from dsparity.report.dashboard.events import events_of
 from dsparity.schemas.evidence import RULE, Evidence, Stop
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
@@ -18,6 +17,7 @@ from dsparity.storage.results import RecordFolder
 from dsparity.verdicts import known_defects
 from dsparity.verdicts.derivation import derived
 from dsparity.verdicts.signs import KnownDefect, Sign
+from histories import events_of
 
 HALVED = Fault(kind="numbers", message="w is scaled by 0.5", symptom="scaled", factor=0.5)
 NAN = Fault(kind="nan", message="b has NaN", symptom="not-finite")

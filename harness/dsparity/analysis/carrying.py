@@ -1,10 +1,8 @@
 """Carries a result to another DeepSpeed, where the difference between the two cannot reach it. See docs/gate.md."""
 
 import functools
-import hashlib
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 
 from dsparity.analysis.changes import crashed
 from dsparity.features.registry import Features
@@ -33,8 +31,8 @@ class Version:
 
     def __init__(self, tree: Tree, launcher: Launcher) -> None:
         self.tree, self.launcher, self.sources = tree, launcher, sources.read(tree.package)
-        facts = f"{launcher.series!r} {launcher.parent.python} {_harness()}"
-        self.shelf = paths.Shelf(_digest({"": facts.encode(), **self.sources}))
+        facts = f"{launcher.series!r} {launcher.parent.python} {sources.of_dsparity()}"
+        self.shelf = paths.Shelf(sources.digest({"": facts.encode(), **self.sources}))
         self.blocks = functools.cache(self._blocks)
         self._lock, self._imported = threading.Lock(), Lines()
 
@@ -143,16 +141,3 @@ def _of_tree(record: Record, tree: Tree, timeout: float | None) -> Record:
     """The same sources may be named in another way than when it was measured."""
     provenance = record.provenance.replace(deepspeed=tree.revision)
     return derived(record.replace(provenance=provenance, reproduce=reproduce.commands(record.id, provenance, timeout)))
-
-
-@functools.cache
-def _harness() -> str:
-    """A path holds only for the dsparity that took it."""
-    return _digest(sources.read(Path(__file__).parents[1]))
-
-
-def _digest(files: Mapping[str, bytes]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(files):
-        digest.update(b"%b\0%b\0" % (name.encode(errors="replace"), files[name]))
-    return digest.hexdigest()[:24]

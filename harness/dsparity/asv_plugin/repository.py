@@ -26,6 +26,8 @@ class ChosenRepository(Git):
         super().__init__(str(self.source.path), mirror_path)
         self._default_branch = self.source.branch()
         self._current = order is not None
+        #: `asv publish` asks once for each series that has changed in a range.
+        self._ranges: dict[str, list[str]] = {}
 
     @classmethod
     def url_match(cls, url: str) -> bool:
@@ -35,11 +37,12 @@ class ChosenRepository(Git):
         if not self._current:
             with as_asv_errors():
                 specs.open_repository(self._choice)
-            self._current = True
+            self._current, self._ranges = True, {}
 
     def get_hashes_from_range(self, range_spec: str) -> list[str]:
         try:
-            return super().get_hashes_from_range(range_spec)
+            self._ranges[range_spec] = self._ranges.get(range_spec) or super().get_hashes_from_range(range_spec)
+            return list(self._ranges[range_spec])
         except ProcessError as error:
             raise UserError(f"{range_spec!r} is not a range of commits in {self.source.name}") from error
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Column
 
 from dsparity.report.terminal import console, printable
@@ -22,10 +22,14 @@ class Bar:
             BarColumn(bar_width=20),
             MofNCompleteColumn(),
             TimeElapsedColumn(),
+            TextColumn("and about"),
+            TimeRemainingColumn(),
+            TextColumn("more"),
             TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
             console=console(stderr=True),
             transient=True,
             expand=True,
+            speed_estimate_period=3600,
             refresh_per_second=2,  # it shares the cores with timed steps
             disable=not self._live,
         )

@@ -30,6 +30,14 @@ class RecordFolder(Data):
     def path(self, scenario_id: str) -> Path:
         return self.folder / f"{scenario_id.replace('/', '.')}.record"
 
+    def stamp(self, scenario_id: str) -> str:
+        """Changes whenever the record does, even if a copy keeps its date."""
+        try:
+            facts = self.path(scenario_id).stat()
+        except FileNotFoundError:
+            return self.folder.name
+        return f"{facts.st_ino} {facts.st_ctime_ns} {facts.st_size}"
+
     def put(self, record: Record) -> None:
         write_whole(self.path(record.id), record.model_dump_json() + "\n")
 

@@ -1,14 +1,15 @@
 """The changes along a timeline. docs/dashboard.md states the rules."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from asv.step_detect import detect_steps
+from pydantic import BaseModel, Field
 
 from dsparity.analysis.causes import by_cause
 from dsparity.analysis.changes import Change, compare_records, of_figure
-from dsparity.report.dashboard.timeline import History
+from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
 
 #: Two levels of step time must differ by this factor, as on asv's regressions page.
@@ -28,18 +29,53 @@ class Event(Change):
     excess: float | None = None
     #: False for a step in time that nothing but the clock saw.
     confirmed: bool = True
+    #: Unlike a change's, it is stored: events are grouped by it.
+    fault: Fault | None = None
 
 
-def events_of(history: History) -> list[Event]:
-    events: list[Event] = []
-    # A scenario that was defined anew is not compared with its old self.
-    records = [(index, record) for index, record in enumerate(history) if record]
-    for _, run in itertools.groupby(records, key=lambda item: item[1].fingerprint):
-        alike = dict(run)
-        found = list(_between_neighbours(alike))
-        timed = {event.at for event in found if event.measure == "step_seconds"}
-        events += [*found, *(step for step in _steps_in_time(alike) if step.at not in timed)]
-    return events
+class Trail(BaseModel):
+    """One scenario's changes so far, and what its next record is compared with.
+
+    An error hides no verdict and a crash no figure: each is compared with the last record that had one.
+    """
+
+    scenario: str = ""
+    fingerprint: str | None = None
+    found: list[Event] = Field(default_factory=list)
+    #: The step times since it was last defined anew, by commit.
+    times: dict[int, float] = Field(default_factory=dict)
+    judged: int | None = None
+    metered: int | None = None
+    interrupted: bool = False
+
+    def add(self, index: int, record: Record, earlier: Callable[[int], Record | None]) -> None:
+        if record.fingerprint != self.fingerprint:  # a scenario that was defined anew is not compared with its old self
+            self.found, self.times, self.judged, self.metered = self.events(), {}, None, None
+        self.scenario, self.fingerprint = record.id, record.fingerprint
+        if record.metrics.step_seconds and not record.carried_from:
+            self.times[index] = record.metrics.step_seconds
+        silent = record.status == "error" or record.is_skipped_by_machine
+        bases = {at: base for at in {self.judged, self.metered} if at is not None and (base := earlier(at))}
+        changes = {at: compare_records(base, record) for at, base in bases.items()}
+        if self.judged in bases and not (silent and self.interrupted):
+            for change in changes[self.judged]:
+                if change.measure == "status" and change.direction != "standing":
+                    wrong = bases[self.judged] if change.direction == "better" else record
+                    excess = max((fault.excess for fault in wrong.faults if fault.excess), default=None)
+                    excess = excess if change.kind == "parity" else None
+                    self.found.append(Event(**dict(change), since=self.judged, at=index, excess=excess))
+        self.interrupted = silent
+        if not silent:
+            self.judged = index
+        if not silent and (record.metrics.traffic_bytes is not None or record.metrics.host_bytes is not None):
+            if self.metered in bases:
+                figures = (change for change in changes[self.metered] if change.measure != "status")
+                self.found += [Event(**dict(change), since=self.metered, at=index) for change in figures]
+            self.metered = index
+
+    def events(self) -> list[Event]:
+        timed = {event.at for event in self.found if event.measure == "step_seconds"}
+        return [*self.found, *(step for step in _steps_in_time(self.scenario, self.times) if step.at not in timed)]
 
 
 def grouped(events: Iterable[Event]) -> list[dict[str, Any]]:
@@ -56,35 +92,8 @@ def grouped(events: Iterable[Event]) -> list[dict[str, Any]]:
     ]
 
 
-def _between_neighbours(records: dict[int, Record]) -> Iterator[Event]:
-    """An error hides no verdict and a crash no figure: each is compared with the last record that had one."""
-    judged: int | None = None
-    metered: int | None = None
-    interrupted = False
-    for index, record in records.items():
-        silent = record.status == "error" or record.is_skipped_by_machine
-        changes = {base: compare_records(records[base], record) for base in {judged, metered} if base is not None}
-        if judged is not None and not (silent and interrupted):
-            for change in changes[judged]:
-                if change.measure == "status" and change.direction != "standing":
-                    wrong = records[judged] if change.direction == "better" else record
-                    excess = max((fault.excess for fault in wrong.faults if fault.excess), default=None)
-                    excess = excess if change.kind == "parity" else None
-                    yield Event(**dict(change), since=judged, at=index, excess=excess)
-        interrupted = silent
-        if not silent:
-            judged = index
-        if not silent and (record.metrics.traffic_bytes is not None or record.metrics.host_bytes is not None):
-            if metered is not None:
-                figures = (change for change in changes[metered] if change.measure != "status")
-                yield from (Event(**dict(change), since=metered, at=index) for change in figures)
-            metered = index
-
-
-def _steps_in_time(records: dict[int, Record]) -> Iterator[Event]:
+def _steps_in_time(scenario: str, times: dict[int, float]) -> Iterator[Event]:
     """asv's fit of levels to the step times. A level of one commit is an outlier, unless it is the first or last."""
-    measured = {index: record for index, record in records.items() if not record.carried_from}
-    times = {index: seconds for index, record in measured.items() if (seconds := record.metrics.step_seconds)}
     indices = list(times)
     levels = [
         (indices[left], indices[right - 1], value, scatter)
@@ -94,5 +103,5 @@ def _steps_in_time(records: dict[int, Record]) -> Iterator[Event]:
     for (_, since, was, before), (at, _, now, after) in itertools.pairwise(levels):
         if max(now / was, was / now) > _STEP_FACTOR and abs(now - was) > _STEP_SCATTERS * (before + after):
             reason = "a step takes longer" if now > was else "a step takes less time"
-            change = of_figure(records[at].id, "time", "step_seconds", was, now, reason)
+            change = of_figure(scenario, "time", "step_seconds", was, now, reason)
             yield Event(**dict(change), since=since, at=at, confirmed=False)

@@ -1,11 +1,10 @@
 """One scenario's row in the grid, and the data of its own page."""
 
-import json
 import statistics
+from collections.abc import Callable
 from typing import Any
 
 from dsparity.report.dashboard import choices, defects
-from dsparity.report.dashboard.timeline import History
 from dsparity.schemas.record import Record
 
 _FIGURES = (
@@ -20,21 +19,12 @@ _CLOCKED = {"step_seconds", "plain_step_seconds", "step_ratio", "compile_seconds
 _SHARED = {"reason", "faults", "margins", "proofs", "unproven", "notes", "explanation", "detail", "workload", "config"}
 
 
-def row(history: History, newest: Record) -> dict[str, Any]:
-    """`statuses` has a status's first letter for each commit, and a space where there is no record."""
-    reasons: dict[int, tuple[str, str, list[str]]] = {}
-    last = None
-    for index, record in enumerate(history):
-        if record and record.reason != last:  # a reason holds until the next
-            last = record.reason
-            reasons[index] = (last, record.signature, defects.shown_by(record))
+def heading(newest: Record) -> dict[str, Any]:
+    """The part of its row that no commit changes."""
     return {
         "id": newest.id,
         "description": newest.description,
         **traits(newest),
-        "statuses": "".join(record.status[0] if record else " " for record in history),
-        "reasons": reasons,
-        "carried": [index for index, record in enumerate(history) if record and record.carried_from],
         "uses": choices.used_by(newest),
         "watches": defects.watched_by(newest.id),
     }
@@ -51,39 +41,27 @@ def traits(record: Record) -> dict[str, str | None]:
     }
 
 
-def page(history: History) -> dict[str, Any]:
-    """A point for each commit. Each field under its `shared` is an index into the page's `shared`."""
-    places: dict[str, int] = {}
-    values: list[Any] = []
-
-    def share(value: Any) -> int:
-        place = places.setdefault(json.dumps(value), len(values))
-        if place == len(values):
-            values.append(value)
-        return place
-
-    def point(record: Record) -> dict[str, Any]:
-        metrics, provenance = record.metrics, record.provenance
-        shared = record.model_dump(mode="json", include=_SHARED) | {
-            "traffic": [flow.model_dump() for flow in metrics.traffic],
-            "placement": provenance.placement.model_dump(),
-            "needs": record.explanation and record.explanation.sentence,
-            "accommodations": provenance.accommodations,
-        }
-        origin = record.carried_from
-        shown = (name for name in _FIGURES if not (origin and name in _CLOCKED))
-        return {
-            "status": record.status,
-            "figures": {name: value for name in shown if (value := getattr(metrics, name)) is not None},
-            "extra": metrics.extra | {f"work_{name}": count for name, count in metrics.work.items()},
-            "spread": None if origin else _spread(metrics.step_samples),
-            "carried": origin and (origin.commit or origin.version),
-            "reproduce": record.reproduce,
-            "measured": record.started.date().isoformat(),
-            "shared": {name: share(value) for name, value in shared.items()},
-        }
-
-    return {"points": [point(record) if record else None for record in history], "shared": values}
+def point(record: Record, share: Callable[[Any], int]) -> dict[str, Any]:
+    """Each field under its `shared` is an index into the page's `shared`, which `share` gives."""
+    metrics, provenance = record.metrics, record.provenance
+    shared = record.model_dump(mode="json", include=_SHARED) | {
+        "traffic": [flow.model_dump() for flow in metrics.traffic],
+        "placement": provenance.placement.model_dump(),
+        "needs": record.explanation and record.explanation.sentence,
+        "accommodations": provenance.accommodations,
+    }
+    origin = record.carried_from
+    shown = (name for name in _FIGURES if not (origin and name in _CLOCKED))
+    return {
+        "status": record.status,
+        "figures": {name: value for name in shown if (value := getattr(metrics, name)) is not None},
+        "extra": metrics.extra | {f"work_{name}": count for name, count in metrics.work.items()},
+        "spread": None if origin else _spread(metrics.step_samples),
+        "carried": origin and (origin.commit or origin.version),
+        "reproduce": record.reproduce,
+        "measured": record.started.date().isoformat(),
+        "shared": {name: share(value) for name, value in shared.items()},
+    }
 
 
 def _spread(launches: tuple[tuple[float, ...], ...]) -> tuple[float, float] | None:

@@ -4,17 +4,20 @@ Records are read one scenario at a time, so memory does not grow with scenarios 
 """
 
 import hashlib
-import json
 import shutil
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from dsparity.report.dashboard import choices, defects, hunts, scenario
-from dsparity.report.dashboard.events import Event, events_of, grouped
+from dsparity.report.dashboard import choices, defects, hunts
+from dsparity.report.dashboard.events import Event, grouped
+from dsparity.report.dashboard.sheet import Sheet, compact
 from dsparity.report.dashboard.stages import Stages
 from dsparity.report.dashboard.timeline import Timeline
+from dsparity.storage import leases
+from dsparity.storage.files import cache_dir
+from dsparity.versions import sources
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -39,27 +42,25 @@ def _write_timeline(data: Path, timeline: Timeline, ids: Sequence[str]) -> dict[
     name = _digest(timeline.series.name, timeline.branch)
     hashes = [commit.hash for commit in timeline.commits]
     # Commits are known by their index, so a page that was opened before a publishing must not read what came after.
-    edition = {"edition": _digest(*hashes)}
+    edition = _digest(*hashes)
     record_folders = timeline.record_folders
     rows: list[dict[str, Any]] = []
     events: list[Event] = []
     damaged: list[str] = []
     measured: list[datetime] = []
     stages = Stages()
-    for scenario_id in ids:
-        history = [record_folder.get(scenario_id) for record_folder in record_folders]
-        paths = (
-            record_folder.path(scenario_id)
-            for record_folder, record in zip(record_folders, history, strict=True)
-            if not record
-        )
-        damaged += [f"{path.parent.name}/{path.name}" for path in paths if path.exists()]
-        if records := list(filter(None, history)):
-            rows.append(scenario.row(history, records[-1]))
-            events += events_of(history)
-            stages.add(history, records[-1])
-            measured.append(max(record.started for record in records))
-            _dump(data / name / "scenarios" / f"{scenario_id.replace('/', '.')}.json", scenario.page(history) | edition)
+    shelf = cache_dir("sheets") / _digest(sources.of_dsparity(), str(record_folders[0].folder.parent), name, length=24)
+    with leases.shared(shelf):
+        for scenario_id in ids:
+            file = f"{scenario_id.replace('/', '.')}.json"
+            sheet = Sheet.of(scenario_id, record_folders, shelf / file)
+            damaged += sheet.damaged
+            if sheet.measured and (newest := record_folders[sheet.newest].get(scenario_id)):
+                rows.append(sheet.row(newest))
+                events += sheet.trail.events()
+                stages.add(sheet.figures_as(newest), newest)
+                measured.append(sheet.measured)
+                _write(data / name / "scenarios" / file, sheet.page(edition))
     if not rows:
         return None
     for index, commit in enumerate(timeline.commits):
@@ -71,15 +72,19 @@ def _write_timeline(data: Path, timeline: Timeline, ids: Sequence[str]) -> dict[
         for name in (*choices.USUAL, *sorted(used - choices.USUAL.keys()))
     ]
     overview = {"settings": settings, "commits": commits, "rows": rows, "changes": grouped(events), "damaged": damaged}
-    _dump(data / name / "timeline.json", overview | edition)
+    _dump(data / name / "timeline.json", overview | {"edition": edition})
     params = {**timeline.series.params, "branch": timeline.branch}
     return {"name": name, "params": params, "hashes": hashes, "measured": max(measured).isoformat()}
 
 
-def _digest(*parts: str) -> str:
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:8]
+def _digest(*parts: str, length: int = 8) -> str:
+    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:length]
 
 
 def _dump(path: Path, content: object) -> None:
+    _write(path, compact(content))
+
+
+def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content, separators=(",", ":"), allow_nan=False))
+    path.write_text(text)

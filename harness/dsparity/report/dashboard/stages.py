@@ -3,7 +3,6 @@
 from typing import Any
 
 from dsparity.report import peers
-from dsparity.report.dashboard.timeline import History
 from dsparity.schemas.record import Record
 
 _FIGURES = ("step_seconds", "traffic_bytes", "traffic_calls", "state_bytes", "tensor_bytes", "gpu_bytes")
@@ -15,10 +14,10 @@ class Stages:
     def __init__(self) -> None:
         self._groups: dict[str, list[tuple[int, bool, str, list[dict[str, Any] | None]]]] = {}
 
-    def add(self, history: History, newest: Record) -> None:
+    def add(self, figures: list[dict[str, Any] | None], newest: Record) -> None:
+        """`figures` are by commit, for the scenario as it is now defined."""
         stage = newest.workload.get("stage")
         if isinstance(stage, int):
-            figures = [_figures(one) if one and one.fingerprint == newest.fingerprint else None for one in history]
             self._groups.setdefault(peers.kinship(newest), []).append(
                 (stage, peers.is_peer(newest), newest.id, figures)
             )
@@ -36,7 +35,7 @@ class Stages:
         return [group for group in groups if len({(one["stage"], "peer" in one) for one in group}) > 1]
 
 
-def _figures(record: Record) -> dict[str, Any] | None:
+def figures_of(record: Record) -> dict[str, Any] | None:
     figures = {name: value for name in _FIGURES if (value := getattr(record.metrics, name)) is not None}
     if record.carried_from:
         figures.pop("step_seconds", None)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from dsparity.schemas.base import Data
-from dsparity.schemas.record import Record
 from dsparity.storage.results import RecordFolder
 from dsparity.versions.git import Repository
 
@@ -40,10 +39,6 @@ class Timeline:
     @property
     def record_folders(self) -> list[RecordFolder]:
         return [self.series.record_folders[commit.hash] for commit in self.commits]
-
-
-#: One scenario along a timeline: a record, or None, for each commit.
-History = list[Record | None]
 
 
 def timelines(repository: Repository, branches: Iterable[str], stored: Iterable[Stored]) -> list[Timeline]:
