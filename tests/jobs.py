@@ -110,7 +110,8 @@ def answer_of_native_op(source):
 
     folder = str(Path(source).parent)
     native_ops.install(Path(folder), pause)
-    return cpp_extension.load("answer", [source], extra_include_paths=[folder]).value
+    parts = map(str, Path(folder).glob("part.cpp"))
+    return cpp_extension.load("answer", [source, *parts], extra_include_paths=[folder]).value
 
 
 def answer_of_kernel(_payload):

@@ -151,8 +151,36 @@ def test_a_native_op_is_built_once_by_two_jobs_and_again_when_damaged(launcher, 
     assert load() == []
 
     os.truncate(library, 5000)
-    assert load()[0] == "building answer"
+    assert load()[0].startswith("building answer: 0 of 1 sources to compile")
     assert load() == []
+
+    for file in (library, *own.rglob("*.o")):
+        os.truncate(file, 500)
+    assert load()[0].startswith("building answer: 1 of 1 sources to compile")
+
+
+def test_a_source_is_compiled_once_for_all_versions_and_again_when_its_header_changes(launcher, own, tmp_path):
+    def built(version, first, second):
+        (folder := tmp_path / version).mkdir()
+        (folder / "part.h").write_text(f"#define PART {second}\n")
+        (folder / "part.cpp").write_text('#include "part.h"\nint part() { return PART; }\n')
+        (folder / "answer.cpp").write_text(
+            "#include <Python.h>\nint part();\n"
+            'static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "answer", nullptr, -1};\n'
+            "PyMODINIT_FUNC PyInit_answer() { PyObject *made = PyModule_Create(&definition);\n"
+            f'PyModule_AddIntConstant(made, "value", {first} + part()); return made; }}\n'
+        )
+        payload, env = str(folder / "answer.cpp"), {"DSPARITY_CACHE": str(own)}
+        notes, op = [], Process(name="rank 0", entry="jobs:answer_of_native_op", payload=payload, env=env)
+        [value] = launcher.parent.run([op], 60, notes.append).values
+        return value, notes[0].split()[2]
+
+    assert [built("a", 40, 2), built("b", 50, 2), built("c", 50, 3), built("d", 40, 3)] == [
+        (42, "2"),
+        (52, "1"),
+        (53, "1"),
+        (43, "0"),
+    ]
 
 
 def test_ops_and_kernels_build_where_every_path_has_a_space(op, tmp_path, monkeypatch):

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import typer
+
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target, open_launcher, open_target
 from dsparity.runner.measure import lines_of_import, measure
@@ -66,8 +68,9 @@ def sorted_statements(package: Path, ran: Lines) -> Iterator[tuple[str, Statemen
             yield file, statement, next(reasons, missed) if ran.get(file, set()).isdisjoint(statement.lines) else "ran"
 
 
-def main() -> None:
-    with open_launcher(Settings(device="cpu")) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
+def main(jobs: int | None = None) -> None:
+    settings = Settings(device="cpu", jobs=jobs)
+    with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
         ran = lines_of_import(launcher, target.tree)
         for reach in of_suite(target, "standard"):
             lines.add(ran, reach.lines)
@@ -82,4 +85,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

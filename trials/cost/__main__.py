@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dsparity.meters import host
 from trials import publishing
-from trials.cost import checking, launching, memory, native, step_time, stock_asv
+from trials.cost import checking, empty_cache, launching, memory, native, step_time, stock_asv
 from trials.cost.row import Row
 
 
@@ -21,7 +21,13 @@ def _publishing(reduced: bool) -> list[Row]:
             f"{found.ratio:.1f}x ({found.whole.seconds:.1f} s, {found.tenth.seconds:.1f} s), "
             f"{found.whole.peak_bytes / 1e9:.2f} GB",
             found.holds,
-        )
+        ),
+        Row(
+            "`publish` again with one more commit, against the first time",
+            f"at most {publishing.MOST_SHARE:g}x",
+            f"{found.share:.2f}x ({found.one_more.seconds:.1f} s, {found.whole.seconds:.1f} s)",
+            found.share <= publishing.MOST_SHARE,
+        ),
     ]
 
 
@@ -31,6 +37,7 @@ TRIALS: dict[str, Callable[[bool], list[Row]]] = {
     "launching": launching.measure,
     "check": checking.measure,
     "native": native.measure,
+    "empty-cache": empty_cache.measure,
     "asv": stock_asv.measure,
     "step-time": step_time.measure,
     "publishing": _publishing,

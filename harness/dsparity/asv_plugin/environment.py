@@ -21,6 +21,7 @@ from dsparity.asv_plugin.refusals import as_asv_errors
 from dsparity.asv_plugin.repository import ChosenRepository
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Launcher, open_launcher, open_target
+from dsparity.runner.plan import soonest_first
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.selection import catalogue, select
@@ -55,7 +56,7 @@ def _measure_ahead(order: CommitOrder, neighbour: Tree | None, carrying: bool) -
         both = carrier.carried(scenario, timed=True) if carrier else None
         return both[1] if both else order.measure(scenario, version)
 
-    for record in scheduling.side_by_side(obtain, missing, scheduling.job_count(launcher)):
+    for record in scheduling.side_by_side(obtain, soonest_first(missing), scheduling.job_count(launcher)):
         order.hand_over(record)
 
 

@@ -14,6 +14,7 @@ from dsparity.runner.blame import Stopped
 from dsparity.runner.explain import explain
 from dsparity.runner.launcher import Target, open_launcher, open_target
 from dsparity.runner.measure import lines_of_import, measure
+from dsparity.runner.plan import soonest_first
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.record import Record, RunDocument
@@ -99,7 +100,7 @@ def run(
                         return record.replace(explanation=explain(scenario, record, target, bar.note))
                     return record
 
-                for record in scheduling.side_by_side(one, scenarios, scheduling.job_count(launcher)):
+                for record in scheduling.side_by_side(one, soonest_first(scenarios), scheduling.job_count(launcher)):
                     measured[record.id] = record
                     bar.advance(f"{record.id} {record.status}")
                 if ran is not None:

@@ -1,5 +1,6 @@
 """Which launches a scenario takes, and in what order."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,6 +42,17 @@ def plan(scenario: Scenario, backend: str, timed: bool) -> list[Launches]:
     planned.append(Launches("verdict", workload, (("judge",),)))
     planned.append(Launches("costs", workload, _costs(workload, backend) if timed else (("meter",),)))
     return planned
+
+
+def soonest_first(scenarios: Iterable[Scenario]) -> list[Scenario]:
+    """Those that need no native op come first and those that compile last, so an empty cache delays no other result."""
+
+    def wait(scenario: Scenario) -> tuple[bool, bool]:
+        one = scenario.workload
+        is_native = isinstance(one, Training) and (one.optimizer.source != "torch" or bool(one.offload_optimizer))
+        return one.compiles, is_native
+
+    return sorted(scenarios, key=wait)
 
 
 def _costs(workload: Workload, backend: str, *first: Phase) -> tuple[tuple[Phase, ...], ...]:

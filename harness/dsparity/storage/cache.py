@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import struct
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +19,7 @@ _DEFAULT_GIB = 5.0
 
 #: Entries that torch fills by itself, each kept or removed whole.
 COMPILED = ("inductor", "triton")
-_FOLDERS_OF_ENTRIES = ("trees", "ops", "repos", "environments", "paths")
+_FOLDERS_OF_ENTRIES = ("trees", "ops", "objects", "repos", "environments", "paths", "sheets")
 _ELF_HEADER = struct.Struct("=4s36xQ10xHH2x")
 
 
@@ -45,6 +46,25 @@ def replacing(entry: Path) -> Iterator[Path]:
 
 def beside(entry: Path, kind: str) -> Path:
     return entry.with_name(f"{entry.name}.{kind}")
+
+
+def keep_whole(file: Path, content: bytes) -> None:
+    """An entry of one file, with a checksum. Call it inside `changing`."""
+    with replacing(file.parent) as partial:
+        (partial / file.name).write_bytes(content)
+        beside(file.parent, "checksum").write_bytes(_checksum(content))
+
+
+def is_whole(file: Path) -> bool:
+    """Damaged native code would crash or compute wrongly, and DeepSpeed would be blamed."""
+    try:
+        return beside(file.parent, "checksum").read_bytes() == _checksum(file.read_bytes())
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(content: bytes) -> bytes:
+    return b"%d %08x" % (len(content), zlib.crc32(content))
 
 
 def limit() -> int:

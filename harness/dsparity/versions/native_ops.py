@@ -9,7 +9,6 @@ import re
 import subprocess
 import sysconfig
 import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -22,6 +21,7 @@ from dsparity.schemas.errors import Incompatible
 from dsparity.storage import cache, leases
 from dsparity.storage.files import cache_dir
 from dsparity.versions import toolchain
+from dsparity.versions.native_parts import Parts
 
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
@@ -37,10 +37,11 @@ def install(package: Path, pause: Pause) -> None:
         require_standard(options.get("extra_cflags") or (), Path(cpp_extension.include_paths()[0]))
         library = cache_dir("ops") / f"{name}-{build_key(package, sources, options)}" / f"{name}.so"
         with leases.shared(library.parent):
-            if not _is_whole(library):
-                with pause(f"building {name}"), cache.changing(library.parent):
-                    if not _is_whole(library):
-                        return _build(library, functools.partial(build, name, list(sources), **options))
+            if not cache.is_whole(library):
+                parts = Parts(name, {source: _object_key(package, source, name, options) for source in sources})
+                with pause(parts.announcement()), cache.changing(library.parent):
+                    if not cache.is_whole(library):
+                        return _build(library, parts, functools.partial(build, name), options)
             os.utime(library.parent)  # the cache goes by last use
             return _open(name, library, options.get("is_python_module", True))
 
@@ -58,27 +59,25 @@ def require_standard(flags: Sequence[str], torch_headers: Path) -> None:
         )
 
 
-def _build(library: Path, build: Callable[..., Any]) -> Any:
+def _build(library: Path, parts: Parts, build: Callable[..., Any], options: dict[str, Any]) -> Any:
     """In a fresh folder, since torch waits for ever on the lock that a killed build leaves in one."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        module = build(build_directory=folder)
-        content = Path(folder, library.name).read_bytes()
-    with cache.replacing(library.parent) as partial:
-        (partial / library.name).write_bytes(content)
-        cache.beside(library.parent, "checksum").write_bytes(_checksum(content))
+        with parts.gathered(Path(folder)) as (sources, objects):
+            changed = {
+                "extra_cflags": [*(options.get("extra_cflags") or ()), "-g0"],  # the same code, sooner
+                "extra_ldflags": [*objects, *(options.get("extra_ldflags") or ())],
+                "with_cuda": parts.has_cuda or options.get("with_cuda"),
+            }
+            module = build(sources, build_directory=folder, **options | changed)
+        cache.keep_whole(library, Path(folder, library.name).read_bytes())
     return module
 
 
-def _is_whole(library: Path) -> bool:
-    """A damaged library would crash or compute wrongly, and DeepSpeed would be blamed."""
-    try:
-        return cache.beside(library.parent, "checksum").read_bytes() == _checksum(library.read_bytes())
-    except FileNotFoundError:
-        return False
-
-
-def _checksum(content: bytes) -> bytes:
-    return b"%d %08x" % (len(content), zlib.crc32(content))
+def _object_key(package: Path, source: str, name: str, options: dict[str, Any]) -> str:
+    """Ops share a source's object, unless it takes its name from the op."""
+    include_dirs = [Path(folder) for folder in options.get("extra_include_paths") or ()]
+    is_named = any(b"TORCH_EXTENSION_NAME" in text for text in _reachable([Path(source)], include_dirs, package))
+    return build_key(package, [source], options | {"extra_ldflags": None, "name": is_named and name})
 
 
 def _open(name: str, library: Path, is_python_module: bool) -> Any:

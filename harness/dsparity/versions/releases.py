@@ -8,6 +8,7 @@ import shutil
 import tarfile
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -53,11 +54,15 @@ def updated(progress: sdists.Progress = sdists.silently) -> Repository:
         # A release older than the tip cannot be appended: the history is laid out again from that release on.
         start = next(position for position, version in enumerate(order) if version not in built)
         parent = history.find(order[start - 1]) if start else None
-        for version in progress(order[start:], "Building the release history"):
-            stream = _commit(version, archives[version], dates[version], parent)
-            # With --done, git refuses a stream that a kill has cut short.
-            history.run("fast-import", "--quiet", "--force", "--done", stdin=stream + b"done\n")
-            parent = history.find(version)
+        with ThreadPoolExecutor(1) as reader:  # reads the next archive while git takes this one
+            contents = (reader.submit(_files, archives[version]) for version in order[start:])
+            coming = next(contents)
+            for version in progress(order[start:], "Building the release history"):
+                files, coming = coming.result(), next(contents, coming)
+                stream = _commit(version, files, dates[version], parent)
+                # With --done, git refuses a stream that a kill has cut short.
+                history.run("fast-import", "--quiet", "--force", "--done", stdin=stream + b"done\n")
+                parent = history.find(version)
     return history
 
 
@@ -88,18 +93,22 @@ def _release_date(archive: Path) -> int:
         raise tarfile.TarError("it has no PKG-INFO")
 
 
-def _commit(version: str, archive: Path, date: int, parent: str | None) -> bytes:
+def _commit(version: str, files: bytes, date: int, parent: str | None) -> bytes:
     """One release as input for `git fast-import`."""
-
-    def data(content: bytes) -> bytes:
-        return b"data %d\n%b\n" % (len(content), content)
-
     stream = [
         f"reset {_BRANCH}\ncommit {_BRANCH}\nmark :1\ncommitter DeepSpeed <> {date} +0000\n".encode(),
-        data(f"DeepSpeed {version}\n".encode()),
+        _data(f"DeepSpeed {version}\n".encode()),
         f"from {parent}\n".encode() if parent else b"",
         b"deleteall\n",
+        files,
     ]
+    # The tag is upstream's name for the release. The bare ref lets asv take `0.19.5` too.
+    stream += [f"reset {ref}\nfrom :1\n".encode() for ref in (f"refs/tags/v{version}", f"refs/{version}")]
+    return b"".join(stream)
+
+
+def _files(archive: Path) -> bytes:
+    stream = []
     with _opened(archive) as tar:
         for member in tar:
             path = member.name.partition("/")[2]
@@ -107,9 +116,11 @@ def _commit(version: str, archive: Path, date: int, parent: str | None) -> bytes
             if member.isfile() and path.partition("/")[0] in PARTS and not copied and path != _GENERATED:
                 content = tar.extractfile(member)
                 assert content is not None
-                stream += [f"M 100644 inline {path}\n".encode(), data(content.read())]
+                stream += [f"M 100644 inline {path}\n".encode(), _data(content.read())]
     for link, target in _LINKS.items():
-        stream += [f"M 120000 inline {link}\n".encode(), data(target.encode())]
-    # The tag is upstream's name for the release. The bare ref lets asv take `0.19.5` too.
-    stream += [f"reset {ref}\nfrom :1\n".encode() for ref in (f"refs/tags/v{version}", f"refs/{version}")]
+        stream += [f"M 120000 inline {link}\n".encode(), _data(target.encode())]
     return b"".join(stream)
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%b\n" % (len(content), content)
