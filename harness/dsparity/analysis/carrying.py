@@ -84,7 +84,7 @@ class Carrier:
     def carried(self, scenario: Scenario, *, timed: bool) -> tuple[Record, Record] | None:
         """The base's record and the head's. None where the scenario must run, or has not yet run on the base."""
         taken = None if self.doubt else self.base.shelf.get(scenario, timed)
-        if taken is None or self._reaches(scenario, taken.blocks):
+        if taken is None or self.reaches(scenario, taken.blocks):
             return None
         was, settings = taken.record, self._target.launcher.settings
         before, after = (_of_tree(was, version.tree, settings.timeout) for version in (self.base, self.head))
@@ -112,7 +112,7 @@ class Carrier:
     def _at_import(self) -> frozenset[str]:
         return self.base.entered(self.base.imported())
 
-    def _reaches(self, scenario: Scenario, entered: frozenset[str]) -> bool:
+    def reaches(self, scenario: Scenario, entered: frozenset[str]) -> bool:
         workload = scenario.workload
         in_sight = isinstance(workload, Training) and all(feature.is_traced for feature in Features(workload))
         if in_sight and not workload.compiles:

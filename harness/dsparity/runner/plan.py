@@ -46,13 +46,14 @@ def plan(scenario: Scenario, backend: str, timed: bool) -> list[Launches]:
 
 def soonest_first(scenarios: Iterable[Scenario]) -> list[Scenario]:
     """Those that need no native op come first and those that compile last, so an empty cache delays no other result."""
+    return sorted(scenarios, key=build_wait)
 
-    def wait(scenario: Scenario) -> tuple[bool, bool]:
-        one = scenario.workload
-        is_native = isinstance(one, Training) and (one.optimizer.source != "torch" or bool(one.offload_optimizer))
-        return one.compiles, is_native
 
-    return sorted(scenarios, key=wait)
+def build_wait(scenario: Scenario) -> tuple[bool, bool]:
+    """Whether it compiles, and whether it needs a native op."""
+    one = scenario.workload
+    is_native = isinstance(one, Training) and (one.optimizer.source != "torch" or bool(one.offload_optimizer))
+    return one.compiles, is_native
 
 
 def _costs(workload: Workload, backend: str, *first: Phase) -> tuple[tuple[Phase, ...], ...]:

@@ -1,0 +1,82 @@
+"""Whether carrying loses a finding on consecutive real commits, and what it saves: python -m trials.carrying"""
+
+import itertools
+import statistics
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from dsparity.analysis.carrying import Carrier, Version
+from dsparity.analysis.changes import compare_records
+from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
+from dsparity.runner.plan import build_wait
+from dsparity.schemas.record import Record
+from dsparity.schemas.settings import Settings
+from dsparity.selection import select
+from dsparity.versions import specs
+from trials import reach
+from trials.exam import bugs
+
+
+def _exact(record: Record) -> tuple[object, ...]:
+    return record.status, record.reason, record.metrics.max_diffs, record.metrics.traffic, record.metrics.state_bytes
+
+
+def _tried(carrier: Carrier, base: Target, head: Target) -> Counter[str]:
+    """Each scenario of the quick suite that needs no build, and that would be carried, is run all the same."""
+    counts = Counter[str]()
+    for scenario in (one for one in select("quick") if not one.cuda_only and not any(build_wait(one))):
+        if not carrier.base.shelf.get(scenario, timed=False):
+            carrier.base.measure(scenario, base, lambda _: None, timed=False)
+        if both := carrier.carried(scenario, timed=False):
+            was, carried = both
+            ran = carrier.head.measure(scenario, head, lambda _: None, timed=False)
+            lost = [one.reason for one in compare_records(was, ran) if one.direction != "standing"]
+            counts.update({"carried": 1, "findings lost": len(lost), "figures differ": _exact(carried) != _exact(ran)})
+            for reason in lost:
+                print(f"    lost in {scenario.id}: {reason}")
+    return counts
+
+
+def _exam(launcher: Launcher) -> None:
+    """A planted fault is switched on by a data file, so only the shipped bugs could be carried over."""
+    pairs, doubted = {(bug.good, bug.bad) for bug in bugs.SHIPPED}, 0
+    for pair in pairs:
+        good, bad = (specs.resolve(version, None) for version in pair)
+        target = Target(launcher=launcher, tree=bad, parent=launcher.parent)
+        doubted += bool(Carrier(Version(good, launcher), Version(bad, launcher), target).doubt)
+    print(f"the exam: everything runs for {doubted} of its {len(pairs)} pairs of releases")
+
+
+def main(
+    repo: str | None = None,
+    last: str = "HEAD",
+    count: Annotated[int, typer.Option(help="How many commits, ending with the last.")] = 50,
+) -> None:
+    repository = specs.open_repository(repo or specs.UPSTREAM)
+    commits = repository.lines("rev-list", "--first-parent", "--reverse", f"--max-count={count + 1}", last, "--")
+    shares, counts = [], Counter[str]()
+    with open_launcher(Settings(device="cpu")) as launcher:
+        with open_target(launcher, specs.resolve(None, None)) as target:
+            suite, pinned = reach.of_suite(target, "standard"), Version(target.tree, launcher)
+        paths, whole = [pinned.entered(one.lines) for one in suite], sum(one.seconds for one in suite)
+        versions = (Version(specs.tree_at(repository, commit), launcher) for commit in commits)
+        for commit, (old, new) in zip(commits[1:], itertools.pairwise(versions), strict=True):
+            carrier = Carrier(old, new, Target(launcher=launcher, tree=new.tree, parent=launcher.parent))
+            reached = (one for one, path in zip(suite, paths, strict=True) if carrier.reaches(one.scenario, path))
+            shares.append(1.0 if carrier.doubt else sum(one.seconds for one in reached) / whole)
+            print(f"{commit[:8]} {shares[-1]:4.0%} {carrier.doubt or ''}", flush=True)
+            if not carrier.doubt and old.sources != new.sources:
+                with open_target(launcher, old.tree) as base, open_target(launcher, new.tree) as head:
+                    counts.update(_tried(carrier, base, head))
+        _exam(launcher)
+    print(
+        f"share of the standard suite to run: median {statistics.median(shares):.0%}, mean {statistics.mean(shares):.0%}"
+    )
+    print(f"{sum(share <= 0.1 for share in shares)} of {len(shares)} commits run a tenth or less;", dict(counts))
+    raise typer.Exit(bool(counts["findings lost"]))
+
+
+if __name__ == "__main__":
+    typer.run(main)
