@@ -133,9 +133,13 @@ def test_stored_times_count_only_when_the_calls_moved_with_them():
         return having(step_seconds=seconds, step_samples=((seconds,) * 5,) * 3, python_calls=calls)
 
     assert compare_records(timed(0.05, 1000), timed(0.6, 1000)) == ()
-    assert compare_records(timed(0.05, 1000), timed(0.055, 44_000)) == ()
-    [change] = compare_records(timed(0.05, 1000), timed(0.6, 44_000))
-    assert (change.direction, change.kind, change.base, change.head) == ("worse", "time", 0.05, 0.6)
+    [calls] = compare_records(timed(0.05, 1000), timed(0.055, 44_000))
+    assert (calls.direction, calls.measure) == ("worse", "python_calls")
+    both = compare_records(timed(0.05, 1000), timed(0.6, 44_000))
+    assert {(one.direction, one.kind, one.base, one.head) for one in both} == {
+        ("worse", "time", 0.05, 0.6),
+        ("worse", "time", 1000, 44_000),
+    }
 
 
 def outcomes(factor, among=1, spread=0.0, tries=100):

@@ -71,9 +71,8 @@ def main(
                 with open_target(launcher, old.tree) as base, open_target(launcher, new.tree) as head:
                     counts.update(_tried(carrier, base, head))
         _exam(launcher)
-    print(
-        f"share of the standard suite to run: median {statistics.median(shares):.0%}, mean {statistics.mean(shares):.0%}"
-    )
+    median, mean = statistics.median(shares), statistics.mean(shares)
+    print(f"share of the standard suite to run: median {median:.0%}, mean {mean:.0%}")
     print(f"{sum(share <= 0.1 for share in shares)} of {len(shares)} commits run a tenth or less;", dict(counts))
     raise typer.Exit(bool(counts["findings lost"]))
 

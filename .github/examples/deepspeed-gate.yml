@@ -36,7 +36,9 @@ jobs:
       - run: pip install --constraint .dsparity/constraints.txt ./.dsparity
       - uses: actions/cache@v5
         with:
-          path: ~/.cache/dsparity/ops
+          path: |
+            ~/.cache/dsparity/ops
+            ~/.cache/dsparity/objects
           key: dsparity-ops-${{ hashFiles('csrc/**', 'op_builder/**', '.dsparity/constraints.txt') }}
           restore-keys: dsparity-ops-
 
