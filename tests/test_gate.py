@@ -84,7 +84,7 @@ def test_compare_reports_each_kind_in_each_form(fork, edited, tmp_path):
 
 
 def test_a_crash_that_only_a_timing_launch_meets_is_blamed_on_its_side(target, faulty):
-    changed = faulty(("raises", "planted", None, 9))
+    changed = faulty(("raises", "planted", None, 20))
     worse, better, both = (
         compare(select(None, [CHEAP]), *targets)
         for targets in ((target, changed), (changed, target), (changed, changed))

@@ -123,7 +123,7 @@ def test_the_meters_are_held_to_each_other():
 def test_the_parts_hold_the_quick_suite_and_all_gpu_scenarios_but_the_largest():
     held = {name for part in parts.parts() if part.name != "asv" for name in part.scenarios}
     wanted = {one.id for one in select("full") if one.quick or one.cuda_only}
-    assert {name.rpartition("-")[2] for name in wanted - held} == {"llama1b"}
+    assert wanted - held == {name for name in wanted if "-llama1b" in name}
 
 
 def test_gpu_test_keeps_what_it_has_when_it_is_cut_off(tmp_path):

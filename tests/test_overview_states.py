@@ -42,10 +42,11 @@ def made_up(tmp_path_factory):
     aside = git(repository.path, "commit-tree", f"{first}^{{tree}}", "-p", first, "-m", "On the side")
     git(repository.path, "branch", "side", aside)
     unjudged = on_a_gpu(1).replace(status="unjudged", reason="the reference is too noisy")
+    unjudged = unjudged.replace(started=unjudged.started.replace(year=2025))  # so that this branch opens first
     synthetic.store(out / "results", first, [on_a_gpu(0), on_a_gpu(1)])
     synthetic.store(out / "results", second, [on_a_gpu(0, 2**31), unjudged])
     broken = on_a_gpu(0, wrong=True)
-    synthetic.store(out / "results", aside, [broken.replace(started=broken.started.replace(year=2020))])
+    synthetic.store(out / "results", aside, [broken])
 
     draw, folder = Draw(traits=("stage2", "fp32", "tied")), out / "hunt" / "0.20.3-seed0"
     found = Finding(

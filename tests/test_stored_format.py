@@ -11,6 +11,7 @@ import pytest
 from commands import dsparity
 from dsparity.analysis.changes import compare_records
 from dsparity.asv_plugin.tracking import Tracking
+from dsparity.schemas.evidence import RULE
 from dsparity.schemas.record import FORMAT
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
@@ -32,12 +33,15 @@ def holds(whole, part):
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_every_record_opens_whole_and_is_not_measured_again(folder):
+def test_every_record_opens_whole_and_is_measured_again_only_under_a_newer_rule(folder):
     statuses = set()
     for file in folder.glob("*/*.records/*.record"):
         stored = json.loads(file.read_text())
-        record = RecordFolder(folder=file.parent).settled(catalogue()[stored["id"]], Settings())
+        records = RecordFolder(folder=file.parent)
+        record = records.get(stored["id"])
         assert holds(record.model_dump(mode="json"), stored), file
+        outdated = stored.get("evidence", {}).get("rule", RULE) < RULE
+        assert records.settled(catalogue()[record.id], Settings()) == (None if outdated else record), file
         statuses.add(record.status)
     assert statuses == {"pass", "fail", "known", "skip"}
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from dsparity.features.feature import Backward, Feature
+from dsparity.features.feature import Backward, Feature, Forward, Result
 from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, KNOWN_DEFECT, RECENT, ZERO, loop_option
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from dsparity.parity.replay import Batch
 
 
 class DirectBackward(Feature):
@@ -50,6 +52,45 @@ class MixedBackward(DirectBackward):
     def backward(self, inner: Backward) -> Backward:
         direct = super().backward(inner)
         return lambda loss, last: (direct if last else inner)(loss, last)
+
+
+class OutputBackward(DirectBackward):
+    option = "output-backward"
+    traits = (
+        loop_option(
+            option,
+            "`logits.backward(gradient)`, from a loss computed elsewhere",
+            axis="backward",
+            excluded=AWKWARD,
+            needs=f"{ZERO} live-logits",
+            only_with=("live-logits", "clipping", "tied", "checkpointing", "reentrant-checkpointing", "nothing-kept"),
+            tried_with=(
+                "stage2 accumulation live-logits",
+                "stage3 accumulation live-logits",
+                "stage3 live-logits reentrant-checkpointing",
+            ),
+            any_model=False,
+        ),
+    )
+
+    def forward(self, inner: Forward) -> Forward:
+        from dsparity.models import blocks
+
+        def cut_at_the_logits(batch: Batch) -> tuple[Tensor, Result]:
+            logits = self.rank.engine(**batch)[1]
+            self._cuts = [(logits, cut := logits.detach().requires_grad_())]
+            loss = blocks.cross_entropy(cut, batch["labels"])
+            return loss, (loss.detach().clone(), logits.detach())
+
+        return cut_at_the_logits
+
+    def backward(self, inner: Backward) -> Backward:
+        def in_two_parts(loss: Tensor, _last: bool) -> None:
+            logits, cut = self._cuts.pop()
+            self.rank.engine.scale(loss).backward()
+            logits.backward(cut.grad)
+
+        return in_two_parts
 
 
 class TwoBackwards(Feature):

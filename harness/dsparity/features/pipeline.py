@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features.feature import BuildModel, Drop, Feature, Result, Rule, Step
 from dsparity.schemas.measurement import Traffic
@@ -35,6 +35,8 @@ class Pipeline(Feature):
                 *(f"stage{stage} accumulation{more}" for stage in (0, 1) for more in ("", " bf16", " clipping")),
                 "stage1 accumulation fp16",
                 "stage1 accumulation resume",
+                *(f"stage{stage} accumulation tied{more}" for stage in (0, 1) for more in ("", " bf16 clipping")),
+                *(f"stage1 accumulation {more}" for more in ("tied resume", "checkpointing", "evaluation")),
             ),
         ),
     )
@@ -66,14 +68,17 @@ class Pipeline(Feature):
             self._results.append((loss.detach().clone(), logits.detach()))
             return loss
 
-        whole = inner()
+        whole, options = inner(), self.training.model_options
         assert isinstance(whole, blocks.Network)
         self._results: list[Result] = []
+        first, last = _tied_ends(whole.embedding) if "tied" in options else (whole.embedding, whole.head)
         model = PipelineModule(
-            [whole.embedding, blocks.widen, *whole.blocks, whole.head],
+            [first, blocks.widen, *whole.blocks, last],
             topology=ProcessTopology(axes=["data", "pipe"], dims=[self.rank.group.size // _STAGES, _STAGES]),
             loss_fn=loss_of,
             partition_method="uniform",
+            activation_checkpoint_interval=2 if "checkpointing" in options else 0,
+            checkpointable_layers=["Block"],  # reentrant checkpointing gives an embedding no gradient
         )
         names = {parameter: name for name, parameter in whole.named_parameters()}
         self.rank.parameters = {names[parameter]: parameter for parameter in model.parameters()}
@@ -82,8 +87,11 @@ class Pipeline(Feature):
 
     def step(self, inner: Step) -> Step:
         def train_batch(micro_batches: list[Batch]) -> list[Result]:
+            pairs = [(batch["tokens"], batch["labels"]) for batch in micro_batches]
+            if "evaluation" in self.training.loop_options:
+                self.rank.engine.eval_batch(reversed(pairs))
             self._results = []
-            self.rank.engine.train_batch(iter([(batch["tokens"], batch["labels"]) for batch in micro_batches]))
+            self.rank.engine.train_batch(iter(pairs))
             return self._results
 
         return train_batch
@@ -94,3 +102,18 @@ class Pipeline(Feature):
 
     def traffic_proofs(self, traffic: Traffic) -> Iterator[Claim]:
         yield Claim.of("activations and their gradients pass between the stages", traffic.elements("send") > 0, traffic)
+
+
+def _tied_ends(embedding: nn.Embedding) -> list[Any]:
+    """Each stage holds a copy of the one weight, and DeepSpeed must keep the two alike."""
+    import torch.nn.functional as F
+    from deepspeed.pipe import TiedLayerSpec
+
+    class Built(TiedLayerSpec):
+        def build(self, log: bool = False) -> nn.Module:
+            return embedding
+
+    def as_the_head(layer: nn.Embedding, hidden_BSW: Tensor) -> Tensor:
+        return F.linear(hidden_BSW, layer.weight)
+
+    return [Built("embedding", type(embedding), forward_fn=forward) for forward in (None, as_the_head)]

@@ -13,7 +13,7 @@ from dsparity.features.accumulation import (
     OwnAveraging,
     UnmanagedAccumulation,
 )
-from dsparity.features.backward_passes import DirectBackward, MixedBackward, TwoBackwards
+from dsparity.features.backward_passes import DirectBackward, MixedBackward, OutputBackward, TwoBackwards
 from dsparity.features.between_steps import (
     AbandonedForward,
     EmptyCache,
@@ -42,6 +42,7 @@ from dsparity.features.loss_scaling import LossScaling, ScaledLoss
 from dsparity.features.mixed_weights import MixedWeights
 from dsparity.features.model_shapes import ModelShapes
 from dsparity.features.muon import Muon
+from dsparity.features.observers import Logged, Profiled
 from dsparity.features.odd_groups import EmptyGroup, FrozenInGroups, RatesByHand, ReversedGroups, TensorRate
 from dsparity.features.offload import Offloading
 from dsparity.features.offload.reflow import Reflow
@@ -89,12 +90,12 @@ FEATURES: tuple[type[Feature], ...] = (
     *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
     *(ModelShapes, MixedWeights, ActivationCheckpointing, TiledMlp),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
-    *(DirectBackward, MixedBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
+    *(DirectBackward, MixedBackward, OutputBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
     *(EarlierEngine, Reloading, RatesByHand, Gathering, Generating, AbandonedForward, EditShards, EditTogether),
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients, EditGradients),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
     *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation),
-    *(WarmStart, FreshOptimizer, Resume, CommunicationDtype, ExtraSettings),
+    *(Profiled, Logged, WarmStart, FreshOptimizer, Resume, CommunicationDtype, ExtraSettings),
 )
 #: What the other features rest on. `--explain` drops these last, in this order.
 _FOUNDATIONS = (

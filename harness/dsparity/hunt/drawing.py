@@ -28,8 +28,11 @@ _UNFIT = (
     "shared-matrix sometimes-unused|unused-on-one-rank|tiled-mlp",
 )
 #: Each takes the loop or the model over, so that the harness follows it only with its own partners.
-_CHOOSY = ("trainer", "accelerate", "ulysses-hf", "zenflow", "pipeline", "experts")
-_WITH_A_PIPELINE = ("clipping", "resume", "odd-sizes", "frozen", "deepspeed-adam", "sgd", "warmup", "tiny-buckets")
+_CHOOSY = ("trainer", "accelerate", "ulysses-hf", "zenflow", "pipeline", "experts", "output-backward")
+_WITH_A_PIPELINE = (
+    *("clipping", "resume", "odd-sizes", "frozen", "deepspeed-adam", "sgd", "warmup", "tiny-buckets"),
+    *("tied", "checkpointing", "evaluation", "logged"),
+)
 _FORBIDDEN = [[set(word.split("|")) for word in clash.split()] for clash in (*CLASHES, *_UNFIT)]
 _SIZES = {
     "reduce_bucket_size": "stage1|stage2|stage3",

@@ -50,7 +50,9 @@ def has_script(draw: Draw) -> bool:
     training = draw.scenario("hunt/draw").workload
     assert isinstance(training, Training)
     own_loop = training.loop == "deepspeed" and not (training.pipeline or training.sequence)
-    return own_loop and not {"experts", "reflow", "reshaped", "earlier-engine"}.intersection(draw.traits)
+    return own_loop and not {"experts", "reflow", "reshaped", "earlier-engine", "output-backward"}.intersection(
+        draw.traits
+    )
 
 
 def write(payload: dict[str, Any]) -> None:

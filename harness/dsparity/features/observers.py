@@ -1,0 +1,57 @@
+"""DeepSpeed's profiler and loggers. They only watch, so the training must stay as it is without them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from dsparity.features.feature import Feature
+from dsparity.schemas.trait import AWKWARD, loop_option
+from dsparity.schemas.verdict import Effect
+
+
+class Profiled(Feature):
+    option = "profiled"
+    traits = (
+        loop_option(
+            option,
+            "the flops profiler in one step",
+            excluded=AWKWARD,
+            tried_with=("stage0", "stage2 accumulation", "stage3 checkpointing", "stage1 ulysses", "stage0 autotp"),
+        ),
+    )
+
+    def configure(self, config: dict[str, Any], ranks: int) -> None:
+        config["flops_profiler"] = {"enabled": True, "profile_step": 1}
+
+    def initialize(self, arguments: dict[str, Any]) -> None:
+        self._report = self.rank.folder / "profile.txt"
+        arguments["config"]["flops_profiler"]["output_file"] = str(self._report)
+
+    def effects(self) -> Iterator[Effect]:
+        if self.rank.group.rank == 0:
+            yield Effect(option=self.option, statement="the profile is written", shown=self._report.exists(), owed=True)
+
+
+class Logged(Feature):
+    option = "logged"
+    traits = (
+        loop_option(
+            option,
+            "the monitor, the communication logger and the reports of each step",
+            excluded=AWKWARD,
+            tried_with=("stage0", "stage1 fp16", "stage2 accumulation", "stage3 bf16 accumulation"),
+        ),
+    )
+
+    def configure(self, config: dict[str, Any], ranks: int) -> None:
+        config |= {"comms_logger": {"enabled": True}, "steps_per_print": 1, "dump_state": True}
+
+    def initialize(self, arguments: dict[str, Any]) -> None:
+        self._logs = self.rank.folder / "monitor"
+        arguments["config"]["csv_monitor"] = {"enabled": True, "output_path": str(self._logs)}
+
+    def effects(self) -> Iterator[Effect]:
+        if self.rank.group.rank == 0:
+            shown = any(self._logs.rglob("*.csv"))
+            yield Effect(option=self.option, statement="the monitor writes its files", shown=shown, owed=True)
