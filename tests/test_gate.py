@@ -11,6 +11,7 @@ from dsparity.analysis import lineage
 from dsparity.analysis.bisection import bisect
 from dsparity.analysis.comparison import compare
 from dsparity.report import bisection as view
+from dsparity.runner import interleaving
 from dsparity.schemas.errors import UsageError
 from dsparity.selection import select
 from trials import planting
@@ -83,7 +84,8 @@ def test_compare_reports_each_kind_in_each_form(fork, edited, tmp_path):
     assert JUnitXml.fromfile(str(tmp_path / "out.xml")).failures == 1
 
 
-def test_a_crash_that_only_a_timing_launch_meets_is_blamed_on_its_side(target, faulty):
+def test_a_crash_that_only_a_timing_launch_meets_is_blamed_on_its_side(target, faulty, monkeypatch):
+    monkeypatch.setattr(interleaving, "_USUAL_TURNS", 30)  # more steps than the meters take, on a machine of any speed
     changed = faulty(("raises", "planted", None, 20))
     worse, better, both = (
         compare(select(None, [CHEAP]), *targets)
