@@ -18,7 +18,7 @@ from dsparity.meters import places
 from dsparity.meters.places import Place
 
 #: Nanoseconds for each thing that is counted, on a nominal core. docs/meters.md says how they were fitted.
-WEIGHTS = {"lines": 150.0, "operators": 6000.0, "bytes": 0.1, "synchronisations": 0.0}
+WEIGHTS = {"lines": 250.0, "operators": 4500.0, "bytes": 0.2, "synchronisations": 0.0}
 _READS_A_VALUE = {"aten::_local_scalar_dense", "aten::nonzero", "aten::equal"}
 
 
