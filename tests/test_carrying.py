@@ -116,3 +116,16 @@ def test_track_carries_from_commit_to_commit_until_told_to_run_all(tmp_path, mon
     assert stored() == [[("pass", False)] * 2, [("pass", True)] * 2, [("pass", True), ("fail", False)]]
     assert "3 of 6 results to measure" in dsparity(*command, "--all", cwd=tmp_path).stderr
     assert not any(carried for commit in stored() for _, carried in commit)
+
+
+@pytest.mark.slow
+def test_what_compiles_is_not_traced_and_is_carried_over_no_change_to_python(launcher, target, checkout):
+    [scenario] = select(None, ["compile/stage1-fp32-mlp"])
+    with open_target(launcher, tree.of_directory(checkout)) as head:
+        carrier = Carrier.between(target, head)
+        record = carrier.base.measure(scenario, target, print, timed=False)
+        assert (record.status, record.metrics.lines_run) == ("pass", None)
+        assert carrier.carried(scenario, timed=False)
+        break_stage_3(checkout)
+        carrier = Carrier.between(target, head)
+        assert (carrier.doubt, carrier.carried(scenario, timed=False)) == (None, None)

@@ -39,12 +39,17 @@ class Version:
     def measure(
         self, scenario: Scenario, target: Target, notify: Notify, *, timed: bool, lines: Lines | None = None
     ) -> Record:
-        """And keeps its path, unless it ended early: a rank that is killed leaves no lines."""
-        ran = Lines() if lines is None else lines
+        """And keeps its path, unless it ended early: a rank that is killed leaves no lines.
+
+        Tracing slows the compiler, so what compiles is traced only if its lines are asked for. Otherwise it counts as
+        having imported every file.
+        """
+        ran = Lines() if lines is None and not scenario.workload.compiles else lines
         record = measure(scenario, target, notify, timed=timed, lines=ran)
-        record = record.replace(metrics=record.metrics.replace(lines_run=count(ran) or None))
-        if ran and record.settled and not (record.stopped_by or crashed(record)):
-            self.shelf.put(scenario, timed, paths.Taken(record=record, blocks=self.entered(ran)))
+        record = record.replace(metrics=record.metrics.replace(lines_run=count(ran or {}) or None))
+        path = frozenset(map(blocks.name_of, self.sources)) if ran is None else self.entered(ran)
+        if path and record.settled and not (record.stopped_by or crashed(record)):
+            self.shelf.put(scenario, timed, paths.Taken(record=record, blocks=path))
         return record
 
     def entered(self, lines: Lines) -> frozenset[str]:
