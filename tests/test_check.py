@@ -153,6 +153,12 @@ def test_a_version_that_went_wrong_before_it_saved_is_not_blamed_on_the_one_that
     assert (record.status, record.faults) == ("unjudged", ()), record.reason
 
 
+def test_an_upgrade_that_only_costs_more_is_said_to_train_rightly(target, faulty, model_file):
+    outcome = check(faulty(("extra_collective", 4)), STAGE_3, f"{model_file}:build", base=target)
+    assert outcome.exit_code == 1
+    assert "as plain PyTorch does and resumes the other's checkpoint, but costs more: traffic" in summary(outcome)
+
+
 def test_clipping_hides_no_common_factor_on_the_gradients(faulty, model_file):
     outcome = check(faulty(("all_scaled", 1)), {**STAGE_3, "gradient_clipping": 0.01}, f"{model_file}:build")
     assert outcome.exit_code == 1

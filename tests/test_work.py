@@ -25,8 +25,8 @@ def test_the_count_repeats_and_sees_exactly_what_was_added(target, faulty):
 @pytest.mark.parametrize(
     ("fault", "measure", "words"),
     [
-        (("busier", 0, 15), "step_work", "in backward, busier.needless_work"),
-        (("hoard", 100_000), "state_bytes", "100% of it at initialize, hoard"),
+        (("busier", 0, 15), "step_work", "in backward, in busier.needless_work"),
+        (("hoard", 100_000), "state_bytes", "100% of it at initialize, in hoard"),
     ],
 )
 def test_a_finding_names_the_phase_and_the_function(target, faulty, fault, measure, words):

@@ -32,6 +32,7 @@ MEMORY_MARGINS: dict[str, tuple[str, float, float]] = {
 CALLS_FACTOR = 1.05
 #: The factor by which counted work must move. Calls stand in for it where a record has none.
 WORK_MARGINS = {"step_work": 1.02, "python_calls": CALLS_FACTOR}
+_COUNTS = {"lines": "Python lines", "operators": "torch operators", "bytes": "memory touched"}
 #: Records were not timed side by side, so their launches must lie further apart than this factor.
 _STORED_TIME_FACTOR = 1.2
 #: A failure that stands is worse when it lies this many times further past its bound.
@@ -221,7 +222,9 @@ def _of_work(base: Record, head: Record) -> Iterator[Change]:
     before, after = getattr(was, measure), getattr(now, measure)
     if base.format == head.format and before and after and max(after / before, before / after) > WORK_MARGINS[measure]:
         moves = [
-            f"{name} {now.work[name] / was.work[name] - 1:+.1%}" for name in was.work if _has_moved(name, was, now)
+            f"{_COUNTS.get(name, name)} {now.work[name] / was.work[name] - 1:+.1%}"
+            for name in was.work
+            if _has_moved(name, was, now)
         ]
         reason = f"{'more' if after > before else 'less'} work in a step{': ' * bool(moves)}{', '.join(moves)}"
         yield of_figure(head.id, "time", measure, before, after, reason)

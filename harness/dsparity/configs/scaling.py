@@ -44,6 +44,10 @@ def sizes(draft: Draft, bare: Training) -> None:
     given = {key: draft.take(key, why=SCALED) for key in keys.SCALED if stage == 3 or "stage3_" not in key}
     for key in given.keys() - keys.flatten(deepspeed_config(bare, 1)).keys():
         draft.explain(key, "it would make no difference to a model of this size")
+    if stage == 3:
+        draft.explain(
+            f"{ZERO}.stage3_max_reuse_distance", "layers are gathered anew for backward, as a large model's are"
+        )
     # By default a model's norms and biases are small enough to stay gathered, and its matrices are not.
     threshold = f"{ZERO}.stage3_param_persistence_threshold"
     if stage == 3 and given[threshold] != 0:

@@ -71,7 +71,7 @@ class OffloadStates(Feature):
         ),
     )
     needs_zero = True
-    _stayed: tuple[bool, ...] = ()
+    _moved: bool | None = None
 
     def require(self, tree: Tree) -> None:
         marks.require_engine_method(tree, "offload_states")
@@ -82,15 +82,19 @@ class OffloadStates(Feature):
         from dsparity.versions import engine_state
 
         if engine_state.has_stepped(self.rank.engine):
+            before = self._addresses()
             self.rank.engine.offload_states()
-            trained = (one for one in self.rank.parameters.values() if one.requires_grad)
-            self._stayed += (any(getattr(one, "ds_tensor", one).numel() for one in trained),)
+            self._moved = self._moved or before.isdisjoint(self._addresses())  # on CPU, only the first time
             self.rank.engine.reload_states()
 
     def effects(self) -> Iterator[Effect]:
-        shown = bool(self._stayed) and not any(self._stayed)
-        owed = bool(self._stayed) and not self.training.offload_parameters
-        yield Effect(option=self.option, statement="the weights leave the model each time", shown=shown, owed=owed)
+        owed = self._moved is not None and not self.training.offload_parameters
+        statement = "the weights move to another buffer"
+        yield Effect(option=self.option, statement=statement, shown=bool(self._moved), owed=owed)
+
+    def _addresses(self) -> set[int]:
+        trained = (one for one in self.rank.parameters.values() if one.requires_grad)
+        return {getattr(one, "ds_tensor", one).data_ptr() for one in trained} - {0}
 
 
 class AbandonedForward(Feature):

@@ -31,7 +31,8 @@ def show(outcome: Outcome) -> None:
     for warning in outcome.warnings:
         out.print(terminal.printable(f"warning: {warning}"), soft_wrap=True)
     if record.unproven:
-        out.print(terminal.printable(f"Not seen to act in this run: {', '.join(record.unproven)}"), soft_wrap=True)
+        unproven = ", ".join(record.unproven)
+        out.print(terminal.printable(f"Passed on, but this run cannot show their effect: {unproven}"), soft_wrap=True)
     for note in outcome.notes:
         out.print(terminal.printable(f"note: {note}"), soft_wrap=True)
     out.print(Text(terminal.printable(summary(outcome)), "bold"), soft_wrap=True)
@@ -39,9 +40,15 @@ def show(outcome: Outcome) -> None:
 
 def summary(outcome: Outcome) -> str:
     version = outcome.scenarios[0].provenance.deepspeed.version
+    what = "this config" if outcome.scenarios[0].workload["kind"] == "training" else "this script's first steps"
+    sound = f"DeepSpeed {version} trains {what} as plain PyTorch does"
     if outcome.exit_code == 0:
-        what = "this config" if outcome.scenarios[0].workload["kind"] == "training" else "this script's first steps"
-        return f"DeepSpeed {version} trains {what} as plain PyTorch does."
+        return f"{sound}."
+    kinds = list(dict.fromkeys(one.kind for one in outcome.findings))
+    only_costs = outcome.exit_code == 1 and kinds and all(one.measure != "status" for one in outcome.findings)
+    if only_costs and all(one.status == "pass" for one in outcome.scenarios):
+        resumes = " and resumes the other's checkpoint" * (len(outcome.scenarios) > 1)
+        return f"{sound}{resumes}, but costs more: {', '.join(kinds)}."
     problems = [f"{one.id} {one.status}: {one.reason}" for one in outcome.scenarios if one.status != "pass"]
     problems += [note for one in outcome.scenarios if one.status == "fail" for note in one.notes]
     problems += [f"{one.id} error on the base: {one.reason}" for one in outcome.base_scenarios if one.status == "error"]
@@ -50,8 +57,17 @@ def summary(outcome: Outcome) -> str:
 
 
 def _lines(adjustments: Sequence[Adjustment]) -> list[str]:
-    lines = []
+    """Several changes with one reason stand under it."""
+    by_reason: dict[str, list[str]] = {}
     for one in adjustments:
         used = "left out" if one.used is None else shown(one.used)
-        lines.append(f"  {one.key}: {'' if one.given is None else f'{shown(one.given)} -> '}{used}  ({one.why})")
+        given = "" if one.given is None else f"{shown(one.given)} -> "
+        by_reason.setdefault(one.why, []).append(f"{one.key}: {given}{used}")
+    lines = []
+    for why, changes in by_reason.items():
+        lines += (
+            [f"  {why}:", *(f"    {one}" for one in changes)]
+            if changes[2:]
+            else [f"  {one}  ({why})" for one in changes]
+        )
     return lines

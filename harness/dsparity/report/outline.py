@@ -90,7 +90,7 @@ def describe(change: Change) -> str:
 
 def _place(growth: Growth) -> str:
     phase = {"": "outside the three phases", "start": "at initialize"}.get(growth.phase, f"in {growth.phase}")
-    return f"{growth.share:.0%} of it {phase}, {growth.function or 'outside DeepSpeed'}"
+    return f"{growth.share:.0%} of it {phase}, {f'in {growth.function}' if growth.function else 'outside DeepSpeed'}"
 
 
 def sections(comparison: Comparison) -> list[Section]:

@@ -25,11 +25,12 @@ export function changeList(view, ids) {
     .filter((entry) => entry.changes.length);
   const [firm, loose] = [true, false].map((confirmed) => entries.filter((entry) => entry.confirmed === confirmed));
   const list = (some) => paged(some, (entry) => item(view, entry), 12, "changes");
-  const none = view.commits.length > 1 ? "No change was found." : "Changes show once a second commit is measured.";
+  const found = loose.length ? "No change is confirmed." : "No change was found.";
+  const none = view.commits.length > 1 ? found : "Changes show once a second commit is measured.";
   return [
     firm.length ? list(firm) : h("p", { class: "quiet" }, none),
     loose.length > 0 && h("details", { class: "unconfirmed" },
-      h("summary", {}, `${plural(loose.length, "unconfirmed step")} in time`),
+      h("summary", {}, `${plural(loose.length, "possible change")} in step time`),
       h("p", { class: "quiet" },
         "Only the clock saw these, and a busy machine makes them too. ",
         h("code", {}, "dsparity compare"), " times both ends side by side."),

@@ -85,7 +85,7 @@ function headline(number) {
   if (error) return ["error", `${plural(error, "scenario")} could not be judged`];
   if (!pass && !known) return ["skip", "nothing was judged"];
   if (known) return ["known", `only known defects${absent ? " in what was measured" : ""}`];
-  return ["pass", absent ? "all that was measured holds" : "all that was judged holds"];
+  return ["pass", absent ? "nothing that was measured fails" : "nothing fails"];
 }
 
 /** What is wrong at the commit, with one entry for each cause. */
