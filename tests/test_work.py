@@ -25,7 +25,7 @@ def test_the_count_repeats_and_sees_exactly_what_was_added(target, faulty):
 @pytest.mark.parametrize(
     ("fault", "measure", "words"),
     [
-        (("busier", 0, 15), "step_work", "in backward, in busier.needless_work"),
+        (("busier", 0, 30), "step_work", "in backward, in busier.needless_work"),
         (("hoard", 100_000), "state_bytes", "100% of it at initialize, in hoard"),
     ],
 )
