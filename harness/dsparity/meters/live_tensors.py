@@ -1,6 +1,7 @@
 """Live tensor bytes: now, and their peak on CPU, whose allocator keeps no statistics."""
 
 import gc
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 
 def bytes_now() -> int:
     """Of every tensor that Python can reach, on the host and on the GPU together."""
+    time.sleep(0.02)  # so that gloo's threads can let go of the last collective's tensors
     gc.collect()
     return sum(size for size, _ in _storages(("cpu", "cuda")).values())
 
