@@ -25,7 +25,7 @@ def sessions(page, folder, upstream):
         if language == "console":
             for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
                 shell = ["bash", "-c", f"exec 2>&1; (exit {code}); {command}"]
-                done = run(shell, cwd=folder, PATH=path, COLUMNS=120, **clone)
+                done = run(shell, cwd=folder, PATH=path, COLUMNS=120, DSPARITY_DEVICE="", **clone)
                 code = done.returncode
                 yield command, shown, done.stdout
         elif name and language != "sh":
@@ -35,7 +35,7 @@ def sessions(page, folder, upstream):
 def masked(text):
     """Figures and folders differ from one machine to the next."""
     text = re.sub(r"(?<!\S)/\S*/", "/", text)
-    return " ".join(re.sub(r"(?<![\w.])[-+]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?(?![.\d]*\d) ?(ms|s)?\b", "#", text).split())
+    return " ".join(re.sub(r"(?<![\w.])[-+]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?(?![.\d]*\d)(ms|s|[kM]B)?", "#", text).split())
 
 
 @pytest.mark.slow
