@@ -10,7 +10,7 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.fault import Fault, FaultKind
 from dsparity.schemas.measurement import Metrics
 from dsparity.schemas.record import Record
-from dsparity.verdicts import known_defects
+from dsparity.verdicts import known_defects, promises
 from dsparity.verdicts.signs import KnownDefect
 
 Kind = Literal["parity", "crash", "time", "traffic", "memory", "lost"]
@@ -83,7 +83,7 @@ class Change(Data):
 
 def compare_records(base: Record, head: Record) -> tuple[Change, ...]:
     """Every change from `base` to `head`, the verdict's first. A figure that either side lacks is not compared."""
-    kinds = (_of_verdict, _of_traffic, _of_memory, _of_time, _of_work)
+    kinds = (_of_verdict, _of_effects, _of_traffic, _of_memory, _of_time, _of_work)
     return tuple(change for of_kind in kinds for change in of_kind(base, head))
 
 
@@ -135,6 +135,27 @@ def _of_verdict(base: Record, head: Record) -> list[Change]:
     if was == "skip":
         return [change("new", "parity", head)]
     return [change("better", "lost", base) if now == "pass" else change("worse", "lost", head)]
+
+
+def _of_effects(base: Record, head: Record) -> list[Change]:
+    """An option that acts on one side alone, in versions too old for that to be a fault."""
+    sides: tuple[tuple[Direction, Record, Record], ...] = (("worse", base, head), ("better", head, base))
+    return [
+        Change(
+            scenario=head.id,
+            kind="parity",
+            direction=direction,
+            measure="status",
+            base=base.status,
+            head=head.status,
+            reason=(fault := promises.unkept(effect)).message,
+            cause=fault.cause,
+            fault=fault,
+        )
+        for direction, acting, idle in sides
+        for effect in (idle.evidence.absent if idle.evidence else ())
+        if effect.statement in acting.proofs and promises.unkept(effect) not in idle.faults
+    ]
 
 
 def _further_faults(base: Record, head: Record) -> list[Fault]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
+from dsparity.schemas.verdict import Effect
 from dsparity.verdicts.releases import is_from
 
 #: This release has every feature of the built-in scenarios, and shows every effect that they owe.
@@ -18,6 +19,9 @@ def broken(record: Record) -> Iterator[Fault]:
     if stop and stop.cause == "version" and not record.is_users:  # whose config may hold a key dropped long ago
         message = f"a feature of {COMPLETE_SINCE} is gone: {stop.reason}"
         yield Fault(kind="path", symptom="removed", message=message, seen=stop.reason)
-    for effect in record.evidence.absent:
-        message = f"`{effect.option}` did nothing: " * bool(effect.option) + f"expected that {effect.statement}"
-        yield Fault(kind="path", symptom="no-effect", message=message, expected=effect.statement)
+    yield from map(unkept, record.evidence.absent)
+
+
+def unkept(effect: Effect) -> Fault:
+    message = f"`{effect.option}` did nothing: " * bool(effect.option) + f"expected that {effect.statement}"
+    return Fault(kind="path", symptom="no-effect", message=message, expected=effect.statement)
