@@ -62,6 +62,12 @@ def an_odd_size_edited_jointly(on, stage=3):
     )
 
 
+def an_odd_size_written(on, stage=3):
+    model = Model(torch.ones(3, 4))
+    weight, shape = (model.last.bias, (1,)) if on else (model.last.weight, (1, 4))
+    train(model, stage, None, lambda: deepspeed.utils.safe_set_full_fp32_param(weight, torch.zeros(shape)))
+
+
 def main(rank, folder, case):
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
@@ -83,6 +89,7 @@ if __name__ == "__main__":
         a_group_that_is_all_frozen,
         a_parameter_that_one_rank_skips,
         an_odd_size_edited_jointly,
+        an_odd_size_written,
     ):
         with tempfile.TemporaryDirectory() as folder:
             try:

@@ -16,6 +16,25 @@ QUICK = {
 }
 #: On 4 ranks each has a data axis beside its own.
 _MESHES = ("stage1 autotp", "stage3 autotp", "stage2 experts", "stage3 autoep", "stage1 ulysses")
+#: Awkward traits that are sound together, and the settings, each with code of its own, in which they are so tried.
+_AWKWARD_MODEL = "odd-sizes scalar tied frozen one-element parameter-list aliased unused-output"
+_PATHS = (
+    *("stage1 bf16 accumulation fp32-accumulation", "stage2 cpu-optimizer aligned", "stage2 fp16 round-robin"),
+    *(
+        "stage0 empty",
+        "stage1 empty",
+        "stage3 bf16 hpz",
+        "stage3 sequential-gathers",
+        "stage3 sub-groups cpu-both",
+        "stage3 zero-init",
+    ),
+    *("stage3 autocast bf16-base", "stage3 autocast bf16-base persistence everything-kept"),
+)
+#: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.
+_WITHOUT_ZERO = ("fp16 overflow", "fp16 static-scale", "fp16 resume", "bf16 clipping")
+#: What a loop may do under any mesh.
+_ANY_MESH = "profiled logged timers saving"
+_OTHER_MESHES = ("stage2 ulysses", "stage2 ulysses-hf", "stage1 autotp", "stage2 experts", "stage2 autoep")
 
 
 def scenarios() -> Iterator[Scenario]:
@@ -29,6 +48,11 @@ def scenarios() -> Iterator[Scenario]:
     for row in covering.rows():
         digest = hashlib.sha256(" ".join(sorted(row)).encode()).hexdigest()[:6]
         yield of_traits(row).replace(id=f"{of_traits(row & CORE).id}-mix-{digest}")
+    for pile, contexts, word in ((_AWKWARD_MODEL, _PATHS, "awkward"), (_ANY_MESH, _OTHER_MESHES, "watched")):
+        for context in contexts:
+            yield of_traits(f"{context} {pile}".split()).replace(id=f"{of_traits(context.split()).id}-{word}")
+    for names, optimizer in product(_WITHOUT_ZERO, ("", "deepspeed-adam")):
+        yield of_traits(f"stage0 {names} {optimizer}".split())
     yield from _beyond_traits()
     for names, ranks in (
         ("stage2 accumulation odd-sizes", 1),

@@ -40,4 +40,4 @@ def compose(traits: Iterable[Trait]) -> Training:
 def _overlay(value: Any, change: Any) -> Any:
     if isinstance(value, Mapping) and isinstance(change, Mapping):
         return {**value, **{key: _overlay(value.get(key), part) for key, part in change.items()}}
-    return value + change if isinstance(value, tuple) else change
+    return value + change if isinstance(value, tuple) and isinstance(change, tuple) else change

@@ -138,8 +138,20 @@ PASSED = {
     "checkpoint.tag_validation": TEXT,
 }
 
+#: These act only beside a part of a scenario that a check lacks.
+_OF_SCENARIOS = (
+    "checkpoint.",
+    "activation_checkpointing.",
+    "tensor_parallel.partition_config.",
+    f"{ZERO}.pipeline_loading",
+)
 #: By key, the trait that tries it. A check passes on whatever the catalogue can judge.
-OF_TRAITS = {key: trait for trait in TRAITS.values() for key in trait.change.get("settings", {})}
+OF_TRAITS = {
+    key: trait
+    for trait in TRAITS.values()
+    for key in trait.change.get("settings", {})
+    if not key.startswith(_OF_SCENARIOS)
+}
 
 #: Features, each with the value that turns it off.
 OFF: dict[str, Any] = {

@@ -28,7 +28,7 @@ class RewriteWeights(Feature):
             option,
             "weights and moments read and written back",
             needs=ZERO,
-            tried_with=("stage2 groups", "stage2 resume"),
+            tried_with=("stage2 groups", "stage2 resume", "stage3 odd-sizes"),
             any_model=False,
         ),
     )
@@ -88,7 +88,7 @@ class EditGradients(Feature):
             "gradients edited",
             axis="edit-gradients",
             excluded=RECENT,
-            tried_with=(*EVERYWHERE, "stage2 bf16", "stage3 fp16"),
+            tried_with=(*EVERYWHERE, "stage2 bf16", "stage3 fp16", "stage3 odd-sizes"),
             any_model=False,
         ),
     )
@@ -118,7 +118,7 @@ class EditShards(EditGradients):
             axis="edit-gradients",
             needs="stage3",
             excluded=AWKWARD,
-            tried_with=("stage3 odd-sizes", "stage3 bf16 cpu-optimizer"),
+            tried_with=("stage3 odd-sizes", "stage3 bf16 cpu-optimizer", "stage3 cpu-optimizer clipping"),
             any_model=False,
         ),
     )
@@ -149,7 +149,7 @@ class EditTogether(EditGradients):
             "gradients edited in one call",
             axis="edit-gradients",
             excluded=AWKWARD,
-            tried_with=("stage2", "stage3 odd-sizes", "stage3 bf16 cpu-optimizer"),
+            tried_with=("stage2", "stage3 odd-sizes", "stage3 bf16 cpu-optimizer", "stage3 cpu-optimizer clipping"),
             any_model=False,
         ),
     )

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from dsparity.features.feature import Backward, Drop, Feature, MicroBatch, Result, Rule
-from dsparity.schemas.trait import ACCUMULATING, EVERYWHERE, RECENT, Trait, loop_option
+from dsparity.features.feature import Backward, Drop, Feature, MicroBatch, Result, Rule, Step
+from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, RECENT, Trait, loop_option
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -15,6 +15,7 @@ from dsparity.versions.tree import Tree
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from dsparity.parity.expectations import MicroBatches
     from dsparity.parity.replay import Batch
 
 
@@ -31,11 +32,43 @@ class Accumulation(Feature):
             "accumulation",
             tried_with=("stage0", *EVERYWHERE),
         ),
+        Trait(
+            "three-batches",
+            "3 in place of 4",
+            {"accumulation": 3},
+            needs="accumulation",
+            excluded=AWKWARD,
+            tried_with=("stage2 accumulation ramped-batch",),
+        ),
     )
 
     def drops(self) -> Iterator[Drop]:
         if self.training.accumulation > 1:
             yield "accumulation", {"accumulation": 1}
+
+
+class RampedBatch(Feature):
+    option = "ramped-batch"
+    traits = (
+        loop_option(
+            option,
+            "half as many in the first two steps, by set_train_batch_size",
+            **_STYLE,
+            excluded=AWKWARD,
+            tried_with=ACCUMULATING[1:],
+            any_model=False,
+        ),
+    )
+
+    def micro_batches(self, inner: MicroBatches, step: int, replica: int) -> list[Batch]:
+        return inner(step, replica)[: max(self.training.accumulation // 2, 1) if step < 3 else None]
+
+    def step(self, inner: Step) -> Step:
+        def resized(micro_batches: list[Batch]) -> list[Result]:
+            self.rank.engine.set_train_batch_size(len(micro_batches) * self.training.model.batch * self.rank.group.size)
+            return inner(micro_batches)
+
+        return resized
 
 
 class BoundariesByHand(Feature):

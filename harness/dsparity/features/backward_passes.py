@@ -78,7 +78,7 @@ class OutputBackward(DirectBackward):
 
         def cut_at_the_logits(batch: Batch) -> tuple[Tensor, Result]:
             logits = self.rank.engine(**batch)[1]
-            self._cuts = [(logits, cut := logits.detach().requires_grad_())]
+            self._cut = logits, (cut := logits.detach().requires_grad_())
             loss = blocks.cross_entropy(cut, batch["labels"])
             return loss, (loss.detach().clone(), logits.detach())
 
@@ -86,7 +86,8 @@ class OutputBackward(DirectBackward):
 
     def backward(self, inner: Backward) -> Backward:
         def in_two_parts(loss: Tensor, _last: bool) -> None:
-            logits, cut = self._cuts.pop()
+            logits, cut = self._cut
+            del self._cut  # or the logits would live through the step
             self.rank.engine.scale(loss).backward()
             logits.backward(cut.grad)
 

@@ -30,6 +30,8 @@ class ZeroGrad(Feature):
 class Evaluation(Feature):
     option = "evaluation"
     traits = (loop_option(option, "evaluation between steps", tried_with=("stage3",)),)
+    #: The name in torch of what it runs inside.
+    mode = "no_grad"
 
     def before_step(self, batch: Batch) -> None:
         import torch
@@ -38,9 +40,21 @@ class Evaluation(Feature):
         if self.training.model.kind != "user":  # whose inputs need not all go by row
             batch = {name: value[:1] if value.dim() else value for name, value in batch.items()}
         engine.eval()
-        with torch.no_grad():
+        with getattr(torch, self.mode)():
             engine(**batch)
         engine.train()
+
+
+class InferenceMode(Evaluation):
+    option, mode = "inference-mode", "inference_mode"
+    traits = (
+        loop_option(
+            option,
+            "evaluation under inference_mode between steps",
+            excluded=AWKWARD,
+            tried_with=("stage3", "stage3 persistence", "stage3 accumulation everything-kept resampling"),
+        ),
+    )
 
 
 class EmptyCache(Feature):
@@ -129,6 +143,26 @@ class Reloading(Feature):
             engine.load_checkpoint(str(self.rank.folder / "between"), "step")
 
 
+class Saving(Feature):
+    option = "saving"
+    traits = (
+        loop_option(
+            option,
+            "a checkpoint without frozen weights, saved over itself before each early step",
+            excluded=AWKWARD,
+            tried_with=("stage2 bf16 frozen", "stage3 frozen persistence"),
+        ),
+    )
+    needs_shared_folder = True
+
+    def warm_up_steps(self) -> int:
+        return 3
+
+    def before_step(self, batch: Batch) -> None:
+        if (engine := self.rank.engine).global_steps < 3:
+            engine.save_checkpoint(str(self.rank.folder / "last"), "step", {}, exclude_frozen_parameters=True)
+
+
 class Generating(Feature):
     option = "generating"
     traits = (
@@ -137,7 +171,8 @@ class Generating(Feature):
             "a forward pass under unwrap_model_for_generation between steps",
             needs="stage3",
             excluded=AWKWARD,
-            tried_with=("stage3", "stage3 accumulation checkpointing"),
+            tried_with=("stage3", "stage3 accumulation checkpointing", "stage3 accumulation everything-kept"),
+            any_model=False,
         ),
     )
 

@@ -36,3 +36,4 @@ class EarlierEngine(Feature):
             engine.backward(engine(torch.ones(2, 8, dtype=model.weight.dtype, device=engine.device)).mean())
             engine.step()
         engine.destroy()
+        engine.destroy()  # as the collector does after a script has

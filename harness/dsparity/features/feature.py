@@ -82,6 +82,9 @@ class RankState:
     pieces: dict[str, Piece] = field(default_factory=dict)
     #: By parameter, how many ranks ZeRO divides it among, where that is not all of them.
     sharers: dict[str, int] = field(default_factory=dict)
+    #: The parameters that keep a dtype of their own, and those that need a gradient but are not trained.
+    other_dtypes: set[str] = field(default_factory=set)
+    left_out: set[str] = field(default_factory=set)
     engine: Any = None
     #: Whether a layer's parameters are whole only while it runs, and hooks may watch that.
     gathers_layers: bool = False

@@ -1,16 +1,38 @@
-"""Forward passes beyond the one that a loss needs."""
+"""Other forward passes than one call of the engine."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
 from dsparity.features.feature import Feature, Forward, Result
-from dsparity.schemas.trait import KNOWN_DEFECT, loop_option
+from dsparity.schemas.trait import ACCUMULATING, AWKWARD, KNOWN_DEFECT, loop_option
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from dsparity.parity.replay import Batch
+
+
+class ModuleCall(Feature):
+    option = "module-call"
+    traits = (
+        loop_option(
+            option,
+            "the model called in place of the engine",
+            axis="backward",
+            needs="fp32|bf16|fp16",  # autocast is the engine's to enter
+            excluded=AWKWARD,
+            tried_with=ACCUMULATING[:3],
+            any_model=False,
+        ),
+    )
+
+    def forward(self, inner: Forward) -> Forward:
+        def direct(batch: Batch) -> tuple[Tensor, Result]:
+            loss, output = self.rank.model(**batch)
+            return loss, (loss.detach().clone(), output.detach())
+
+        return direct
 
 
 class TwoForwards(Feature):

@@ -7,7 +7,7 @@ from typing import Any
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.trait import AWKWARD, loop_option
-from dsparity.schemas.verdict import Effect
+from dsparity.schemas.verdict import Claim, Effect
 
 
 class Profiled(Feature):
@@ -40,7 +40,13 @@ class Logged(Feature):
             option,
             "the monitor, the communication logger and the reports of each step",
             excluded=AWKWARD,
-            tried_with=("stage0", "stage1 fp16", "stage2 accumulation", "stage3 bf16 accumulation"),
+            tried_with=(
+                "stage0",
+                "stage1 fp16",
+                "stage2 accumulation",
+                "stage3 bf16 accumulation",
+                "stage2 accumulation unmanaged-accumulation",
+            ),
         ),
     )
 
@@ -50,6 +56,16 @@ class Logged(Feature):
     def initialize(self, arguments: dict[str, Any]) -> None:
         self._logs = self.rank.folder / "monitor"
         arguments["config"]["csv_monitor"] = {"enabled": True, "output_path": str(self._logs)}
+
+    def begin_judged_run(self) -> None:
+        self._samples = self.rank.engine.global_samples
+
+    def proofs(self) -> Iterator[Claim]:
+        """The monitor plots everything against this count."""
+        if self.mesh.replica_ranks == 1 and "ramped-batch" not in self.training.loop_options:
+            steps, counted = len(self.rank.collectives), self.rank.engine.global_samples - self._samples
+            seen = steps * self.training.accumulation * self.training.model.batch * self.rank.group.size
+            yield Claim.of("the engine counts every sample once", counted == seen, f"{counted} of {seen}")
 
     def effects(self) -> Iterator[Effect]:
         if self.rank.group.rank == 0:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.training import Optimizer
 from dsparity.schemas.trait import AWKWARD, Trait, loop_option
+from dsparity.schemas.verdict import Claim
 
 if TYPE_CHECKING:
     from dsparity.parity.replay import Batch
@@ -33,13 +35,37 @@ class EmptyGroup(Feature):
 class FrozenInGroups(Feature):
     option = "frozen-in-groups"
     traits = _trait(
-        option, "frozen parameters given to the optimizer", "stage2 frozen", "stage3 frozen", needs="frozen"
+        option,
+        "frozen parameters given to the optimizer",
+        "stage0 bf16 frozen",
+        "stage2 frozen",
+        "stage3 frozen",
+        needs="frozen",
     )
 
     def initialize(self, arguments: dict[str, Any]) -> None:
         first, *others = (one for one in self.rank.parameters.values() if not one.requires_grad)
         _groups(arguments)[0]["params"].insert(0, first)
         _groups(arguments).append({"params": others})
+
+
+class AllGiven(Feature):
+    option = "all-given"
+    traits = _trait(
+        option,
+        "frozen parameters among the others, as `model.parameters()` gives them",
+        *(
+            f"{context} mostly-frozen"
+            for context in ("stage0", "stage2 muon", "stage2 cpu-optimizer resume", "stage3 bf16")
+        ),
+        "stage1 bf16 fp32-accumulation frozen",
+        needs="frozen|frozen-embedding|mostly-frozen",
+    )
+
+    def initialize(self, arguments: dict[str, Any]) -> None:
+        given = arguments["model_parameters"]
+        first = given[0]["params"] if isinstance(given[0], dict) else given
+        first += [one for one in self.rank.parameters.values() if not one.requires_grad]
 
 
 class ReversedGroups(Feature):
@@ -53,13 +79,26 @@ class ReversedGroups(Feature):
 
 class TensorRate(Feature):
     option = "tensor-rate"
-    traits = _trait(option, "a learning rate that is a tensor", "stage2 warmup", "stage3", axis="optimizer")
+    traits = _trait(
+        option,
+        "a learning rate that is a tensor",
+        *(f"stage2 {name}" for name in ("warmup", "warmup-cosine", "one-cycle", "range-test")),
+        "stage3",
+        axis="optimizer",
+    )
 
     def initialize(self, arguments: dict[str, Any]) -> None:
         import torch
 
         for group in _groups(arguments):
             group["lr"] = torch.tensor(group.get("lr", self.training.optimizer.lr), dtype=torch.float64)
+        self._given = [group["lr"] for group in _groups(arguments)]
+
+    def proofs(self) -> Iterator[Claim]:
+        """A captured graph, or the loop, reads the rate from the tensor that it gave."""
+        if not self.training.resume and {"reloading", "rolled-back"}.isdisjoint(self.training.loop_options):
+            rate = self.rank.engine.optimizer.param_groups[0]["lr"]
+            yield Claim.of("the rate is still the tensor that was given", rate is self._given[0], rate)
 
 
 class RatesByHand(Feature):

@@ -11,7 +11,7 @@ from dsparity.schemas import training as schema
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.models import Blocks
 from dsparity.schemas.training import Training
-from dsparity.schemas.trait import KNOWN_DEFECT, ZERO, Trait, recent_setting
+from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, ZERO, Trait, recent_setting
 from dsparity.schemas.verdict import Claim, Effect
 from dsparity.versions import marks
 from dsparity.versions.internals import Internals
@@ -42,6 +42,14 @@ class Precision(Feature):
         ),
         Trait("autocast", "bf16 autocast", {"precision": {"autocast": "bf16"}}, "precision"),
         Trait(
+            "fp16-autocast",
+            "autocast to fp16 in its place",
+            {"precision": {"autocast": "fp16", "loss_scale_power": 16}},  # GradScaler's own start
+            needs="autocast",
+            excluded=AWKWARD,
+            tried_with=tuple(f"stage{stage} autocast {more}" for stage in (2, 3) for more in ("clipping", "overflow")),
+        ),
+        Trait(
             "fp32-accumulation",
             "gradients accumulated in fp32",
             {"precision": {"accumulation": "fp32"}},
@@ -68,6 +76,7 @@ class Precision(Feature):
             raise UsageError("accumulating in another dtype than the weights' needs ZeRO stage 1, 2 or 3")
         self.promises_fp32_state = not (training.stage == 0 and precision.weights == "bf16")
         self._output_dtypes: set[Any] = set()
+        self._wide_buffers: set[str] = set()
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:
         precision = self._precision
@@ -102,6 +111,10 @@ class Precision(Feature):
             name = f"{precision.autocast} autocast" if precision.autocast else precision.weights
             yield name, None if overflows else {"precision": schema.Precision(communication=precision.communication)}
 
+    def initialize(self, arguments: dict[str, Any]) -> None:
+        if self._precision.weights != "fp32" and self.training.loop == "deepspeed":
+            self._wide_buffers = set(self._buffers_in_fp32())
+
     def saw_step(self, results: list[Result]) -> None:
         self._output_dtypes |= {output.dtype for _, output in results}
 
@@ -116,7 +129,7 @@ class Precision(Feature):
         # transformers names the modules that must stay in fp32, and stage 3 may honour that.
         lists = ("_keep_in_fp32_modules", "_keep_in_fp32_modules_strict")
         wide = {word for module in rank.model.modules() for one in lists for word in getattr(module, one, None) or ()}
-        named = ((name, one) for name, one in rank.parameters.items() if name not in kept)
+        named = ((name, one) for name, one in rank.parameters.items() if name not in {*kept, *rank.other_dtypes})
         dtypes = {one.dtype for name, one in named if not any(word in name for word in wide)}
         yield Claim.of(f"weights are {precision.weights}", dtypes == {TORCH[precision.weights]}, dtypes)
         # A pipeline's first stage has no logits, and a user's model may give them in any dtype.
@@ -139,12 +152,18 @@ class Precision(Feature):
     def effects(self) -> Iterator[Effect]:
         from dsparity.parity.dtypes import TORCH
 
+        if self._wide_buffers:  # such as rotary frequencies, whose rounding the yardstick would allow
+            kept = self._wide_buffers <= set(self._buffers_in_fp32())
+            yield Effect(option="", statement="buffers that were in fp32 still are", shown=kept, owed=True)
         if (dtype := self._precision.accumulation) and self.training.stage:
             held = internals.read(self.rank.engine.optimizer, "accumulation_dtype")
             statement = f"the optimizer accumulates gradients in {dtype}"
             yield Effect(
                 option="data_types.grad_accum_dtype", statement=statement, shown=held == TORCH[dtype], owed=True
             )
+
+    def _buffers_in_fp32(self) -> Iterator[str]:
+        return (name for name, one in self.rank.model.named_buffers() if one.is_floating_point() and one.itemsize == 4)
 
     def _state_keys(self) -> Iterator[str]:
         if self._precision.masters != "fp32":

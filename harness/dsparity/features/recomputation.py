@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from dsparity.features.feature import BuildModel, Feature
 from dsparity.schemas.models import Blocks
 from dsparity.schemas.training import Training
-from dsparity.schemas.trait import ACCUMULATING, EVERYWHERE, RECENT, model_option
+from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, RECENT, model_option, setting
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -87,6 +88,33 @@ class ActivationCheckpointing(_Recomputing):
         if not isinstance(self.training.model, Blocks):
             (inner,) = model.children()
             inner.gradient_checkpointing_enable({"use_reentrant": reentrant})
+
+
+class CheckpointingOptions(Feature):
+    traits = tuple(
+        setting(
+            name,
+            "deepspeed-checkpointing",
+            {f"activation_checkpointing.{key}": True},
+            axis="kept-activations",
+            excluded=AWKWARD,
+            tried_with=("stage2 accumulation deepspeed-checkpointing",),
+            cuda_only=key == "cpu_checkpointing",  # which empties the tensor that it takes to have been copied
+        )
+        for name, key in (
+            ("partitioned-activations", "partition_activations"),
+            ("activations-on-cpu", "cpu_checkpointing"),
+        )
+    )
+
+    @classmethod
+    def is_on(cls, training: Training) -> bool:
+        return any(key.startswith("activation_checkpointing.") for key in training.settings)
+
+    def start(self) -> None:
+        import deepspeed
+
+        deepspeed.checkpointing.configure(None, deepspeed_config=copy.deepcopy(self.rank.config))
 
 
 class TiledMlp(_Recomputing):

@@ -11,6 +11,7 @@ from dsparity.features.accumulation import (
     CoalescedReduction,
     NoSync,
     OwnAveraging,
+    RampedBatch,
     UnmanagedAccumulation,
 )
 from dsparity.features.backward_passes import DirectBackward, MixedBackward, OutputBackward, TwoBackwards
@@ -20,8 +21,10 @@ from dsparity.features.between_steps import (
     Evaluation,
     Gathering,
     Generating,
+    InferenceMode,
     OffloadStates,
     Reloading,
+    Saving,
     ZeroGrad,
 )
 from dsparity.features.clipping import Clipping
@@ -33,17 +36,19 @@ from dsparity.features.experts.autoep import AutoEp
 from dsparity.features.experts.layers import MoeLayers
 from dsparity.features.export import Export, GatheredExport
 from dsparity.features.feature import Drop, Feature
-from dsparity.features.forward_passes import NoGradForward, TwoForwards
+from dsparity.features.forward_passes import ModuleCall, NoGradForward, TwoForwards
+from dsparity.features.freezing import FrozenForAStep, LeftOut
 from dsparity.features.fsdp2 import Fsdp2
 from dsparity.features.hugging_face_loops import HuggingFaceLoops, ShortAccumulation
 from dsparity.features.labels import MaskedStep, UnevenLabels
 from dsparity.features.leaks import Leaks
+from dsparity.features.lone_ranks import LoneRanks
 from dsparity.features.loss_scaling import LossScaling, ScaledLoss
 from dsparity.features.mixed_weights import MixedWeights
 from dsparity.features.model_shapes import ModelShapes
 from dsparity.features.muon import Muon
 from dsparity.features.observers import Logged, Profiled
-from dsparity.features.odd_groups import EmptyGroup, FrozenInGroups, RatesByHand, ReversedGroups, TensorRate
+from dsparity.features.odd_groups import AllGiven, EmptyGroup, FrozenInGroups, RatesByHand, ReversedGroups, TensorRate
 from dsparity.features.offload import Offloading
 from dsparity.features.offload.reflow import Reflow
 from dsparity.features.offload.superoffload import SuperOffload
@@ -54,7 +59,7 @@ from dsparity.features.parameter_groups import ParameterGroups
 from dsparity.features.pipeline import Pipeline
 from dsparity.features.precision import Precision
 from dsparity.features.quantized_communication import QuantizedCommunication
-from dsparity.features.recomputation import ActivationCheckpointing, TiledMlp
+from dsparity.features.recomputation import ActivationCheckpointing, CheckpointingOptions, TiledMlp
 from dsparity.features.resharding import Resharding
 from dsparity.features.resume import Resume
 from dsparity.features.schedule import Scheduling
@@ -62,10 +67,14 @@ from dsparity.features.sequence_parallel import SequenceParallelism
 from dsparity.features.sequence_parallel.autosp import AutoSp
 from dsparity.features.sequence_parallel.ulysses import Ulysses
 from dsparity.features.sequence_parallel.ulysses_hf import UlyssesHf
+from dsparity.features.setbacks import DiscardedGradients, FailedForward, RolledBack
 from dsparity.features.settings import ExtraSettings
 from dsparity.features.starting_weights import StartingWeights
+from dsparity.features.summing import SummedGradients
+from dsparity.features.teacher import Teacher
 from dsparity.features.tensor_parallel import AutoTp
 from dsparity.features.ties import Ties
+from dsparity.features.unusual_layers import KeptInFp32, TiledLinear, UnusualLayers
 from dsparity.features.warm_start import FreshOptimizer, WarmStart
 from dsparity.features.zero import Zero
 from dsparity.features.zero.effects import ZeroEffects
@@ -83,16 +92,20 @@ if TYPE_CHECKING:
 
 #: Hooks run in this order, and a later feature wraps an earlier one.
 FEATURES: tuple[type[Feature], ...] = (
-    *(Leaks, StartingWeights, FrozenInGroups, ReversedGroups, TensorRate, EmptyGroup),
+    *(Leaks, LoneRanks, StartingWeights, AllGiven, FrozenInGroups, LeftOut),
+    *(ReversedGroups, TensorRate, EmptyGroup),
     *(ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, Ties),
     *(Precision, LossScaling, ScaledLoss, OptimizerSource, ParameterGroups, Scheduling, Clipping),
     *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, GatheredExport),
     *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
-    *(ModelShapes, MixedWeights, ActivationCheckpointing, TiledMlp),
+    *(ModelShapes, UnusualLayers, KeptInFp32, MixedWeights, ActivationCheckpointing, CheckpointingOptions, TiledMlp),
+    *(TiledLinear, SummedGradients, RampedBatch, ModuleCall, Teacher, InferenceMode, Saving),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
     *(DirectBackward, MixedBackward, OutputBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
-    *(EarlierEngine, Reloading, RatesByHand, Gathering, Generating, AbandonedForward, EditShards, EditTogether),
-    *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients, EditGradients),
+    *(EarlierEngine, Reloading, RatesByHand, Gathering, Generating, AbandonedForward),
+    *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients),
+    *(EditGradients, EditShards, EditTogether),
+    *(FrozenForAStep, DiscardedGradients, FailedForward, RolledBack),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
     *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation),
     *(Profiled, Logged, WarmStart, FreshOptimizer, Resume, CommunicationDtype, ExtraSettings),

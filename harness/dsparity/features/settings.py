@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from dsparity.features.feature import Feature
-from dsparity.schemas.trait import KNOWN_DEFECT, setting
+from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, setting
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -17,6 +17,15 @@ class ExtraSettings(Feature):
     traits = (
         setting(
             "timers", "", {"wall_clock_breakdown": True}, tried_with=("stage0 two-forwards", "stage0 two-backwards")
+        ),
+        *(
+            setting(name, needs, {key: value}, excluded=AWKWARD, tried_with=(context,))
+            for name, needs, key, value, context in (
+                ("local-storage", "resume", "checkpoint.use_node_local_storage", True, "stage2 resume"),
+                ("python-writer", "resume", "checkpoint.writer.type", "python", "stage2 resume"),
+                ("cast-inputs", "fp16", "fp16.auto_cast", True, "stage2 fp16"),
+                ("no-collector", "", "disable_python_gc", True, "stage3 accumulation"),
+            )
         ),
     )
     clashes: ClassVar = {"timers two-forwards|two-backwards": KNOWN_DEFECT}

@@ -12,7 +12,7 @@ from dsparity.features.zero import laws
 from dsparity.schemas.measurement import Metrics, Traffic
 from dsparity.schemas.models import Llama
 from dsparity.schemas.training import Training
-from dsparity.schemas.trait import KNOWN_DEFECT, Trait, setting
+from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, Trait, setting
 from dsparity.schemas.verdict import Claim, Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -79,12 +79,27 @@ class AutoTp(Feature):
         ),
         *_VARIANTS,
         setting(
+            "own-patterns",
+            "autotp",
+            {
+                "tensor_parallel.partition_config.use_default_specs": False,
+                "tensor_parallel.partition_config.layer_specs": [
+                    {"patterns": [rf".*model\.layers\.\d+\.\w+\.({names})_proj\.weight$"], "partition_type": kind}
+                    for names, kind in (("q|k|v|gate|up", "column"), ("o|down", "row"))
+                ],
+            },
+            "divided by patterns that name whole paths",
+            axis="relative",
+            excluded=AWKWARD,
+            tried_with=("stage1 autotp", "stage1 autotp resume"),
+        ),
+        setting(
             "attention-only",
             "autotp",
             {"tensor_parallel.preset_model": "llama"},
             "the attention alone divided by it",
             excluded="it is for a mixture whose experts AutoEP divides",
-            tried_with=("stage1 clipping autoep autotp",),
+            tried_with=("stage1 clipping autoep autotp", "stage1 resume autoep autotp"),
             ranks=4,
         ),
     )

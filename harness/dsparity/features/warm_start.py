@@ -5,7 +5,7 @@ from typing import ClassVar
 from dsparity.features.feature import Feature
 from dsparity.schemas.trait import AWKWARD, Trait, loop_option
 
-_CONTEXTS = ("stage0", "stage1 bf16", "stage2 cpu-optimizer", "stage3", "stage3 bf16 frozen")
+_CONTEXTS = ("stage0", "stage0 bf16", "stage1 bf16", "stage2 cpu-optimizer", "stage3", "stage3 bf16 frozen")
 
 
 def _traits(option: str, about: str) -> tuple[Trait, ...]:
@@ -24,6 +24,8 @@ class WarmStart(Feature):
         import deepspeed
         from deepspeed import utils
 
+        from dsparity.versions import engine_state
+
         if self.rank.segment.first > 0:
             return
         engine, folder = self.rank.engine, str(self.rank.folder / "warm-start")
@@ -31,7 +33,11 @@ class WarmStart(Feature):
         for parameter in self.rank.parameters.values():
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
                 parameter.data.zero_()
-            if parameter.requires_grad and (master := utils.safe_get_full_fp32_param(parameter)) is not None:
+            if parameter.requires_grad and self.training.stage == 0:  # where the accessors give None
+                engine_state.master_weight(engine, parameter).zero_()
+            elif parameter.requires_grad and self.training.stage == 3:  # where the other setter refuses odd sizes
+                utils.safe_set_local_fp32_param(parameter, utils.safe_get_local_fp32_param(parameter) * 0)
+            elif parameter.requires_grad and (master := utils.safe_get_full_fp32_param(parameter)) is not None:
                 utils.safe_set_full_fp32_param(parameter, master * 0)
         engine.load_checkpoint(folder, "start", **self.arguments)
 

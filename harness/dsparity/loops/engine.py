@@ -80,11 +80,14 @@ class EngineLoop(Loop):
             return engine_state.has_stepped(self.engine)
 
     def weights(self) -> Iterator[tuple[str, list[Tensor]]]:
-        return self._whole(lambda _name, parameter: engine_state.weights(self.engine, parameter))
+        return self._whole(lambda name, one: engine_state.weights(self.engine, one, name not in self._rank.left_out))
 
     def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
         with self._reading_state():
             yield from self._whole(lambda name, one: engine_state.moments(self.engine, one, self.moment_keys(name)))
+
+    def moment_keys(self, name: str) -> tuple[str, ...]:
+        return () if name in self._rank.left_out else super().moment_keys(name)
 
     @contextlib.contextmanager
     def _reading_state(self) -> Iterator[None]:

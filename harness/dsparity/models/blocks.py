@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from dsparity.models.layers import unusual_layers
 from dsparity.models.mixture import Mixture, Routing
 from dsparity.models.oddities import Oddities
 from dsparity.parity.replay import Batch
@@ -27,6 +28,7 @@ class Block(nn.Module):
         self.up, self.down = nn.Linear(width, inner), nn.Linear(inner, width)
         self._weight = spec.depth**-0.5
         self._nests = "nested-output" in spec.options
+        self._drops = "dropout" in spec.options
         self.gain: Tensor | None
         self.order: Tensor | None
         buffers = "buffers" in spec.options
@@ -39,6 +41,8 @@ class Block(nn.Module):
         inner_BSI = F.gelu(self.up(hidden_BSW))
         if self.gain is not None:
             inner_BSI = (inner_BSI * self.gain.to(inner_BSI.dtype))[..., self.order]
+        if self._drops:
+            inner_BSI = inner_BSI * torch.randint(2, inner_BSI.shape).to(inner_BSI)
         return self.down(inner_BSI)
 
     def forward(self, hidden_BSW: Tensor) -> Any:
@@ -55,6 +59,7 @@ class Network(nn.Module):
         self.blocks = nn.ModuleList(Block(spec) for _ in range(spec.depth))
         self.mixtures: Iterable[nn.Module] = nn.ModuleList(_mixture(spec) for _ in MIXED_AFTER) if spec.experts else ()
         self.oddities = Oddities(spec) if spec.oddities else None
+        self.layers = unusual_layers(spec) if spec.unusual_layers else None
         if "shared-matrix" in options:
             self.blocks[4].up.weight = self.blocks[2].up.weight  # type: ignore[union-attr]
         if "unused" in options:
@@ -72,6 +77,9 @@ class Network(nn.Module):
             for name in ("1.up.weight", "1.up.bias", "3.down.weight"):
                 self.blocks.get_parameter(name).requires_grad_(False)
         self.embedding.requires_grad_("frozen-embedding" not in options)
+        if "mostly-frozen" in options:  # as under LoRA, only some matrices learn
+            for name, parameter in self.named_parameters():
+                parameter.requires_grad_(name in ("blocks.0.up.weight", "blocks.2.up.weight", "blocks.5.down.weight"))
         #: Calls `block(hidden)`.
         self.runner: Callable[[nn.Module, Tensor], Any] = _call
         if "checkpointing" in options or "reentrant-checkpointing" in options:
@@ -84,13 +92,21 @@ class Network(nn.Module):
         states: Tensor | None = None,
         skip: Tensor | None = None,
         overflow: Tensor | None = None,
+        reorder: Tensor | None = None,
+        freeze: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        if "dropout" in self._options:  # so that every process drops the same
+            torch.default_generator.manual_seed(int(tokens.sum()))
+        if "frozen-for-a-step" in self._options:
+            self.blocks[4].requires_grad_(freeze is None)
         hidden_BSW = widen(self.embedding(tokens))
         if overflow is not None and hidden_BSW.requires_grad:  # in one tensor, so in one rank's partition
             hidden_BSW.register_hook(
                 lambda gradient: gradient + (math.nan if "nan-gradient" in self._options else math.inf)
             )
         route = [block for index, block in enumerate(self.blocks) if skip is None or index != 2]
+        if "reordered" in self._options and reorder is not None:
+            route.reverse()
         mixtures = {self.blocks[index]: one for index, one in zip(MIXED_AFTER, self.mixtures, strict=False)}
         imbalance: Any = 0
         for block in [*route, self.blocks[0]] if "reused" in self._options else route:
@@ -101,6 +117,8 @@ class Network(nn.Module):
                 hidden_BSW, imbalance = hidden_BSW + mixed_BSW, imbalance + balancing_loss
         if self.oddities is not None:
             hidden_BSW = self.oddities(hidden_BSW)
+        if self.layers is not None:
+            hidden_BSW = self.layers(hidden_BSW)
         if "running-statistics" in self._options:  # to one side, since it would leave the last bias no gradient
             self.statistics(hidden_BSW.detach().flatten(0, 1))
         logits_BSV = self.head(hidden_BSW)
@@ -153,6 +171,12 @@ def mark(spec: Blocks, micro_batches: list[Batch], step: int, replica: int) -> N
             one["skip"] = torch.tensor(True)
     if "unused-on-one-rank" in spec.options and (step, replica) in ((2, 0), (3, 1)):
         micro_batches[-1]["skip"] = torch.tensor(True)
+    if "reordered" in spec.options:
+        for one in {2: micro_batches[-1:], spec.last_irregular_step: micro_batches}.get(step, []):
+            one["reorder"] = torch.tensor(True)
+    if "frozen-for-a-step" in spec.options:
+        for one in micro_batches if step == 3 else []:
+            one["freeze"] = torch.tensor(True)
     if "ragged" in spec.options and step <= spec.last_irregular_step:
         for place, one in enumerate(micro_batches):
             rows, length = 1 + (step + replica + place) % spec.batch, 2 + (3 * step + replica) % (spec.length - 1)
@@ -165,7 +189,8 @@ def mark(spec: Blocks, micro_batches: list[Batch], step: int, replica: int) -> N
 
 
 def leaves_unused(spec: Blocks) -> bool:
-    return bool({"unused", "sometimes-unused", "unused-on-one-rank"}.intersection(spec.options))
+    leaving = {"unused", "sometimes-unused", "unused-on-one-rank", "unused-output", "frozen-for-a-step"}
+    return not leaving.isdisjoint(spec.options)
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

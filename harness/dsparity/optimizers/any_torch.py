@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsparity.optimizers.algorithm import Algorithm, State, built_by_deepspeed
 from dsparity.schemas.training import Optimizer
+from dsparity.schemas.trait import AWKWARD, Trait
 
 if TYPE_CHECKING:
     import torch
@@ -18,18 +19,33 @@ _GRADIENT = "applied_gradient"
 class AnyTorch(Algorithm):
     offloaded_class = None
     replays = True
-    traits = tuple(
-        built_by_deepspeed(
-            name.lower(),
-            f"torch's {name}",
-            {"rule": "torch", "name": name, "params": params},
-            excluded="it is one of many",
-            tried_with=contexts,
-        )
-        for name, params, contexts in (
-            ("RMSprop", {"momentum": 0.5, "centered": True}, ("stage0", "stage2 resume", "stage3 bf16")),
-            ("NAdam", {"weight_decay": 0.1}, ("stage1 fp16 overflow", "stage2 cpu-optimizer clipping")),
-        )
+    traits = (
+        *(
+            built_by_deepspeed(
+                name.lower(),
+                f"torch's {name}",
+                {"rule": "torch", "name": name, "params": params},
+                excluded="it is one of many",
+                tried_with=contexts,
+            )
+            for name, params, contexts in (
+                ("RMSprop", {"momentum": 0.5, "centered": True}, ("stage0", "stage2 resume", "stage3 bf16")),
+                ("NAdam", {"weight_decay": 0.1}, ("stage1 fp16 overflow", "stage2 cpu-optimizer clipping")),
+                (
+                    "Adagrad",
+                    {"weight_decay": 0.1, "eps": 1e-3},
+                    ("stage2 warmup", "stage3 resume", "stage2 cpu-optimizer"),
+                ),
+            )
+        ),
+        Trait(
+            "amsgrad",
+            "torch's AdamW with amsgrad",
+            {"optimizer": {"rule": "torch", "name": "AdamW", "params": {"amsgrad": True, "betas": [0.5, 0.5]}}},
+            "optimizer",
+            excluded=AWKWARD,
+            tried_with=("stage2 resume", "stage2 universal", "stage3 universal"),
+        ),
     )
 
     def __init__(self, spec: Optimizer) -> None:

@@ -101,7 +101,7 @@ class Replayer:
             for name, parameter in self._model.named_parameters():
                 if parameter.grad is not None:
                     reached.add(name)
-                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
                 share = self._sent(gradient.to(self._reduced)) / len(batches)
                 total[name] = total[name] + share if name in total else share
                 parameter.grad = None

@@ -10,6 +10,11 @@ from dsparity.schemas.base import Data, stored_as
 IGNORED = -100
 #: In `Blocks` with experts: the blocks that a mixture follows, and the width inside an expert.
 MIXED_AFTER, EXPERT_WIDTH = (1, 4), 24
+_ONE_LINEAR_LAYER = (
+    *("borrowed-weight", "returned-bias", "named-output", "object-output", "keyword-input", "bypassed-hooks"),
+    *("vmapped", "inner-gradient", "self-taught", "aliased", "gradient-hook", "tiled-linear"),
+)
+_IRREGULAR = {"sometimes-unused", "unused-on-one-rank", "overflow", "ragged", "reordered", "frozen-for-a-step"}
 
 
 class Mlp(Data):
@@ -99,6 +104,17 @@ class Blocks(Data):
         return {name: size for name, size in sizes.items() if name in self.options}
 
     @property
+    def unusual_layers(self) -> dict[str, int]:
+        """Likewise those that add a layer which reaches its weights in an unusual way."""
+        width = self.sizes[1]
+        sizes = dict.fromkeys(_ONE_LINEAR_LAYER, linear := width * (width + 1))
+        sizes |= {"attention": 4 * linear + 21 * width + 8, "recurrent": 6 * linear, "kept-in-fp32": width**2}
+        sizes |= dict.fromkeys(("resampling", "unused-output"), 2 * linear)
+        sizes |= dict.fromkeys(("parametrized", "vector-input"), linear + width)
+        sizes |= dict.fromkeys(("sliced-table", "sparse"), self.length * width)
+        return {name: size for name, size in sizes.items() if name in self.options}
+
+    @property
     def dtypes(self) -> dict[str, Literal["bf16"]]:
         return {"oddities.base.weight": "bf16"} if "bf16-base" in self.options else {}
 
@@ -109,7 +125,7 @@ class Blocks(Data):
     @property
     def last_irregular_step(self) -> int:
         """An option that comes and goes has shown itself by this step. Later ones are steady."""
-        return 4 if {"sometimes-unused", "unused-on-one-rank", "overflow", "ragged"}.intersection(self.options) else 0
+        return 4 if _IRREGULAR.intersection(self.options) else 0
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -123,7 +139,7 @@ class Blocks(Data):
         blocks = (self.depth + ("unused" in self.options)) * (2 * width * inner + width + inner)
         ends = (1 if "tied" in self.options else 2) * vocabulary * width
         odd = ("scalar" in self.options) + ("outside-loss" in self.options) * 2 * (width + 1) * width
-        odd += sum(self.oddities.values()) - ("shared-matrix" in self.options) * width * inner
+        odd += sum((self.oddities | self.unusual_layers).values()) - ("shared-matrix" in self.options) * width * inner
         shared = ("shared-expert" in self.options) * (self._expert + 2 * (width + 1))
         return blocks + ends + odd + self.expert_parameters + len(MIXED_AFTER) * (self.experts * width + shared)
 

@@ -25,12 +25,13 @@ internals = Internals(
 )
 
 
-def weights(engine: Any, parameter: Tensor) -> list[Tensor]:
-    """The working one and the master."""
+def weights(engine: Any, parameter: Tensor, given: bool = True) -> list[Tensor]:
+    """The working one and the master. `given` is False for one that the optimizer was not given."""
     working = working_weight(parameter)
     if getattr(engine, "zenflow", False):  # which steps the working one itself, and at stage 3 keeps it transposed
         return [working.t().contiguous() if hasattr(parameter, "ds_id") else working] * 2
-    return [working, master_weight(engine, parameter) if parameter.requires_grad and working.numel() else working]
+    trained = given and parameter.requires_grad and working.numel()
+    return [working, master_weight(engine, parameter) if trained else working]
 
 
 def moments(engine: Any, parameter: Tensor, keys: tuple[str, ...]) -> list[Tensor]:

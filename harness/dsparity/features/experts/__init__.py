@@ -44,6 +44,7 @@ class ExpertParallelism(Feature):
             "one expert on each of 4 ranks",
             {"experts": {"size": 4}},
             "expert-ranks",
+            "experts|autoep",
             excluded="it needs 4 ranks",
             tried_with=("stage1 clipping experts", "stage2 clipping autoep"),
             ranks=4,

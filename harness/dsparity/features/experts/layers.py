@@ -44,7 +44,7 @@ class MoeLayers(Feature):
             only_with=(*_PARTNERS, *(trait.name for trait in (*VARIANTS, *_OWN))),
             tried_with=(
                 *(f"stage{stage} {more}" for stage in range(3) for more in ("clipping", "resume")),
-                *("stage1 bf16", "stage2 fp16 clipping", "stage2 cpu-optimizer clipping"),
+                *("stage1 bf16", "stage0 bf16 clipping", "stage2 fp16 clipping", "stage2 cpu-optimizer clipping"),
             ),
         ),
         *_OWN,

@@ -24,8 +24,8 @@ class LossScaling(Feature):
         model_option(
             "overflow",
             "an overflow in one tensor on one rank",
-            needs="fp16",
-            tried_with=tuple(f"{context} fp16" for context in EVERYWHERE),
+            needs="fp16|fp16-autocast",
+            tried_with=tuple(f"{context} {dtype}" for dtype in ("fp16", "bf16") for context in EVERYWHERE),
         ),
         model_option(
             "nan-gradient",

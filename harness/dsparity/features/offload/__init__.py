@@ -13,7 +13,7 @@ from dsparity.optimizers.registry import algorithm_of
 from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import BYTES, Offload, Training
-from dsparity.schemas.trait import ZERO, Trait, recent_setting, setting, zero
+from dsparity.schemas.trait import AWKWARD, ZERO, Trait, recent_setting, setting, zero
 from dsparity.schemas.verdict import Claim, Effect
 from dsparity.versions import toolchain
 from dsparity.versions.internals import Internals
@@ -44,6 +44,23 @@ class Offloading(Feature):
             {"offload_optimizer": "cpu", "offload_parameters": "cpu"},
             "offload",
             "stage3",
+        ),
+        Trait(
+            "nvme-optimizer",
+            "the optimizer on NVMe in its place",
+            {"offload_optimizer": "nvme", "model": {"shape": (48, 256, 256)}},  # under 1 MiB, nothing is swapped
+            needs="stage3 cpu-optimizer|cpu-both",
+            excluded=AWKWARD,
+            tried_with=tuple(f"stage3 cpu-optimizer {more}" for more in ("resume", "warm-start", "accumulation")),
+            any_model=False,
+        ),
+        setting(
+            "offload-to-none",
+            f"{ZERO} no-offload",
+            zero(**{f"offload_{part}.device": "none" for part in ("optimizer", "param")}),
+            "offload sections whose device is none",
+            excluded=AWKWARD,
+            tried_with=("stage1 bf16 fp32-accumulation", "stage3 bf16 deepspeed-adam offload-states"),
         ),
         setting("unpinned", "cpu-optimizer|cpu-both", {"zero_optimization.offload_optimizer.pin_memory": False}),
         setting(

@@ -31,7 +31,13 @@ TRAITS = (
     setting("no-reduce-scatter", ZERO, zero(reduce_scatter=False)),
     setting("bucket-per-rank", FLAT, zero(use_multi_rank_bucket_allreduce=False)),
     setting("round-robin", FLAT, zero(round_robin_gradients=True), tried_with=("stage2",)),
-    setting("prescale", "stage0", {"prescale_gradients": True}, axis="divide", tried_with=_ALL_REDUCED),
+    setting(
+        "prescale",
+        "stage0",
+        {"prescale_gradients": True},
+        axis="divide",
+        tried_with=(*_ALL_REDUCED, "stage2 no-reduce-scatter ulysses"),
+    ),
     setting("predivide", "stage0|stage1", {"gradient_predivide_factor": 4.0}, axis="divide", tried_with=_ALL_REDUCED),
     setting("sub-groups", "stage3", zero(sub_group_size=4096), tried_with=("stage3",)),
     setting("nothing-kept", "stage3", _keeping(0), "nothing prefetched or kept", axis="keep", tried_with=("stage3",)),
@@ -70,10 +76,15 @@ TRAITS = (
     ),
     setting(
         "elastic",
-        f"{FLAT} resume",
+        f"{FLAT} resume|fresh-optimizer",
         zero(elastic_checkpoint=True),
         excluded=AWKWARD,
-        tried_with=("stage2 resume", "stage1 bf16 odd-sizes resume", "stage2 odd-sizes aligned resume"),
+        tried_with=(
+            "stage2 resume",
+            "stage1 bf16 odd-sizes resume",
+            "stage2 odd-sizes aligned resume",
+            "stage2 odd-sizes fresh-optimizer",
+        ),
     ),
     setting(
         "no-masters-loaded",
@@ -81,6 +92,13 @@ TRAITS = (
         zero(load_from_fp32_weights=False),
         excluded=AWKWARD,
         tried_with=("stage2 odd-sizes resume", "stage3 resume"),
+    ),
+    setting(
+        "serial-loading",
+        "stage3 resume",
+        zero(pipeline_loading_checkpoint=True),
+        excluded=AWKWARD,
+        tried_with=("stage3 resume",),
     ),
     recent_setting("sanity-checks", zero(enable_sanity_checks=True), "stage3"),
 )

@@ -15,9 +15,16 @@ def _unproven(expected: str, seen: str | None = None) -> Sign:
 _OFF = ("wrong", "scaled", "zeros", "partly-missing")
 _OFF_IN_ANY_WAY = (*_OFF, "missing", "not-zero", "share-lost", "share-scaled")
 #: By one step of weight decay.
-_STEPPED_AT_CONSTRUCTION = (Sign(symptoms=("moved-early",), size=3e-4), Sign(symptoms=("count-ahead",), steps=(1,)))
-_STAGE_0_FP16 = ("zero/stage0-fp16-*", "autosp/stage0-fp16")
-_STAGE_0_BF16 = ("zero/stage0-bf16-*", "autosp/stage0-bf16", "training/stage0-bf16-*resume")
+_STEPPED_AT_CONSTRUCTION = (
+    Sign(symptoms=("moved-early",), size=3e-4, in_sequels=True),
+    Sign(symptoms=("count-ahead",), steps=(1,), in_sequels=True),
+)
+_STAGE_0_FP16 = ("zero/stage0-fp16-*", "autosp/stage0-fp16", "training/stage0-fp16-*")
+_STAGE_0_BF16 = (
+    *("zero/stage0-bf16-*", "autosp/stage0-bf16"),
+    *(f"training/stage0-bf16-*{end}" for end in ("resume", "warm-start", "fresh-optimizer", "frozen-in-groups")),
+    *(f"training/stage0-bf16-{end}" for end in ("clipping", "deepspeed-adam-clipping", "clipping-experts")),
+)
 
 
 DEFECTS: tuple[KnownDefect, ...] = (
@@ -136,6 +143,15 @@ DEFECTS: tuple[KnownDefect, ...] = (
         scenarios=("training/stage0-accumulation-pipeline-clipping",),
         since="0.14.4",
         signs=_scaled(1.0, 1.9995),
+    ),
+    KnownDefect(
+        name="stage0-clips-without-experts",
+        scenarios=("training/stage0-bf16-clipping-experts",),
+        since="0.20.3",
+        signs=(
+            _scaled(1.0, 1.3)[0].replace(in_sequels=True),
+            Sign(symptoms=("wrong",), quantity="gradient norm", size=0.3, in_sequels=True),
+        ),
     ),
     KnownDefect(
         name="stage1-export-drops-frozen",

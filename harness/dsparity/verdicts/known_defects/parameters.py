@@ -1,4 +1,4 @@
-"""Those of awkward parameters and parameter groups."""
+"""Those of awkward parameters, layers and parameter groups."""
 
 from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises
 
@@ -28,7 +28,18 @@ DEFECTS: tuple[KnownDefect, ...] = (
         (Sign(symptoms=("exception",), exception="IndexError", raised_at="*: param_dtype = self.bit16_groups*"),),
     ),
     crash(
-        "joint-edit-refuses-odd-sizes", ("stage3-odd-sizes-edit-together",), "0.20.3", raises("exceeds dimension size")
+        "joint-edit-refuses-odd-sizes",
+        ("stage3-odd-sizes-edit-together", "stage3-odd-sizes-rewrite-weights", "stage3-odd-sizes-edit-gradients"),
+        "0.20.3",
+        raises("exceeds dimension size"),
+    ),
+    crash("stage3-refuses-inner-gradients", ("stage3-inner-gradient",), "0.20.3", raises("mat2 must be a matrix")),
+    crash("stage3-refuses-vmap", ("stage3-vmapped",), "0.20.3", raises("it does not have vmap support")),
+    crash(
+        "zero-init-recurses-in-wrappers",
+        ("stage3-zero-init-delegating",),
+        "0.20.3",
+        raises("maximum recursion depth exceeded", "RecursionError"),
     ),
     crash("skipping-on-one-rank-aborts", ("stage[12]-unused-on-one-rank",), "0.20.3", OUT_OF_STEP),
 )

@@ -1,4 +1,4 @@
-"""Those of exports and of universal checkpoints."""
+"""Those of checkpoints and exports."""
 
 from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises
 
@@ -41,7 +41,43 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "0.20.3",
         (Sign(symptoms=("exception",), raised_at="*: assert BASE_OPTIMIZER_STATE_STEP in *"),),
     ),
-    crash("universal-refuses-muon", ("stage2-universal-muon",), "0.20.3", raises("'exp_avg'", "KeyError")),
+    crash(
+        "universal-refuses-muon",
+        ("stage2-universal-muon", "stage[23]-universal-amsgrad"),
+        "0.20.3",
+        raises("'exp_avg'", "KeyError") + raises("'max_exp_avg_sq'", "KeyError"),
+    ),
+    crash("writer-needs-deepspeeds-launcher", ("stage2-resume-python-writer",), "0.20.3", raises("'CROSS_SIZE'")),
+    crash(
+        "writer-needs-a-parallel-unit",
+        ("stage2-*-lone-ranks-python-writer",),
+        "0.20.3",
+        raises("no attribute 'dp_rank'"),
+    ),
+    KnownDefect(
+        name="checkpoint-omits-left-out-weights",
+        scenarios=("training/stage2-frozen-export-left-out", "training/stage3-frozen-resume-left-out"),
+        since="0.20.3",
+        signs=(
+            Sign(symptoms=("missing",), quantity="zero_to_fp32's weight", tensor="blocks.[13].*"),
+            Sign(symptoms=("frozen-moved",), tensor="blocks.[13].*", steps=(4,)),
+            Sign(symptoms=("wrong",), steps=(4,)),
+        ),
+    ),
+    KnownDefect(
+        name="stage0-keeps-old-masters",
+        scenarios=("training/stage0-bf16-fresh-optimizer",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("stale", "moved-early"), steps=(0,)),),
+    ),
+    KnownDefect(
+        name="nvme-resumes-without-moments",
+        scenarios=("training/stage3-cpu-optimizer-resume-nvme-optimizer",),
+        since="0.20.3",
+        signs=tuple(
+            Sign(symptoms=("wrong",), quantity=one, steps=(4, 5)) for one in ("gradient", "second moment", "update")
+        ),
+    ),
     crash(
         "universal-refuses-moe-layer",
         ("stage2-universal-experts", "stage2-experts-reshaped"),

@@ -1,0 +1,28 @@
+"""As DeepSpeed's launcher starts one rank on each host: a local rank says nothing of the place in a group."""
+
+import os
+
+from dsparity.features.feature import Feature
+from dsparity.schemas.trait import AWKWARD, loop_option
+
+
+class LoneRanks(Feature):
+    option = "lone-ranks"
+    traits = (
+        loop_option(
+            option,
+            "a local rank of 0 on every rank",
+            excluded=AWKWARD,
+            tried_with=(
+                "stage2 universal",
+                "stage3 universal",
+                "stage3 bf16 zero-init resume export",
+                "stage2 resume python-writer",
+            ),
+        ),
+    )
+
+    def prepare(self) -> None:
+        if self.rank.group.device.type == "cpu":  # elsewhere it chooses the GPU
+            os.environ.update(LOCAL_RANK="0", LOCAL_SIZE="1", LOCAL_WORLD_SIZE="1")
+        os.environ.update(CROSS_RANK=str(self.rank.group.rank), CROSS_SIZE=str(self.rank.group.size))

@@ -1,0 +1,53 @@
+"""Those of loops that drop a batch, freeze a layer or change the batch size, and of fp16 autocast."""
+
+from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises
+
+
+def _wrong(*quantities: str, steps: tuple[int, ...] | None = None) -> tuple[Sign, ...]:
+    return tuple(Sign(symptoms=("wrong",), quantity=one, steps=steps, in_sequels=True) for one in quantities)
+
+
+DEFECTS: tuple[KnownDefect, ...] = (
+    KnownDefect(
+        name="zero-grad-keeps-gradients",
+        scenarios=("training/stage[12]-*discarded-gradients",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("scaled",), quantity="gradient", factor=(1.999, 2.001), steps=(3,)),),
+    ),
+    KnownDefect(
+        name="frozen-layers-keep-moving",
+        scenarios=("training/stage[23]-frozen-for-a-step",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("frozen-moved",), tensor="blocks.4.*", steps=(3,)),),
+    ),
+    KnownDefect(
+        name="new-batch-size-steps-early",
+        scenarios=("training/stage2-accumulation-ramped-batch-three-batches",),
+        since="0.20.3",
+        signs=_wrong("loss", "output", "gradient", steps=(3, 4, 5)),
+    ),
+    KnownDefect(
+        name="fp16-autocast-clips-scaled-gradients",
+        scenarios=("training/stage[23]-autocast-clipping-fp16-autocast",),
+        since="0.20.3",
+        signs=(*_wrong("gradient norm"), Sign(symptoms=("zeros",), quantity="gradient", in_sequels=True)),
+    ),
+    KnownDefect(
+        name="sparse-gradients-skip-predivide",
+        scenarios=("training/stage0-predivide-sparse",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("scaled",), quantity="gradient", tensor="layers.sparse.*", factor=(3.999, 4.001)),),
+    ),
+    crash(
+        "stage3-keeps-inference-tensors",
+        ("stage3-*-inference-mode-resampling",),
+        "0.20.3",
+        raises("Inference tensors cannot be"),
+    ),
+    crash(
+        "stage3-trace-misses-borrowed-weights",
+        ("stage3-resume-persistence-attention",),
+        "0.20.3",
+        raises("tracing error at step"),
+    ),
+)
