@@ -9,8 +9,9 @@ import pytest
 from commands import dsparity, run
 from dsparity.analysis.comparison import Unwatched
 from dsparity.catalogue.draws import Draw
+from dsparity.catalogue.traits import TRAITS
 from dsparity.configs import project
-from dsparity.hunt import drawing, posting, sorting
+from dsparity.hunt import drawing, posting, scripts, sorting
 from dsparity.hunt.folding import folded
 from dsparity.hunt.hunting import Hunt
 from dsparity.hunt.notebook import Notebook
@@ -66,6 +67,11 @@ def test_a_clear_refusal_is_no_defect(target):
     assert sorting.is_refusal(sorting.fault_of(measure(scenario, target, timed=False, metered=False)))
 
 
+def test_nor_is_a_config_that_the_schema_refuses(target):
+    scenario = Draw(traits=("stage3", "no-norm"), ranks=1).scenario("hunt/draw")
+    assert sorting.is_refusal(sorting.fault_of(measure(scenario, target, timed=False, metered=False)))
+
+
 def test_folding_keeps_only_what_the_training_needs():
     source = """
         import os, math
@@ -84,6 +90,14 @@ def test_folding_keeps_only_what_the_training_needs():
     assert run([sys.executable, "-c", text]).stdout == "2.0\n"
 
 
+def test_the_script_of_every_draw_names_only_what_it_defines(tmp_path):
+    draws = [draw for seed in range(20) if scripts.has_script(draw := drawing.fresh(Random(seed), gpu=False))]
+    for number, draw in enumerate(draws):
+        (tmp_path / f"script{number}.py").write_text(scripts.source(draw, "a fault"))
+    done = run([sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", tmp_path])
+    assert len(draws) > 10 and done.returncode == 0, done.stdout
+
+
 def test_a_kept_finding_reads_back_with_its_numbers(tmp_path):
     draw = CLUTTERED.replace(ranks=3, settings={"zero_optimization.reduce_bucket_size": 64})
     (tmp_path / "dsparity.toml").write_text(posting.as_toml(draw))
@@ -98,6 +112,16 @@ def test_a_kept_training_that_makes_no_sense_is_refused(tmp_path, traits, words)
     (tmp_path / "dsparity.toml").write_text(f"[trainings.mine]\ntraits = {traits}\n")
     with pytest.raises(UsageError, match=f"trainings.mine.*{words}"):
         project.scenarios(tmp_path / "dsparity.toml")
+
+
+def test_any_trait_alone_makes_a_training_or_says_what_it_needs():
+    refused = set()
+    for name in TRAITS:
+        try:
+            Draw(traits=(name,)).scenario("hunt/draw")
+        except UsageError:
+            refused.add(name)
+    assert {"four-way", "zero-init"} < refused and "tied" not in refused
 
 
 @pytest.mark.parametrize(("option", "words"), [("--for=soon", "write a time"), ("--near=0.20.3", "GOOD..BAD")])

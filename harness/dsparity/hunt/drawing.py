@@ -26,6 +26,20 @@ _UNFIT = (
     "mixed-backward live-logits",
     "muon edit-shards|edit-together",
     "shared-matrix sometimes-unused|unused-on-one-rank|tiled-mlp",
+    "running-statistics discarded-gradients|rolled-back|reloading",
+    "every-parameter-used unused-output|frozen-for-a-step",
+    "dropout tiled-mlp|transposed|channels-last",
+    "inner-gradient inference-mode|two-backwards",
+    "left-out frozen-in-groups|warm-start|fresh-optimizer|clipping|muon",
+    "sparse clipping|groups|empty-group|one-cycle|stair-cycle",
+    "frozen-for-a-step teacher|two-forwards|shared-matrix",
+    "discarded-gradients two-backwards|accumulation-by-hand|no-sync|coalesced-reduction",
+    "all-given frozen-in-groups|left-out",
+    "mostly-frozen groups|overflow|reentrant-checkpointing|deepspeed-checkpointing|tiled-mlp|frozen-for-a-step|sparse",
+    "mostly-frozen shared-matrix|tiled-linear|gradient-hook",
+    "tiled-linear zero-init",
+    "fp16-autocast read-gradients",
+    "adagrad|amsgrad rewrite-weights|offload-states|edit-shards",
 )
 #: Each takes the loop or the model over, so that the harness follows it only with its own partners.
 _CHOOSY = ("trainer", "accelerate", "ulysses-hf", "zenflow", "pipeline", "experts", "output-backward")
@@ -40,7 +54,7 @@ _SIZES = {
     **dict.fromkeys(("sub_group_size", "stage3_prefetch_bucket_size", "stage3_max_live_parameters"), "stage3"),
     **dict.fromkeys(("stage3_max_reuse_distance", "stage3_param_persistence_threshold"), "stage3"),
 }
-_MOST_TRAITS, _TRIES = 9, 200
+_MOST_TRAITS, _TRIES = 14, 200
 
 
 def fresh(random: Random, gpu: bool) -> Draw:
@@ -50,7 +64,7 @@ def fresh(random: Random, gpu: bool) -> Draw:
         wanted = (0.3 if "stage0" in core else 1) * (1 if "fp32" in core else 0.4)
         draw = Draw(traits=(), ranks=random.choice((1, 2, 2, 2, 2, 3, 3, 4))).with_traits(core)
         if random.random() < wanted and is_valid(draw):
-            return varied(draw, random, gpu, random.randint(3, _MOST_TRAITS))
+            return varied(draw, random, gpu, random.randint(5, _MOST_TRAITS))
 
 
 def varied(draw: Draw, random: Random, gpu: bool, changes: int = 3) -> Draw:

@@ -18,9 +18,11 @@ from dsparity.schemas.fault import Fault, without_figures
 from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.record import Record
 
-_ROUND = 8
+_ROUND = 24
 #: The share of draws that vary a promising one, and the share that is also metered for leaks.
 _VARIED, _METERED = 0.5, 0.2
+#: Tracing nearly doubles a draw's time, so only one in so many has its lines taken, unless the hunt has an aim.
+_TRACED = 3
 
 
 @dataclass
@@ -28,6 +30,8 @@ class _Tried:
     draw: Draw
     record: Record
     lines: Lines
+    #: What its failure came to, unless the earlier rounds had met it.
+    finding: Finding | None
 
 
 @dataclass
@@ -69,9 +73,13 @@ class Hunt:
         return any(drawing.contains(draw, part) for one in self.notebook.findings for part in (one.draw, *one.others))
 
     def _try(self, numbered: tuple[int, Draw]) -> tuple[int, _Tried]:
+        """It only reads the notebook, which stays as it is until the round has ended."""
         (number, draw), lines = numbered, Lines()
         self.watcher.begin(f"draw {number + 1}, {len(self.notebook.new)} found")
-        return number, _Tried(draw, self._measure(draw, Random(number).random() < _METERED, lines), lines)
+        traced = lines if self.near or number % _TRACED == 0 else None
+        record = self._measure(draw, Random(number).random() < _METERED, traced)
+        fault = sorting.fault_of(record)
+        return number, _Tried(draw, record, lines, self._pursue(draw, fault, record) if fault else None)
 
     def _measure(self, draw: Draw, metered: bool, lines: Lines | None = None) -> Record:
         scenario = draw.scenario("hunt/draw")
@@ -83,8 +91,8 @@ class Hunt:
         book.statuses[status] = book.statuses.get(status, 0) + 1
         if status == "error":
             book.errors.setdefault(without_figures(record.reason)[:200], tried.draw)
-        if fault and not self._is_foreseen(tried.draw):  # by an earlier draw of this round
-            self._pursue(tried.draw, fault, record)
+        if tried.finding:
+            self._keep(tried.finding)
         if status == "pass":
             unseen = {file: numbers - book.lines.get(file, set()) for file, numbers in tried.lines.items()}
             aimed = sum(len(numbers & tried.lines.get(file, set())) for file, numbers in self.near.items())
@@ -94,27 +102,34 @@ class Hunt:
                 book.promising.append(Promising(draw=tried.draw, weight=weight))
             add(book.lines, tried.lines)
 
-    def _pursue(self, draw: Draw, fault: Fault, record: Record) -> None:
-        findings, first = self.notebook.findings, draw
-        if fault.symptom == "exception" and any(one.cause == sorting.cause(draw, fault) for one in findings):
-            return
-        draw, fault, record, control = self._shrunk(draw, fault, record)
+    def _pursue(self, draw: Draw, fault: Fault, record: Record) -> Finding | None:
+        first, control, raises = draw, None, fault.symptom == "exception"
+        if raises and self._found(sorting.cause(draw, fault)):
+            return None
+        if not (raises and (sorting.standing(draw, fault, record) or sorting.is_refusal(fault))):  # its words show it
+            draw, fault, record, control = self._shrunk(draw, fault, record)
         cause, higher = sorting.cause(draw, fault), drawing.at_stages_up_to(draw, first)
-        if same := next((one for one in findings if one.cause == cause), None):
-            findings[findings.index(same)] = same.replace(others=(*same.others, draw, *higher))
-            return
         defect = sorting.standing(draw, fault, record)
         sort: sorting.Sort = "standing" if defect else "refused" if sorting.is_refusal(fault) else "new"
         finding = Finding(
             sort=sort, cause=cause, draw=draw, others=higher, fault=fault, defect=defect, provenance=record.provenance
         )
-        if sort == "new":
+        if sort == "new" and not self._found(cause):
             self.watcher.note("trying its script")
             finding = scripts.confirm(finding, control, self.target, self.folder / draw.name)
             posting.write(finding, record, self.folder / draw.name)
-        self.watcher.advance(f"{sort}: {draw.name}: {fault.message[:200]}")
-        findings.append(finding)
-        self.notebook.save(self.folder)
+        return finding
+
+    def _found(self, cause: str) -> Finding | None:
+        return next((one for one in self.notebook.findings if one.cause == cause), None)
+
+    def _keep(self, finding: Finding) -> None:
+        findings = self.notebook.findings
+        if same := self._found(finding.cause):
+            findings[findings.index(same)] = same.replace(others=(*same.others, finding.draw, *finding.others))
+        else:
+            self.watcher.advance(f"{finding.sort}: {finding.draw.name}: {finding.fault.message[:200]}")
+            findings.append(finding)
 
     def _shrunk(self, draw: Draw, fault: Fault, record: Record) -> tuple[Draw, Fault, Record, Draw | None]:
         """With the last smaller draw that passed."""

@@ -22,7 +22,7 @@ from dsparity.storage.files import write_whole
 
 FILE = "repro.py"
 _IMPORTS = (
-    *("contextlib", "copy", "functools", "math", "os", "sys", "tempfile"),
+    *("collections", "contextlib", "copy", "functools", "math", "os", "sys", "tempfile", "types"),
     *("deepspeed", "torch", "torch.distributed as dist", "torch.nn.functional as F"),
 )
 #: With so large an epsilon Adam's step follows the gradient's size, so that a wrong gradient shows in the update.
@@ -50,9 +50,14 @@ def has_script(draw: Draw) -> bool:
     training = draw.scenario("hunt/draw").workload
     assert isinstance(training, Training)
     own_loop = training.loop == "deepspeed" and not (training.pipeline or training.sequence)
-    return own_loop and not {"experts", "reflow", "reshaped", "earlier-engine", "output-backward"}.intersection(
-        draw.traits
-    )
+    return own_loop and not {
+        "experts",
+        "reflow",
+        "reshaped",
+        "earlier-engine",
+        "output-backward",
+        "tiled-linear",
+    }.intersection(draw.traits)
 
 
 def write(payload: dict[str, Any]) -> None:
@@ -90,7 +95,9 @@ def source(draw: Draw, fault: str) -> str:
     if not _rates(features):
         constants["RATES"] = ()
     program = Path(__file__).with_name("program.txt").read_text()
-    return folded("\n".join([*head, _definitions("oddities"), _definitions("blocks"), program]), draw.traits, constants)
+    return folded(
+        "\n".join([*head, *map(_definitions, ("oddities", "layers", "blocks")), program]), draw.traits, constants
+    )
 
 
 def _run(draw: Draw, fault: str, target: Target, file: Path) -> Failure | None:
@@ -122,7 +129,6 @@ def _constants(features: Features, ranks: int, judged: bool) -> dict[str, Any]:
         "SHARING": features.mesh.replica_ranks,
         "MASTERS": training.precision.weights != "fp32",
         "STEPS_EACH_TIME": all(feature.steps_each_micro_batch for feature in features),
-        "STEPS_UNUSED": training.stage > 0,
         "MARKS_EXPERTS": marks and {"moe": True, "name": f"ep_size_{features.mesh.size('expert')}"},
         "COMPARES_WEIGHTS": judged and isinstance(model, Blocks),
         "TRANSFORMERS": None,
@@ -133,7 +139,7 @@ def _constants(features: Features, ranks: int, judged: bool) -> dict[str, Any]:
 
         shape = (training.accumulation, model.batch, model.length)
         return found | {"TRANSFORMERS": llama.settings(model), "TOKENS": shape}
-    names = ("sizes", "depth", "batch", "length", "experts", "oddities", "last_irregular_step")
+    names = ("sizes", "depth", "batch", "length", "experts", "oddities", "unusual_layers", "last_irregular_step")
     return found | {f"spec.{name}": getattr(model, name) for name in names} | {"imbalance": 0, "self.mixtures": ()}
 
 

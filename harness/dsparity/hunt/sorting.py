@@ -44,7 +44,9 @@ def cause(draw: Draw, fault: Fault) -> str:
 
 
 def is_refusal(fault: Fault) -> bool:
-    """Raised by DeepSpeed itself, in words that say what it does not support."""
+    """Raised by DeepSpeed itself, in words that say what it does not support, or by its config's schema."""
+    if fault.exception == "ValidationError":
+        return True
     source = (fault.raised_at or "").partition(": ")[2]
     return source.startswith(("raise", "assert")) and bool(_REFUSING.search(fault.error or ""))
 
