@@ -59,7 +59,8 @@ def main(
     shares, counts = [], Counter[str]()
     with open_launcher(Settings(device="cpu")) as launcher:
         with open_target(launcher, specs.resolve(None, None)) as target:
-            suite, pinned = reach.of_suite(target, "standard"), Version(target.tree, launcher)
+            suite = [one for one in reach.of_suite(target) if one.scenario.suite != "full"]
+            pinned = Version(target.tree, launcher)
         paths, whole = [pinned.entered(one.lines) for one in suite], sum(one.seconds for one in suite)
         versions = (Version(specs.tree_at(repository, commit), launcher) for commit in commits)
         for commit, (old, new) in zip(commits[1:], itertools.pairwise(versions), strict=True):

@@ -35,8 +35,8 @@ class Reach:
     lines: Lines
 
 
-def of_suite(target: Target, suite: str) -> list[Reach]:
-    """Each is measured once, and kept in the cache."""
+def of_suite(target: Target) -> list[Reach]:
+    """The standard suite and the NVMe scenarios. Each is measured once, and kept in the cache."""
 
     def one(scenario: Scenario) -> Reach:
         file = cache_dir("lines") / target.tree.revision.digest[:16] / f"{scenario.fingerprint}.json"
@@ -48,7 +48,7 @@ def of_suite(target: Target, suite: str) -> list[Reach]:
         status, seconds, kept = json.loads(file.read_bytes())
         return Reach(scenario, status, seconds, {name: set(own) for name, own in kept.items()})
 
-    scenarios = [scenario for scenario in select(suite) if not scenario.cuda_only]
+    scenarios = [one for one in select("full") if not one.cuda_only and (one.quick or not one.workload.compiles)]
     found = scheduling.side_by_side(one, scenarios, scheduling.job_count(target.launcher))
     return sorted(found, key=lambda reach: reach.scenario.id)
 
@@ -61,18 +61,32 @@ def sorted_statements(package: Path, ran: Lines) -> Iterator[tuple[str, Statemen
     """Each with its file, and `ran`, `missed`, or the reason for which CPU cannot reach it."""
     listed = tomllib.loads(_OUT_OF_REACH.read_text())
     for file in files_of(package):
-        for statement in statements.of_source((package / file).read_bytes()):
+        module = ast.parse((package / file).read_bytes())
+        guards = dict(_guarded(module, listed["branches"]))
+        for statement in statements.of_module(module):
             name = f"{file}:{statement.function}"
-            reasons = (reason for reason, globs in listed.items() if any(fnmatchcase(name, glob) for glob in globs))
+            reasons = (
+                why for why, globs in listed["functions"].items() if any(fnmatchcase(name, one) for one in globs)
+            )
             missed = "missed, and only raises" if isinstance(statement.node, ast.Raise) else "missed"
-            yield file, statement, next(reasons, missed) if ran.get(file, set()).isdisjoint(statement.lines) else "ran"
+            is_missed = ran.get(file, set()).isdisjoint(statement.lines)
+            yield file, statement, next(reasons, guards.get(statement.node, missed)) if is_missed else "ran"
+
+
+def _guarded(module: ast.Module, conditions: dict[str, list[str]]) -> Iterator[tuple[ast.AST, str]]:
+    """All that is under an `if` with a listed condition, alone or joined to others by `and`."""
+    for node in (one for one in ast.walk(module) if isinstance(one, ast.If)):
+        joined = isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And)
+        parts = {ast.unparse(one) for one in (getattr(node.test, "values", ()) if joined else [node.test])}
+        for reason in (reason for reason, own in conditions.items() if parts.intersection(own)):
+            yield from ((inner, reason) for one in node.body for inner in ast.walk(one))
 
 
 def main(jobs: int | None = None) -> None:
     settings = Settings(device="cpu", jobs=jobs)
     with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
         ran = lines_of_import(launcher, target.tree)
-        for reach in of_suite(target, "standard"):
+        for reach in of_suite(target):
             lines.add(ran, reach.lines)
     found = list(sorted_statements(target.tree.package, ran))
     missed = Counter(f"{file}:{one.function}" for file, one, sort in found if sort.startswith("missed"))

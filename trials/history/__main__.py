@@ -1,6 +1,8 @@
 """`make history`. Each outcome is kept as it comes, so a run that was stopped goes on where it was."""
 
+import contextlib
 import csv
+import functools
 import json
 import math
 from collections import Counter
@@ -24,6 +26,8 @@ from trials.reach import Reach
 #: The kinds of finding that each label calls for. Ranks that are out of step may abort or hang.
 _KINDS = {"numbers": "parity", "hang": "crash", "crash": "crash", "memory": "memory", "traffic": "traffic"}
 _HANG_SECONDS = 40.0
+#: Of the second half, those that the exam has, or that had been read before the score.
+_KNOWN = ("858e91ee", "9d632f10", "d99a6429", "de1846cf", "edaa7221", "f4595025")
 
 
 class Half(StrEnum):
@@ -56,38 +60,48 @@ def likeliest(difference: Difference, suite: list[Reach], pinned: Path, most: in
 
 def regression(launcher: Launcher, fixed: Tree, broken: Tree, chosen: list[Reach], kind: str) -> dict[str, Any]:
     """The first that `compare` would report. A scenario that passes before the fix has no failure to compare."""
-    metered = kind in ("memory", "traffic")
-    with open_target(launcher, fixed) as base, open_target(launcher, broken) as head:
+    metered, seen = kind in ("memory", "traffic"), {}
+    with contextlib.ExitStack() as stack, open_target(launcher, broken) as head:
+        base = functools.cache(lambda: stack.enter_context(open_target(launcher, fixed)))
         for tried, one in enumerate(chosen, 1):
             now = measure(one.scenario, head, timed=False, metered=metered)
+            seen[now.id] = f"{now.status}: {now.reason[:200]}"
             if metered or now.status in ("fail", "known"):
-                changes = compare_records(measure(one.scenario, base, timed=False, metered=metered), now)
+                changes = compare_records(measure(one.scenario, base(), timed=False, metered=metered), now)
                 for change in (one for one in changes if one.direction == "worse" and one.kind == kind):
                     return {"scenario": change.scenario, "tried": tried, "reason": change.reason}
-    return {}
+    return {"before the fix": seen}
+
+
+def _rows(name: str) -> list[dict[str, str]]:
+    with Path(__file__).with_name(f"{name}.tsv").open(newline="") as table:
+        return list(csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE))
 
 
 def main(
     half: Half,
     repo: str | None = None,
-    most: Annotated[int, typer.Option(help="Try no more scenarios for one fix.")] = 24,
+    most: Annotated[int, typer.Option(help="Try so many scenarios for a fix, beyond its picks.")] = 8,
     jobs: int | None = None,
     out: Path = Path("dsparity-out/history"),
 ) -> None:
-    with Path(__file__).with_name("fixes.tsv").open(newline="") as table:
-        fixes = list(csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE))
-    fixes = [one for one in fixes if one["needs"] == "cpu" and (one["commit"] < "8") == (half is Half.first)]
+    fixes = [one for one in _rows("fixes") if one["needs"] == "cpu" and (one["commit"] < "8") == (half is Half.first)]
+    fixes = [one for one in fixes if not one["commit"].startswith(_KNOWN)]
+    picks = {one["commit"]: one["scenarios"].split() for one in _rows("picks")}
     out.mkdir(parents=True, exist_ok=True)
     (file := out / f"{half}-most{most}.jsonl").touch()
     found = [json.loads(line) for line in file.read_text().splitlines()]
     repository, pinned = specs.open_repository(repo or specs.UPSTREAM), specs.resolve(None, None)
     with open_launcher(Settings(device="cpu", jobs=jobs, timeout=_HANG_SECONDS)) as launcher:
         with open_target(launcher, pinned) as target:
-            suite = reach.of_suite(target, "standard")
+            suite = [one for one in reach.of_suite(target) if one.scenario.suite != "full"]
+        by_id = {one.scenario.id: one for one in suite}
 
         def score(fix: dict[str, str]) -> dict[str, Any]:
             fixed, broken = (specs.tree_at(repository, repository.find(fix["commit"] + up) or "") for up in ("", "^"))
             chosen = likeliest(Difference.between(broken.package, fixed.package), suite, pinned.package, most)
+            picked = [by_id[name] for name in picks.get(fix["commit"][:8], ())]
+            chosen = [*picked, *(one for one in chosen if one not in picked)]
             return fix | regression(launcher, fixed, broken, chosen, _KINDS[fix["kind"]])
 
         left = [fix for fix in fixes if fix["commit"] not in {one["commit"] for one in found}]
