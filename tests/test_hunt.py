@@ -9,21 +9,22 @@ import pytest
 from commands import dsparity, run
 from dsparity.analysis.comparison import Unwatched
 from dsparity.catalogue.draws import Draw
-from dsparity.catalogue.traits import TRAITS
+from dsparity.catalogue.traits import CORE, TRAITS
 from dsparity.configs import project
 from dsparity.hunt import drawing, posting, scripts, sorting
 from dsparity.hunt.folding import folded
 from dsparity.hunt.hunting import Hunt
 from dsparity.hunt.notebook import Notebook
 from dsparity.runner.measure import measure
+from dsparity.runner.shrinking import shrink
 from dsparity.schemas.errors import UsageError
 
 CLUTTERED = Draw(traits=("stage2", "fp32", "no-offload", "one-batch", "tied", "sgd", "buffers"), sizes=(20, 9, 11))
 
 
-def hunt_on(target, draws, folder, monkeypatch):
-    monkeypatch.setattr(Hunt, "_draw", lambda _, number: draws[number])
-    Hunt(target, Notebook.open(folder), folder, Unwatched()).run(600, len(draws) - Notebook.open(folder).drawn)
+def hunt_on(target, draws, folder, monkeypatch, most=None):
+    monkeypatch.setattr(Hunt, "_draw", lambda _, number: draws[number % len(draws)])
+    Hunt(target, Notebook.open(folder), folder, Unwatched()).run(600, most or len(draws))
     return Notebook.open(folder)
 
 
@@ -51,13 +52,30 @@ def test_a_new_defect_is_shrunk_and_gets_a_script_that_shows_it(faulty, tmp_path
 
 def test_a_hunt_goes_on_where_it_stopped_and_sets_a_standing_defect_aside(target, tmp_path, monkeypatch):
     sound = CLUTTERED.replace(ranks=1)
-    first = hunt_on(target, [sound], tmp_path, monkeypatch)
+    listed = Draw(traits=("stage0", "fp32", "no-offload", "one-batch", "scalar", "clipping"), ranks=1)
+    first = hunt_on(target, [sound, listed], tmp_path, monkeypatch, most=1)
     assert (first.drawn, first.findings) == (1, []) and first.lines["runtime/zero/stage_1_and_2.py"]
 
-    listed = Draw(traits=("stage0", "fp32", "no-offload", "one-batch", "scalar", "clipping"), ranks=1)
-    book = hunt_on(target, [sound, listed], tmp_path, monkeypatch)
+    book = hunt_on(target, [sound], tmp_path, monkeypatch)
     assert (book.drawn, book.statuses, book.new) == (2, {"pass": 1, "fail": 1}, [])
     assert [finding.defect for finding in book.findings] == ["clipping-refuses-scalars"]
+
+
+def test_a_listed_defect_at_a_stage_that_is_without_it_is_new(target):
+    draw = Draw(traits=("stage1", "frozen", "export"), ranks=1)
+    record = measure(draw.scenario("hunt/draw"), target, timed=False, metered=False)
+    fault = sorting.fault_of(record)
+    assert sorting.standing(draw, fault, record) == "stage1-export-drops-frozen"
+    assert sorting.standing(draw.with_traits({"stage2", "frozen", "export"}), fault, record) is None
+
+
+def test_a_failure_is_shrunk_to_the_plainest_of_like_traits():
+    draw = Draw(traits=("stage2", "fp32", "no-offload", "one-batch", "mostly-frozen", "grown"), ranks=3)
+
+    def fails(_, rest):
+        return bool({"frozen", "mostly-frozen"} & set(rest.traits) and {"universal", "grown"} & set(rest.traits))
+
+    assert set(shrink(draw, drawing.smaller, fails).traits) - CORE == {"frozen", "universal"}
 
 
 def test_a_clear_refusal_is_no_defect(target):

@@ -24,7 +24,7 @@ _UNFIT = (
     "frozen-in-groups|empty-group|reversed-groups|tensor-rate autoep|experts",
     "earlier-engine unmanaged-accumulation|leaf-modules|muon|reflow",
     "mixed-backward live-logits",
-    "muon edit-shards|edit-together",
+    "muon edit-gradients|edit-shards|edit-together",
     "shared-matrix sometimes-unused|unused-on-one-rank|tiled-mlp",
     "running-statistics discarded-gradients|rolled-back|reloading",
     "every-parameter-used unused-output|frozen-for-a-step",
@@ -53,6 +53,15 @@ _SIZES = {
     "allgather_bucket_size": "stage1|stage2",
     **dict.fromkeys(("sub_group_size", "stage3_prefetch_bucket_size", "stage3_max_live_parameters"), "stage3"),
     **dict.fromkeys(("stage3_max_reuse_distance", "stage3_param_persistence_threshold"), "stage3"),
+}
+#: What a failure may do with in a trait's place, so that one defect is shrunk to one training.
+_PLAINER = {
+    **{"cpu-both": "cpu-optimizer", "cpu-optimizer": "no-offload", "accumulation": "one-batch"},
+    **{"grown": "universal", "reshaped": "universal", "universal": "resume", "mixed-backward": "direct-backward"},
+    **dict.fromkeys(("edit-together", "edit-shards"), "edit-gradients"),
+    **dict.fromkeys(("mostly-frozen", "frozen-embedding"), "frozen"),
+    **dict.fromkeys(("bf16", "fp16", "autocast"), "fp32"),
+    **{f"stage{stage}": f"stage{stage - 1}" for stage in (3, 2, 1)},
 }
 _MOST_TRAITS, _TRIES = 14, 200
 
@@ -104,7 +113,9 @@ def smaller(draw: Draw) -> Iterator[tuple[str, Draw | None]]:
     names = set(draw.traits)
     extras = [name for name in draw.traits if name not in CORE]
     bare = draw.replace(sizes=None, settings={}, accumulation=None)
-    found: list[tuple[str, Draw]] = [("its numbers", bare)]
+    # Fewer ranks come first, since they make every later try cheaper.
+    found = [(f"more than {ranks} ranks", draw.replace(ranks=ranks)) for ranks in (1, 2) if draw.ranks > ranks]
+    found.append(("its numbers", bare))
     for half in (extras[::2], extras[1::2]) if len(extras) > 3 else ():
         found.append((f"{half}", draw.with_traits(names - set(half))))
     found += [(name, draw.with_traits(names - {name})) for name in extras]
@@ -112,14 +123,9 @@ def smaller(draw: Draw) -> Iterator[tuple[str, Draw | None]]:
         (key, draw.replace(settings={k: v for k, v in draw.settings.items() if k != key})) for key in draw.settings
     ]
     found += [("its sizes", draw.replace(sizes=None)), ("its count", draw.replace(accumulation=None))]
-    for old, new in (
-        *(("cpu-both", "cpu-optimizer"), ("cpu-optimizer", "no-offload"), ("accumulation", "one-batch")),
-        *((dtype, "fp32") for dtype in ("bf16", "fp16", "autocast")),
-        *((f"stage{stage}", f"stage{stage - 1}") for stage in (3, 2, 1)),
-    ):
+    for old, new in _PLAINER.items():
         other = draw.replace(accumulation=None) if old == "accumulation" else draw
-        found += [(old, other.with_traits(names - {old} | {new}))] * (old in names)
-    found += [(f"more than {ranks} ranks", draw.replace(ranks=ranks)) for ranks in (2, 1) if draw.ranks > ranks]
+        found += [(f"{old}, and with {new}", other.with_traits(names - {old} | {new}))] * (old in names)
     return ((name, rest if rest != draw and is_valid(rest) else None) for name, rest in found)
 
 

@@ -1,9 +1,11 @@
-"""The search itself. Draws come in rounds, so that `--jobs` does not change what a seed draws."""
+"""The search itself. What a draw teaches is used a fixed number of draws later, whatever `--jobs` is."""
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from queue import SimpleQueue
 from random import Random
 
 from dsparity.analysis.comparison import Watcher
@@ -18,11 +20,14 @@ from dsparity.schemas.fault import Fault, without_figures
 from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.record import Record
 
-_ROUND = 24
+#: The other jobs go on through so many draws while one failure is being shrunk.
+_AHEAD = 40
 #: The share of draws that vary a promising one, and the share that is also metered for leaks.
 _VARIED, _METERED = 0.5, 0.2
 #: Tracing nearly doubles a draw's time, so only one in so many has its lines taken, unless the hunt has an aim.
 _TRACED = 3
+#: A draw that runs out of time is given so many times as long, before it counts as a hang.
+_PATIENCE = 4
 
 
 @dataclass
@@ -30,7 +35,7 @@ class _Tried:
     draw: Draw
     record: Record
     lines: Lines
-    #: What its failure came to, unless the earlier rounds had met it.
+    #: What its failure came to, unless an earlier draw had met it.
     finding: Finding | None
 
 
@@ -44,16 +49,27 @@ class Hunt:
     near: Lines = field(default_factory=dict)
 
     def run(self, seconds: float, most_draws: int | None = None) -> None:
-        """Until the round in which the time runs out has ended. An interrupted round is drawn again."""
+        """Draws that have begun are seen to their end. After an interrupt, those are tried again."""
         book, started, before = self.notebook, time.monotonic(), self.notebook.seconds
-        last = None if most_draws is None else book.drawn + most_draws
-        while time.monotonic() - started < seconds and (last is None or book.drawn < last):
-            numbers = range(book.drawn, min(book.drawn + _ROUND, last or book.drawn + _ROUND))
-            draws = [(number, self._draw(number)) for number in numbers]
-            tried = dict(scheduling.side_by_side(self._try, draws, scheduling.job_count(self.target.launcher)))
-            for number in numbers:
-                self._learn(tried[number])
-            book.drawn, book.seconds = numbers.stop, before + time.monotonic() - started
+        book.ahead += map(self._draw, range(book.drawn + len(book.ahead), book.drawn + _AHEAD))
+        ready, waiting = SimpleQueue[Draw](), dict[int, _Tried]()
+        for draw in book.ahead:
+            ready.put(draw)
+
+        def due() -> Iterator[tuple[int, Draw]]:
+            for number in itertools.islice(itertools.count(book.drawn), most_draws):
+                draw = ready.get()
+                if time.monotonic() - started >= seconds:
+                    return
+                yield number, draw
+
+        for number, tried in scheduling.side_by_side(self._try, due(), scheduling.job_count(self.target.launcher)):
+            waiting[number] = tried
+            while book.drawn in waiting:
+                self._learn(waiting.pop(book.drawn))
+                book.ahead = [*book.ahead[1:], self._draw(book.drawn + _AHEAD)]
+                book.drawn, book.seconds = book.drawn + 1, before + time.monotonic() - started
+                ready.put(book.ahead[-1])
             book.save(self.folder)
 
     def _draw(self, number: int) -> Draw:
@@ -73,17 +89,20 @@ class Hunt:
         return any(drawing.contains(draw, part) for one in self.notebook.findings for part in (one.draw, *one.others))
 
     def _try(self, numbered: tuple[int, Draw]) -> tuple[int, _Tried]:
-        """It only reads the notebook, which stays as it is until the round has ended."""
+        """It reads the notebook only to spare work whose result `_learn` would drop."""
         (number, draw), lines = numbered, Lines()
         self.watcher.begin(f"draw {number + 1}, {len(self.notebook.new)} found")
         traced = lines if self.near or number % _TRACED == 0 else None
-        record = self._measure(draw, Random(number).random() < _METERED, traced)
+        record = self._measure(draw, metered := Random(number).random() < _METERED, traced)
+        if any(one.symptom == "deadline" for one in record.faults):  # it may only be slow, as swapping to a disk is
+            record = self._measure(draw, metered=False, patience=_PATIENCE)
         fault = sorting.fault_of(record)
-        return number, _Tried(draw, record, lines, self._pursue(draw, fault, record) if fault else None)
+        return number, _Tried(draw, record, lines, self._pursue(draw, fault, record, metered) if fault else None)
 
-    def _measure(self, draw: Draw, metered: bool, lines: Lines | None = None) -> Record:
+    def _measure(self, draw: Draw, metered: bool, lines: Lines | None = None, patience: int = 1) -> Record:
         scenario = draw.scenario("hunt/draw")
-        return measure(scenario, self.target, self.watcher.note, timed=False, metered=metered, lines=lines)
+        target = self.target.with_settings(timeout=patience * self.target.launcher.settings.deadline(scenario))
+        return measure(scenario, target, self.watcher.note, timed=False, metered=metered, lines=lines)
 
     def _learn(self, tried: _Tried) -> None:
         book, record, fault = self.notebook, tried.record, sorting.fault_of(tried.record)
@@ -91,7 +110,7 @@ class Hunt:
         book.statuses[status] = book.statuses.get(status, 0) + 1
         if status == "error":
             book.errors.setdefault(without_figures(record.reason)[:200], tried.draw)
-        if tried.finding:
+        if tried.finding and fault and not self._has_raised(tried.draw, fault):
             self._keep(tried.finding)
         if status == "pass":
             unseen = {file: numbers - book.lines.get(file, set()) for file, numbers in tried.lines.items()}
@@ -102,12 +121,13 @@ class Hunt:
                 book.promising.append(Promising(draw=tried.draw, weight=weight))
             add(book.lines, tried.lines)
 
-    def _pursue(self, draw: Draw, fault: Fault, record: Record) -> Finding | None:
+    def _pursue(self, draw: Draw, fault: Fault, record: Record, metered: bool) -> Finding | None:
         first, control, raises = draw, None, fault.symptom == "exception"
-        if raises and self._found(sorting.cause(draw, fault)):
+        if self._has_raised(draw, fault):
             return None
         if not (raises and (sorting.standing(draw, fault, record) or sorting.is_refusal(fault))):  # its words show it
-            draw, fault, record, control = self._shrunk(draw, fault, record)
+            by_metering = metered and not sorting.fault_of(self._measure(draw, metered=False))
+            draw, fault, record, control = self._shrunk(draw, fault, record, by_metering)
         cause, higher = sorting.cause(draw, fault), drawing.at_stages_up_to(draw, first)
         defect = sorting.standing(draw, fault, record)
         sort: sorting.Sort = "standing" if defect else "refused" if sorting.is_refusal(fault) else "new"
@@ -120,6 +140,9 @@ class Hunt:
             posting.write(finding, record, self.folder / draw.name)
         return finding
 
+    def _has_raised(self, draw: Draw, fault: Fault) -> bool:
+        return fault.symptom == "exception" and self._found(sorting.cause(draw, fault)) is not None
+
     def _found(self, cause: str) -> Finding | None:
         return next((one for one in self.notebook.findings if one.cause == cause), None)
 
@@ -131,13 +154,15 @@ class Hunt:
             self.watcher.advance(f"{finding.sort}: {finding.draw.name}: {finding.fault.message[:200]}")
             findings.append(finding)
 
-    def _shrunk(self, draw: Draw, fault: Fault, record: Record) -> tuple[Draw, Fault, Record, Draw | None]:
+    def _shrunk(
+        self, draw: Draw, fault: Fault, record: Record, metered: bool
+    ) -> tuple[Draw, Fault, Record, Draw | None]:
         """With the last smaller draw that passed."""
         failed, passed = [(fault, record)], list[Draw]()
 
         def fails(name: str, rest: Draw) -> bool:
             self.watcher.note(f"trying without {name}")
-            tried = self._measure(rest, metered=fault.kind == "memory")
+            tried = self._measure(rest, metered)
             found = sorting.fault_of(tried)
             if found and sorting.manner(found) == sorting.manner(fault):
                 failed.append((found, tried))

@@ -43,6 +43,8 @@ class Notebook(BaseModel):
     format: Literal[1] = Field(default=1, alias="schema")
     drawn: int = 0
     seconds: float = 0.0
+    #: The next trainings to try.
+    ahead: list[Draw] = Field(default_factory=list)
     #: How many draws ended in each status.
     statuses: dict[str, int] = Field(default_factory=dict)
     findings: list[Finding] = Field(default_factory=list)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from dsparity.catalogue.draws import Draw
 from dsparity.catalogue.families import built_in
+from dsparity.catalogue.training import of_traits
 from dsparity.catalogue.traits import CORE, TRAITS
 from dsparity.schemas.fault import Fault, without_figures
 from dsparity.schemas.record import Record
@@ -15,6 +16,7 @@ from dsparity.verdicts.signs import KnownDefect
 
 Sort = Literal["new", "standing", "refused"]
 
+_STAGES = {name for name, trait in TRAITS.items() if trait.axis == "stage"}
 _REFUSING = re.compile(
     r"not (yet |currently )?(be )?(support|compatible|allowed|implemented|used)|unsupported|incompatible|requires?\b"
     r"|only (support|work|appl)|must (be|have)|illegal|please",
@@ -57,8 +59,9 @@ def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
         signs = [
             sign.replace(factor=None, steps=None, size=None, tensor=None, in_sequels=True) for sign in defect.signs
         ]
-        triggered = any(trigger <= set(draw.traits) for trigger in _triggers(defect))
-        if triggered and any(sign.fits(one) for sign in signs for one in (fault, *record.faults)):
+        if _is_triggered(defect, set(draw.traits)) and any(
+            sign.fits(one) for sign in signs for one in (fault, *record.faults)
+        ):
             return defect.name
     return None
 
@@ -68,8 +71,14 @@ def meets_a_standing_defect(draw: Draw) -> bool:
     return any(traits <= set(draw.traits) for defect in DEFECTS for traits in _scenarios(defect))
 
 
-def _triggers(defect: KnownDefect) -> list[set[str]]:
-    return [traits - CORE - {"tiny-buckets", "one-bucket"} or traits for traits in _scenarios(defect)]
+def _is_triggered(defect: KnownDefect, names: set[str]) -> bool:
+    """At any stage, but for one at which the same scenario is known to be without it."""
+    for traits in _scenarios(defect):
+        if (traits - CORE - {"tiny-buckets", "one-bucket"} or traits) <= names:
+            twin = of_traits(traits - _STAGES | names & _STAGES).id
+            if twin not in built_in() or defect.lists(twin):
+                return True
+    return False
 
 
 @functools.cache

@@ -62,6 +62,8 @@ def measure(
     def once() -> Record:
         with contextlib.suppress(ParentDied):
             return attempt(last=cluster is not None)
+        if not scheduling.is_awaited():  # an interrupt has ended it
+            raise KeyboardInterrupt
         notify("trying again, since the process that starts ranks died")
         return attempt(last=True)
 

@@ -4,10 +4,12 @@ A job shares the machine or has it alone. Whatever is timed has it alone.
 """
 
 import contextlib
+import itertools
 import math
+import operator
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -109,32 +111,36 @@ def machine(*, alone: bool) -> Iterator[None]:
             _thread.is_alone = False
 
 
-def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], count: int) -> Iterator[Result]:
-    """The results as they come, which with a count of 1 is in the items' order."""
-    if min(count, len(items)) <= 1:
+def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], count: int) -> Iterator[Result]:
+    """The results as they come, which with a count of 1 is in the items' order. An item is taken when a job is free."""
+    count = min(count, operator.length_hint(items, count))
+    if count <= 1:
         yield from map(work, items)
         return
-    pending, done = list(reversed(items)), queue.SimpleQueue[tuple[Result] | BaseException]()
-    abandoned = threading.Event()
+    pending, done = iter(items), queue.SimpleQueue[tuple[Result] | BaseException | None]()
+    taking, abandoned = threading.Lock(), threading.Event()
+
+    def take() -> list[Item]:
+        with taking:
+            return [] if abandoned.is_set() else list(itertools.islice(pending, 1))
 
     def serve(number: int) -> None:
         _thread.slot, _thread.abandoned = number, abandoned
-        with contextlib.suppress(IndexError):  # none is left
-            while True:
-                item = pending.pop()
-                try:
-                    done.put((work(item),))
-                except BaseException as error:
-                    done.put(error)
+        try:
+            while taken := take():
+                done.put((work(*taken),))
+            done.put(None)
+        except BaseException as error:
+            done.put(error)
 
     # An interrupted run must not wait for these. Their jobs end with the warm parent.
-    for number in range(min(count, len(items))):
+    for number in range(count):
         threading.Thread(target=serve, args=(number,), daemon=True).start()
     try:
-        for _ in items:
-            if isinstance(outcome := done.get(), BaseException):
-                raise outcome
-            yield outcome[0]
+        for _ in range(count):
+            for outcome in iter(done.get, None):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                yield outcome[0]
     finally:
-        pending.clear()
         abandoned.set()
