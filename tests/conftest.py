@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import checks
 from dsparity.configs import accelerate
 from dsparity.runner.launcher import open_launcher, open_target
 from dsparity.schemas.settings import Settings
@@ -55,3 +56,9 @@ def accelerate_here():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(accelerate, "ask", lambda *given: json.loads(json.dumps(launch_reader.read(*given))))
         yield
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    (tmp_path / "net.py").write_text(checks.MODEL)
+    return tmp_path / "net.py"

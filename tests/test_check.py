@@ -5,14 +5,12 @@ import shlex
 from pathlib import Path
 
 import pytest
-import transformers
 
 import dsparity as package
+from checks import STAGE_3, check
 from commands import DSPARITY, dsparity, run
 from dsparity.analysis import checking
-from dsparity.analysis.checking import Check
-from dsparity.analysis.comparison import Unwatched
-from dsparity.configs import given, models, project, vetting
+from dsparity.configs import given, project, vetting
 from dsparity.report.check import summary
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
@@ -20,83 +18,6 @@ from dsparity.selection import catalogue
 from measuring import open_release
 
 SAMPLES = Path(__file__).parent / "data" / "configs"
-STAGE_3 = {"zero_optimization": {"stage": 3}, "bf16": {"enabled": True}, "gradient_clipping": 0}
-
-MODEL = """
-import torch
-from torch import nn
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Dropout(0.5), nn.Linear(32, 4))
-
-    def forward(self, features, labels):
-        return nn.functional.cross_entropy(self.layers(features).float(), labels)
-
-def build():
-    return Net(), [(torch.randn(6, 8), torch.randint(3, (6,))) for _ in range(16)]
-
-def lora(saved=["lm_head"]):
-    import peft, transformers
-    sizes = dict(vocab_size=64, hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=4)
-    base = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, use_cache=False)).bfloat16()
-    base.gradient_checkpointing_enable({"use_reentrant": True})
-    model = peft.get_peft_model(base, peft.LoraConfig(r=4, target_modules=["q_proj"], modules_to_save=saved))
-    return model, [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(64, (8, 2, 12))]
-
-def adapters_alone():
-    return lora(None)
-
-class Twice(Net):
-    def forward(self, features, labels):
-        features = features.clone().requires_grad_()
-        once = lambda: torch.utils.checkpoint.checkpoint(self.layers, features, use_reentrant=True)
-        return nn.functional.cross_entropy(once() + once(), labels)
-
-def twice():
-    return Twice(), build()[1]
-
-class Mixed(nn.Module):
-    def __init__(self):
-        from deepspeed.moe.layer import MoE
-        super().__init__()
-        self.first, self.last = nn.Linear(8, 16), nn.Linear(16, 4)
-        self.mixture = MoE(16, nn.Sequential(nn.Linear(16, 16), nn.GELU()), num_experts=8, ep_size=4, k=2)
-
-    def forward(self, features, labels):
-        hidden, balance, _ = self.mixture(self.first(features))
-        return nn.functional.cross_entropy(self.last(hidden).float(), labels) + balance / 10
-
-def mixed():
-    return Mixed(), [(torch.randn(32, 8), torch.randint(3, (32,))) for _ in range(16)]
-
-def kinked():
-    model = Net()
-    model.layers = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(True), nn.Linear(64, 4))
-    return model, build()[1]
-
-def one_batch():
-    return Net(), build()[1][:1]
-
-def no_loss():
-    return nn.Linear(8, 3), [torch.randn(6, 8) for _ in range(8)]
-
-def unseeded():
-    return Net(), [(torch.randn(6, 8) + __import__("time").time() % 1 * 99, labels) for _, labels in build()[1]]
-
-def broken():
-    return 1 / 0
-"""
-
-
-def check(target, config, model=None, base=None):
-    return Check(config, {}, models.choose(model, False, False)).run_on(target, base, Unwatched())
-
-
-def inspect(launcher, model, **flags):
-    choice = models.Choice(model=str(model), **flags)
-    return models.inspect(choice, models.locate(choice), launcher, swaps=False)
 
 
 @pytest.fixture(scope="module")
@@ -109,12 +30,6 @@ def old(launcher):
 def new(launcher):
     with open_release(launcher, "0.18.3") as target:
         yield target
-
-
-@pytest.fixture
-def model_file(tmp_path):
-    (tmp_path / "net.py").write_text(MODEL)
-    return tmp_path / "net.py"
 
 
 @pytest.mark.slow
@@ -209,82 +124,11 @@ def test_a_standing_defect_is_named_with_the_way_round_it(target, model_file, mo
     assert re.search(r"standing defect stage0-fp16-loss-not-scaled .* use ZeRO stage 1", summary(outcome))
 
 
-@pytest.mark.parametrize(
-    ("config", "function"),
-    [(STAGE_3, "lora"), pytest.param({"gradient_clipping": 0}, "adapters_alone", marks=pytest.mark.slow)],
-)
-def test_lora_on_a_16_bit_base_with_reentrant_checkpointing(target, model_file, config, function):
-    (record,) = check(target, config, f"{model_file}:{function}").scenarios
-    assert (record.status, set(record.workload["model"]["dtypes"].values())) == ("pass", {"bf16"}), record.reason
-
-
-@pytest.mark.slow
-def test_a_model_that_ddp_refuses_is_judged(target, model_file):
-    (record,) = check(target, {"gradient_clipping": 0}, f"{model_file}:twice").scenarios
-    assert (record.status, record.metrics.step_ratio) == ("pass", None), record.reason
-    assert record.notes[0].startswith("DistributedDataParallel did not run")
-
-
 def test_an_auto_config_goes_through_the_trainer(target, monkeypatch):
     monkeypatch.setattr(checking, "measure", functools.partial(measure, timed=False))
     (record,) = check(target, SAMPLES / "trainer-auto.json").scenarios
     assert (record.status, record.workload["engine"]) == ("pass", "trainer"), record.reason
     assert set(record.workload["habits"]) == {"uneven-labels", "masked-step", "evaluation", "short-accumulation"}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "task"), [("vit", "image"), ("gemma3", "vision-language"), ("whisper", "speech"), ("wav2vec2", "ctc")]
-)
-def test_an_architecture_gets_the_inputs_of_its_task(launcher, tmp_path, kind, task):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
-    model = inspect(launcher, tmp_path)
-    assert (model.source.task, model.source.image_tokens > 0) == (task, task == "vision-language")
-    assert model.parameters < 10**6
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["BertConfig", *(pytest.param(one, marks=pytest.mark.slow) for one in ("GPT2Config", "Qwen2Config", "ViTConfig"))],
-)
-def test_an_architecture_is_shrunk_and_passes_on_stage_3(target, tmp_path, name):
-    getattr(transformers, name)().save_pretrained(tmp_path)
-    outcome = check(target, STAGE_3, str(tmp_path))
-    assert (outcome.exit_code, outcome.scenarios[0].reason) == (0, "within every bound")
-    assert outcome.scenarios[0].workload["model"]["parameters"] < 150_000
-    assert sum(one.used == "frozen" for one in outcome.adjustments) == (2 if name in ("BertConfig", "ViTConfig") else 0)
-
-
-def test_remote_code_runs_only_when_it_is_trusted(launcher, tmp_path):
-    folder, mark = tmp_path / "model", tmp_path / "ran"
-    folder.mkdir()
-    (folder / "own.py").write_text(
-        f"import transformers\nopen({str(mark)!r}, 'w').close()\n"
-        "class Config(transformers.LlamaConfig):\n    model_type = 'own'\n"
-        "class Model(transformers.LlamaForCausalLM):\n    config_class = Config\n"
-    )
-    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
-    (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
-    with pytest.raises(UsageError, match="--trust-remote-code"):
-        inspect(launcher, folder)
-    assert not mark.exists()
-    assert inspect(launcher, folder, trust_remote_code=True).parameters == 115_008
-    assert mark.exists()
-
-
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        ("absent", "has no function `absent`"),
-        ("one_batch", "1 different batches"),
-        ("no_loss", "must return its loss"),
-        ("unseeded", "batches differ from one call to the next"),
-        ("broken", r"line \d+: ZeroDivisionError"),
-    ],
-)
-def test_a_fault_in_the_users_model_is_not_laid_to_deepspeed(launcher, model_file, function, message):
-    with pytest.raises(UsageError, match=message):
-        inspect(launcher, f"{model_file}:{function}")
 
 
 def test_the_api_gives_no_pass_for_a_key_that_was_not_judged(model_file):
@@ -331,17 +175,6 @@ def test_a_wrong_project_file_is_refused(tmp_path, text, message):
     (tmp_path / "dsparity.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
         project.scenarios(tmp_path / "dsparity.toml")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("function", "proof"), [("mixed", "tokens travel to their experts"), ("kinked", "weights are bf16")]
-)
-@pytest.mark.parametrize("seed", range(3))
-def test_a_model_with_experts_or_relus_is_judged_in_bf16(target, model_file, function, proof, seed):
-    config = STAGE_3 | {"zero_optimization": {"stage": 2}}
-    (record,) = check(target.with_settings(seed=seed), config, f"{model_file}:{function}").scenarios
-    assert (record.status, proof in record.proofs) == ("pass", True), record.reason
 
 
 @pytest.mark.slow

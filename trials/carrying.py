@@ -59,7 +59,7 @@ def main(
     shares, counts = [], Counter[str]()
     with open_launcher(Settings(device="cpu")) as launcher:
         with open_target(launcher, specs.resolve(None, None)) as target:
-            suite = [one for one in reach.of_suite(target) if one.scenario.suite != "full"]
+            suite = reach.of_standard_suite(target)
             pinned = Version(target.tree, launcher)
         paths, whole = [pinned.entered(one.lines) for one in suite], sum(one.seconds for one in suite)
         versions = (Version(specs.tree_at(repository, commit), launcher) for commit in commits)

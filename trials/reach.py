@@ -53,6 +53,10 @@ def of_suite(target: Target) -> list[Reach]:
     return sorted(found, key=lambda reach: reach.scenario.id)
 
 
+def of_standard_suite(target: Target) -> list[Reach]:
+    return [one for one in of_suite(target) if one.scenario.suite != "full"]
+
+
 def files_of(package: Path) -> list[str]:
     return sorted(name for file in package.rglob("*.py") if (name := str(file.relative_to(package))).startswith(AREAS))
 

@@ -94,7 +94,7 @@ def main(
     repository, pinned = specs.open_repository(repo or specs.UPSTREAM), specs.resolve(None, None)
     with open_launcher(Settings(device="cpu", jobs=jobs, timeout=_HANG_SECONDS)) as launcher:
         with open_target(launcher, pinned) as target:
-            suite = [one for one in reach.of_suite(target) if one.scenario.suite != "full"]
+            suite = reach.of_standard_suite(target)
         by_id = {one.scenario.id: one for one in suite}
 
         def score(fix: dict[str, str]) -> dict[str, Any]:
