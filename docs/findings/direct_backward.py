@@ -1,4 +1,4 @@
-"""With a model that returns its loss and its logits, loss.backward() divides by the accumulation steps twice."""
+"""loss.backward() divides by the accumulation steps at each of the model's outputs, and nowhere else."""
 
 import os
 
@@ -18,7 +18,8 @@ class Model(torch.nn.Linear):
         return logits.sum(), logits
 
 
-for direct in (False, True):
+def applied(loss_of, direct):
+    """Each micro-batch has a gradient of 1."""
     model = Model(4, 1, bias=False)
     config = {
         "train_micro_batch_size_per_gpu": 1,
@@ -29,8 +30,15 @@ for direct in (False, True):
     }
     engine = deepspeed.initialize(model=model, optimizer=torch.optim.SGD(model.parameters(), lr=1), config=config)[0]
     before = model.weight.clone()
-    for _ in range(4):  # each micro-batch has a gradient of 1
-        loss, _ = engine(torch.ones(1, 4, device=engine.device))
+    for _ in range(4):
+        loss = loss_of(engine(torch.ones(1, 4, device=engine.device))[0], model)
         engine.scale(loss).backward() if direct else engine.backward(loss)
         engine.step()
-    print(f"{'loss.backward()' if direct else 'engine.backward(loss)'} applies {(before - model.weight).mean():.2f}")
+    return (before - model.weight).mean()
+
+
+for name, loss_of in (
+    ("the model's loss", lambda loss, _model: loss),
+    ("a penalty on the weights", lambda loss, model: 0 * loss + model.weight.sum()),
+):
+    print(f"{name}: engine.backward applies {applied(loss_of, False):.2f}, loss.backward {applied(loss_of, True):.2f}")

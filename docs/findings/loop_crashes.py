@@ -91,6 +91,12 @@ def loading_an_elastic_checkpoint(on):
         train(Model(), 2, zero={"elastic_checkpoint": on}).load_checkpoint(folder)
 
 
+def offloading_states_with_a_frozen_layer(on):
+    model = Model()
+    model.inner.requires_grad_(not on)
+    train(model, 3).offload_states(include=["lp_params"], pin_memory=False)
+
+
 for case in (
     retained_graph_at_stage_3,
     retained_graph_under_deepspeeds_checkpointing,
@@ -102,6 +108,7 @@ for case in (
     a_torch_scheduler_in_the_config,
     reading_state_with_two_groups,
     loading_an_elastic_checkpoint,
+    offloading_states_with_a_frozen_layer,
 ):
     case(False)
     try:

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import pickle
+import sys
 import tempfile
 
 import deepspeed
 import torch
 import torch.distributed as dist
+from deepspeed.checkpoint import ds_to_universal
 
 
 def start(seed, config, left_out, width):
@@ -63,6 +66,21 @@ def the_same_under_deepspeeds_launcher(on):
     return a_checkpoint_writer(on)
 
 
+def the_same_at_stage_3(on):
+    return gap(zero(3) | {"checkpoint": {"writer": {"type": "python"}} if on else {}})
+
+
+def converting_an_optimizer_on_nvme(on):
+    config = zero(3, offload_optimizer={"device": "nvme" if on else "cpu", "nvme_path": "swap"})
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        train(engine := start(0, config, False, 600), 0)
+        engine.save_checkpoint(".", "saved")
+        sys.argv[1:] = ["--input_folder=./saved", "--output_folder=./universal", "--inject_missing_state"]
+        sys.argv += ["--num_extract_workers=1", "--num_merge_workers=1"]
+        ds_to_universal.main(ds_to_universal.parse_arguments())
+    return 0
+
+
 if __name__ == "__main__":
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
@@ -73,9 +91,11 @@ if __name__ == "__main__":
         the_optimizer_on_nvme,
         a_checkpoint_writer,
         the_same_under_deepspeeds_launcher,
+        the_same_at_stage_3,
+        converting_an_optimizer_on_nvme,
     ):
         without = case(False)
         try:
             print(f"{case.__name__}: the loss is off by {case(True):.0%}, and by {without:.0%} without", flush=True)
-        except (KeyError, AttributeError) as error:
-            print(f"{case.__name__}: {type(error).__name__}: {error}", flush=True)
+        except (KeyError, AttributeError, pickle.UnpicklingError, RuntimeError) as error:
+            print(f"{case.__name__}: {type(error).__name__}: {str(error).partition('. ')[0]}", flush=True)

@@ -1,4 +1,4 @@
-"""Universal checkpoints with two parameter groups, with Muon, and with the MoE layer."""
+"""Universal checkpoints with two parameter groups, a frozen weight, Muon, AMSGrad and the MoE layer."""
 
 import os
 import sys
@@ -61,6 +61,30 @@ def two_groups_at_stage_3(folder):
     say(f"the groups' rates were [0.001, 0.5], and are {[group['lr'] for group in resumed.optimizer.param_groups]}")
 
 
+def a_frozen_weight(folder):
+    def engine(value, **more):
+        model = torch.nn.Linear(8, 8)
+        torch.nn.init.constant_(model.weight, value).requires_grad_(False)
+        return start(model, [model.bias], 2, **more)
+
+    convert(engine(1), folder)
+    for tag in ("saved", "universal"):
+        resumed = engine(0, checkpoint={"load_universal": tag == "universal"})
+        resumed.load_checkpoint(folder, tag)
+        say(f"a frozen weight of 1, from the {tag} checkpoint: {resumed.module.weight.mean():g}")
+
+
+def amsgrad(folder):
+    def engine(**more):
+        model = torch.nn.Linear(8, 8)
+        return start(model, [{"params": list(model.parameters()), "amsgrad": True}], 3, **more)
+
+    convert(engine(), folder)
+    resumed = engine(checkpoint={"load_universal": True})
+    resumed.load_checkpoint(folder, "universal")
+    step(resumed)
+
+
 def muon(folder):
     model = torch.nn.Linear(8, 8)
     convert(start(model, list(model.parameters()), 2, "Muon"), folder)
@@ -78,7 +102,7 @@ def main(rank, folder, case):
 
 
 if __name__ == "__main__":
-    for case in (two_groups_at_stage_3, muon, moe_layer):
+    for case in (two_groups_at_stage_3, a_frozen_weight, amsgrad, muon, moe_layer):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 #: The tensors that are touched, and what `edit-gradients` multiplies each one's gradient by.
 _FACTORS = {"blocks.0.up.weight": 2.0, "blocks.5.down.weight": -0.5}
+_PLACES = ("stage1 cpu-optimizer", "stage2", "stage2 cpu-optimizer", "stage3", "stage3 cpu-optimizer")
+_CLIPPED = tuple(f"{place} clipping" for place in _PLACES)
+_UNMANAGED = tuple(f"{place} accumulation unmanaged-accumulation" for place in _PLACES)
+_MUON = tuple(f"stage{stage} muon" for stage in range(4))
 
 
 class RewriteWeights(Feature):
@@ -53,7 +57,10 @@ class ReadGradients(Feature):
     option = "read-gradients"
     traits = (
         loop_option(
-            option, "gradients and their norm read", tried_with=(*EVERYWHERE, "stage2 round-robin"), any_model=False
+            option,
+            "gradients and their norm read",
+            tried_with=(*EVERYWHERE, "stage2 round-robin", *_UNMANAGED, *_MUON),
+            any_model=False,
         ),
     )
     clashes: ClassVar = {"round-robin read-gradients": KNOWN_DEFECT}
@@ -88,7 +95,7 @@ class EditGradients(Feature):
             "gradients edited",
             axis="edit-gradients",
             excluded=RECENT,
-            tried_with=(*EVERYWHERE, "stage2 bf16", "stage3 fp16", "stage3 odd-sizes"),
+            tried_with=(*EVERYWHERE, "stage2 bf16", "stage3 fp16", "stage3 odd-sizes", *_CLIPPED),
             any_model=False,
         ),
     )

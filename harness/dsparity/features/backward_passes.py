@@ -24,7 +24,12 @@ class DirectBackward(Feature):
             axis="backward",
             excluded=RECENT,
             needs=ZERO,
-            tried_with=(*ACCUMULATING, "stage2 fp16", "stage3 bf16", "stage2 accumulation live-logits"),
+            tried_with=(
+                *ACCUMULATING,
+                "stage2 fp16",
+                "stage3 bf16",
+                *(f"stage2 accumulation {more}" for more in ("live-logits", "outside-loss")),
+            ),
         ),
     )
 

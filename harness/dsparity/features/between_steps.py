@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.errors import Unsupported
-from dsparity.schemas.trait import AWKWARD, RECENT, loop_option
+from dsparity.schemas.trait import AWKWARD, RECENT, awkward_option, loop_option
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
 if TYPE_CHECKING:
     from dsparity.parity.replay import Batch
-
-_TWO_STAGES = ("stage2", "stage3")
 
 
 class ZeroGrad(Feature):
@@ -52,7 +50,12 @@ class InferenceMode(Evaluation):
             option,
             "evaluation under inference_mode between steps",
             excluded=AWKWARD,
-            tried_with=("stage3", "stage3 persistence", "stage3 accumulation everything-kept resampling"),
+            tried_with=(
+                "stage3",
+                "stage3 persistence",
+                "stage3 accumulation",
+                "stage3 accumulation everything-kept resampling",
+            ),
         ),
     )
 
@@ -81,7 +84,10 @@ class OffloadStates(Feature):
             option,
             "state offloaded and reloaded between steps",
             excluded=RECENT,
-            tried_with=tuple(f"stage{stage} bf16 deepspeed-adam" for stage in (1, 2, 3)),
+            tried_with=(
+                *(f"stage{stage} bf16 deepspeed-adam" for stage in (1, 2, 3)),
+                *(f"stage{stage} frozen deepspeed-adam" for stage in (2, 3)),
+            ),
         ),
     )
     needs_zero = True
@@ -113,7 +119,7 @@ class OffloadStates(Feature):
 
 class AbandonedForward(Feature):
     option = "abandoned-forward"
-    traits = (loop_option(option, "a forward pass whose loss is dropped", excluded=AWKWARD, tried_with=_TWO_STAGES),)
+    traits = awkward_option(option, "a forward pass whose loss is dropped")
 
     def before_step(self, batch: Batch) -> None:
         self.rank.engine(**batch)
@@ -121,7 +127,7 @@ class AbandonedForward(Feature):
 
 class Gathering(Feature):
     option = "gathering"
-    traits = (loop_option(option, "all weights gathered between steps", excluded=AWKWARD, tried_with=("stage3",)),)
+    traits = awkward_option(option, "all weights gathered between steps", "stage3")
 
     def before_step(self, batch: Batch) -> None:
         import deepspeed
@@ -132,15 +138,13 @@ class Gathering(Feature):
 
 class Reloading(Feature):
     option = "reloading"
-    traits = (
-        loop_option(option, "a checkpoint saved and loaded between steps", excluded=AWKWARD, tried_with=_TWO_STAGES),
-    )
+    traits = awkward_option(option, "a checkpoint saved and loaded between steps")
     needs_shared_folder = True
 
     def before_step(self, batch: Batch) -> None:
         if (engine := self.rank.engine).global_steps == 2:
-            engine.save_checkpoint(str(self.rank.folder / "between"), "step", client_state={})
-            engine.load_checkpoint(str(self.rank.folder / "between"), "step")
+            engine.save_checkpoint(str(self.rank.checkpoints("between")), "step", client_state={})
+            engine.load_checkpoint(str(self.rank.checkpoints("between")), "step")
 
 
 class Saving(Feature):
@@ -160,7 +164,7 @@ class Saving(Feature):
 
     def before_step(self, batch: Batch) -> None:
         if (engine := self.rank.engine).global_steps < 3:
-            engine.save_checkpoint(str(self.rank.folder / "last"), "step", {}, exclude_frozen_parameters=True)
+            engine.save_checkpoint(str(self.rank.checkpoints("last")), "step", {}, exclude_frozen_parameters=True)
 
 
 class Generating(Feature):

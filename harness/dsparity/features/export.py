@@ -30,7 +30,7 @@ class Export(Feature):
             "weights exported",
             needs=ZERO,
             tried_with=(
-                *("stage2 bf16", "stage3 bf16", "stage1 frozen", "stage3 bf16 hpz"),
+                *("stage2 bf16", "stage3 bf16", "stage1 frozen", "stage2 frozen", "stage3 frozen", "stage3 bf16 hpz"),
                 *("stage1 autotp", "stage3 autotp", "stage2 experts", "stage2 autoep"),
             ),
         ),
@@ -49,7 +49,7 @@ class Export(Feature):
         rank = self.rank
         if rank.segment.last < self.training.steps:
             return
-        folder = rank.folder / "export"
+        folder = rank.checkpoints("export")
         rank.engine.save_checkpoint(str(folder), _TAG, client_state={})
         rank.group.barrier()
         rank.engine.save_16bit_model(str(folder), "working.pt")

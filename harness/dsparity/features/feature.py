@@ -43,6 +43,11 @@ Step = Callable[[list["Batch"]], list[Result]]
 Drop = tuple[str, dict[str, Any] | None]
 
 
+def plain_forward(model: Callable[..., Result], batch: Batch) -> tuple[Tensor, Result]:
+    loss, output = model(**batch)
+    return loss, (loss.detach().clone(), output.detach())
+
+
 class Rule(enum.Enum):
     """What holds under ZeRO, unless another feature departs from it on purpose."""
 
@@ -91,6 +96,10 @@ class RankState:
     #: Those of each judged step so far. There are none in a training that compiles.
     collectives: list[list[Collective]] = field(default_factory=list)
 
+    def checkpoints(self, name: str) -> Path:
+        """A folder for each mesh, since DeepSpeed would load the files that a larger one had left."""
+        return self.folder / f"{name}-{self.group.size}-{self.mesh.model_ranks}"
+
 
 class Feature(Expectations):
     """Features are listed in `registry.py`, and their hooks run in that order."""
@@ -110,6 +119,8 @@ class Feature(Expectations):
     refusals: ClassVar[Mapping[str, str]] = {}
     #: The name in `Training.loop_options` that turns it on. Without one it is always on, unless `is_on` says otherwise.
     option: ClassVar[str | None] = None
+    #: Or the name in the model's options that does.
+    of_model: ClassVar[str | None] = None
     #: Whether plain PyTorch's run keeps that option.
     in_baseline: ClassVar[bool] = False
     #: Whether it means nothing at stage 0.
@@ -129,6 +140,8 @@ class Feature(Expectations):
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
+        if cls.of_model:
+            return cls.of_model in training.model_options
         return cls.option is None or cls.option in training.loop_options
 
     @classmethod

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, ClassVar
 
-from dsparity.features.feature import Feature, Forward, Result
+from dsparity.features.feature import Feature, Forward, Result, plain_forward
 from dsparity.schemas.trait import ACCUMULATING, AWKWARD, KNOWN_DEFECT, loop_option
 
 if TYPE_CHECKING:
@@ -22,17 +23,13 @@ class ModuleCall(Feature):
             axis="backward",
             needs="fp32|bf16|fp16",  # autocast is the engine's to enter
             excluded=AWKWARD,
-            tried_with=ACCUMULATING[:3],
+            tried_with=(*ACCUMULATING[:3], "stage1 bf16 accumulation fp32-accumulation"),
             any_model=False,
         ),
     )
 
     def forward(self, inner: Forward) -> Forward:
-        def direct(batch: Batch) -> tuple[Tensor, Result]:
-            loss, output = self.rank.model(**batch)
-            return loss, (loss.detach().clone(), output.detach())
-
-        return direct
+        return functools.partial(plain_forward, self.rank.model)
 
 
 class TwoForwards(Feature):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Feature, Result, Step
-from dsparity.schemas.training import Training
 from dsparity.schemas.trait import AWKWARD, loop_option, model_option
 
 if TYPE_CHECKING:
@@ -37,18 +36,15 @@ class LeftOut(Feature):
 class FrozenForAStep(Feature):
     """`Blocks` freezes the layer when its batch says so."""
 
+    of_model = "frozen-for-a-step"
     traits = (
         model_option(
-            "frozen-for-a-step",
+            of_model,
             "a block frozen for one step",
             excluded=AWKWARD,
             tried_with=("stage0", "stage2", "stage3"),
         ),
     )
-
-    @classmethod
-    def is_on(cls, training: Training) -> bool:
-        return "frozen-for-a-step" in training.model_options
 
     def step(self, inner: Step) -> Step:
         def and_thawed(micro_batches: list[Batch]) -> list[Result]:

@@ -18,6 +18,7 @@ class LoneRanks(Feature):
                 "stage3 universal",
                 "stage3 bf16 zero-init resume export",
                 "stage2 resume python-writer",
+                "stage3 resume python-writer",
             ),
         ),
     )

@@ -17,7 +17,10 @@ class Profiled(Feature):
             option,
             "the flops profiler in one step",
             excluded=AWKWARD,
-            tried_with=("stage0", "stage2 accumulation", "stage3 checkpointing", "stage1 ulysses", "stage0 autotp"),
+            tried_with=(
+                *("stage0", "stage2 accumulation", "stage3 checkpointing", "stage1 ulysses", "stage0 autotp"),
+                *("stage0 two-backwards", "stage0 two-forwards"),
+            ),
         ),
     )
 

@@ -7,15 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.training import Optimizer
-from dsparity.schemas.trait import AWKWARD, Trait, loop_option
+from dsparity.schemas.trait import awkward_option
 from dsparity.schemas.verdict import Claim
 
 if TYPE_CHECKING:
     from dsparity.parity.replay import Batch
-
-
-def _trait(name: str, about: str, *tried_with: str, **more: Any) -> tuple[Trait]:
-    return (loop_option(name, about, excluded=AWKWARD, tried_with=tried_with or ("stage2", "stage3"), **more),)
 
 
 def _groups(arguments: dict[str, Any]) -> list[dict[str, Any]]:
@@ -26,7 +22,7 @@ def _groups(arguments: dict[str, Any]) -> list[dict[str, Any]]:
 
 class EmptyGroup(Feature):
     option = "empty-group"
-    traits = _trait(option, "a parameter group with nothing in it", "stage2")
+    traits = awkward_option(option, "a parameter group with nothing in it", "stage2")
 
     def initialize(self, arguments: dict[str, Any]) -> None:
         _groups(arguments).append({"params": []})
@@ -34,7 +30,7 @@ class EmptyGroup(Feature):
 
 class FrozenInGroups(Feature):
     option = "frozen-in-groups"
-    traits = _trait(
+    traits = awkward_option(
         option,
         "frozen parameters given to the optimizer",
         "stage0 bf16 frozen",
@@ -51,7 +47,7 @@ class FrozenInGroups(Feature):
 
 class AllGiven(Feature):
     option = "all-given"
-    traits = _trait(
+    traits = awkward_option(
         option,
         "frozen parameters among the others, as `model.parameters()` gives them",
         *(
@@ -70,7 +66,7 @@ class AllGiven(Feature):
 
 class ReversedGroups(Feature):
     option = "reversed-groups"
-    traits = _trait(option, "parameters given last to first", "stage2")
+    traits = awkward_option(option, "parameters given last to first", "stage2")
 
     def initialize(self, arguments: dict[str, Any]) -> None:
         for group in _groups(arguments):
@@ -79,7 +75,7 @@ class ReversedGroups(Feature):
 
 class TensorRate(Feature):
     option = "tensor-rate"
-    traits = _trait(
+    traits = awkward_option(
         option,
         "a learning rate that is a tensor",
         *(f"stage2 {name}" for name in ("warmup", "warmup-cosine", "one-cycle", "range-test")),
@@ -103,7 +99,9 @@ class TensorRate(Feature):
 
 class RatesByHand(Feature):
     option = "rates-by-hand"
-    traits = _trait(option, "a learning rate that the loop sets", "stage2", "stage3 sub-groups", axis="schedule")
+    traits = awkward_option(
+        option, "a learning rate that the loop sets", "stage2", "stage3 sub-groups", axis="schedule"
+    )
 
     def before_step(self, batch: Batch) -> None:
         done = self.rank.engine.global_steps - self.rank.engine.skipped_steps

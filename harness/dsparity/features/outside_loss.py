@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature, Forward, Result
-from dsparity.schemas.training import Training
 from dsparity.schemas.trait import ACCUMULATING, model_option
 
 if TYPE_CHECKING:
@@ -15,11 +14,8 @@ if TYPE_CHECKING:
 
 
 class OutsideLoss(Feature):
-    traits = (model_option("outside-loss", "a loss term computed outside the engine", tried_with=ACCUMULATING[:3]),)
-
-    @classmethod
-    def is_on(cls, training: Training) -> bool:
-        return "outside-loss" in training.model_options
+    of_model = "outside-loss"
+    traits = (model_option(of_model, "a loss term computed outside the engine", tried_with=ACCUMULATING[:3]),)
 
     def forward(self, inner: Forward) -> Forward:
         from dsparity.parity.replay import autocast

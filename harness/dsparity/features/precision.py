@@ -125,11 +125,10 @@ class Precision(Feature):
         from dsparity.versions import engine_state
 
         precision, rank = self._precision, self.rank
-        kept = getattr(self.training.model, "dtypes", {}) if precision.weights == "fp32" else {}
         # transformers names the modules that must stay in fp32, and stage 3 may honour that.
         lists = ("_keep_in_fp32_modules", "_keep_in_fp32_modules_strict")
         wide = {word for module in rank.model.modules() for one in lists for word in getattr(module, one, None) or ()}
-        named = ((name, one) for name, one in rank.parameters.items() if name not in {*kept, *rank.other_dtypes})
+        named = ((name, one) for name, one in rank.parameters.items() if name not in rank.other_dtypes)
         dtypes = {one.dtype for name, one in named if not any(word in name for word in wide)}
         yield Claim.of(f"weights are {precision.weights}", dtypes == {TORCH[precision.weights]}, dtypes)
         # A pipeline's first stage has no logits, and a user's model may give them in any dtype.

@@ -118,19 +118,16 @@ class CheckpointingOptions(Feature):
 
 
 class TiledMlp(_Recomputing):
+    of_model = "tiled-mlp"
     traits = (
         model_option(
-            "tiled-mlp",
+            of_model,
             "TiledMLP",
             axis="recompute",
             excluded=RECENT,
             tried_with=("stage0", *EVERYWHERE, *ACCUMULATING[1:3]),
         ),
     )
-
-    @classmethod
-    def is_on(cls, training: Training) -> bool:
-        return "tiled-mlp" in training.model_options
 
     def require(self, tree: Tree) -> None:
         marks.require_name(tree, "runtime/sequence_parallel/ulysses_sp.py", "TiledMLP")

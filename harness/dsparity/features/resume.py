@@ -44,6 +44,7 @@ class Resume(Feature):
                     "stage3 groups",
                     "stage2 muon",
                 ),
+                *(f"stage{stage} frozen" for stage in (1, 2, 3)),
                 *("stage1 autotp uneven-heads", "stage3 autotp", "stage1 ulysses", "stage2 experts", "stage3 autoep"),
             ),
             excluded="it is slow",

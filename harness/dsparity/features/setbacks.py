@@ -6,14 +6,10 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature, Result, Step
-from dsparity.schemas.trait import AWKWARD, EVERYWHERE, Trait, loop_option
+from dsparity.schemas.trait import EVERYWHERE, awkward_option
 
 if TYPE_CHECKING:
     from dsparity.parity.replay import Batch
-
-
-def _traits(option: str, about: str, *tried_with: str) -> tuple[Trait]:
-    return (loop_option(option, about, excluded=AWKWARD, tried_with=tried_with, any_model=False),)
 
 
 class _Setback(Feature):
@@ -36,7 +32,9 @@ class _Setback(Feature):
 
 class DiscardedGradients(_Setback):
     option = "discarded-gradients"
-    traits = _traits(option, "a batch dropped by zero_grad after its backward pass", "stage0", *EVERYWHERE)
+    traits = awkward_option(
+        option, "a batch dropped by zero_grad after its backward pass", "stage0", *EVERYWHERE, any_model=False
+    )
 
     def suffer(self, micro_batches: list[Batch], step: Step) -> None:
         engine = self.rank.engine
@@ -47,7 +45,9 @@ class DiscardedGradients(_Setback):
 
 class FailedForward(_Setback):
     option = "failed-forward"
-    traits = _traits(option, "a forward pass that runs out of memory, and is tried again", "stage2", "stage3")
+    traits = awkward_option(
+        option, "a forward pass that runs out of memory, and is tried again", "stage2", "stage3", any_model=False
+    )
 
     def suffer(self, micro_batches: list[Batch], step: Step) -> None:
         def fail(*_: object) -> None:
@@ -59,11 +59,13 @@ class FailedForward(_Setback):
 
 class RolledBack(_Setback):
     option = "rolled-back"
-    traits = _traits(option, "a step undone by loading a checkpoint", "stage0", "stage2 fp16 warmup", "stage3 bf16")
+    traits = awkward_option(
+        option, "a step undone by loading a checkpoint", "stage0", "stage2 fp16 warmup", "stage3 bf16", any_model=False
+    )
     needs_shared_folder = True
 
     def suffer(self, micro_batches: list[Batch], step: Step) -> None:
-        folder = str(self.rank.folder / "before")
+        folder = str(self.rank.checkpoints("before"))
         self.rank.engine.save_checkpoint(folder, "setback", client_state={})
         step(micro_batches)
         self.rank.engine.load_checkpoint(folder, "setback")

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import BuildModel, Feature
-from dsparity.schemas.training import Training
 from dsparity.schemas.trait import AWKWARD, Trait, model_option
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
@@ -65,9 +64,10 @@ class UnusualLayers(Feature):
 
 
 class KeptInFp32(Feature):
+    of_model = "kept-in-fp32"
     traits = (
         model_option(
-            "kept-in-fp32",
+            of_model,
             "a layer kept in fp32",
             needs="stage3 bf16|fp16 no-offload|cpu-optimizer",
             excluded=AWKWARD,
@@ -76,18 +76,11 @@ class KeptInFp32(Feature):
     )
     other_dtypes = {_WIDE: "fp32"}  # noqa: RUF012
 
-    @classmethod
-    def is_on(cls, training: Training) -> bool:
-        return "kept-in-fp32" in training.model_options
-
     def configure(self, config: dict[str, Any], ranks: int) -> None:
         config.setdefault("data_types", {})["keep_in_fp32_modules"] = [_WIDE.removesuffix(".weight")]
 
     def require(self, tree: Tree) -> None:
         marks.require_key(tree, "keep_in_fp32_modules")
-
-    def start(self) -> None:
-        self.rank.other_dtypes.add(_WIDE)
 
     def effects(self) -> Iterator[Effect]:
         weight: Tensor = self.rank.parameters[_WIDE]
@@ -95,11 +88,8 @@ class KeptInFp32(Feature):
 
 
 class TiledLinear(Feature):
-    traits = (model_option("tiled-linear", "a TiledLinear", excluded=AWKWARD, tried_with=("stage3 odd-sizes",)),)
-
-    @classmethod
-    def is_on(cls, training: Training) -> bool:
-        return "tiled-linear" in training.model_options
+    of_model = "tiled-linear"
+    traits = (model_option(of_model, "a TiledLinear", excluded=AWKWARD, tried_with=("stage3 odd-sizes",)),)
 
     def build_model(self, inner: BuildModel) -> nn.Module:
         """The tiles get their weights by way of one whole Linear, as a pretrained layer's do."""

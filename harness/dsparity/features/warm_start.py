@@ -3,20 +3,16 @@
 from typing import ClassVar
 
 from dsparity.features.feature import Feature
-from dsparity.schemas.trait import AWKWARD, Trait, loop_option
+from dsparity.schemas.trait import awkward_option
 
 _CONTEXTS = ("stage0", "stage0 bf16", "stage1 bf16", "stage2 cpu-optimizer", "stage3", "stage3 bf16 frozen")
-
-
-def _traits(option: str, about: str) -> tuple[Trait, ...]:
-    return (loop_option(option, about, axis="warm-start", excluded=AWKWARD, tried_with=_CONTEXTS, any_model=False),)
 
 
 class WarmStart(Feature):
     """The engine saves its starting weights and then loses them, so that it can be right only by loading."""
 
     option = "warm-start"
-    traits = _traits(option, "started with load_module_only")
+    traits = awkward_option(option, "started with load_module_only", *_CONTEXTS, axis="warm-start", any_model=False)
     needs_shared_folder = True
     arguments: ClassVar = {"load_module_only": True, "load_module_strict": False}
 
@@ -28,7 +24,7 @@ class WarmStart(Feature):
 
         if self.rank.segment.first > 0:
             return
-        engine, folder = self.rank.engine, str(self.rank.folder / "warm-start")
+        engine, folder = self.rank.engine, str(self.rank.checkpoints("warm-start"))
         engine.save_checkpoint(folder, "start", client_state={})
         for parameter in self.rank.parameters.values():
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
@@ -44,5 +40,7 @@ class WarmStart(Feature):
 
 class FreshOptimizer(WarmStart):
     option = "fresh-optimizer"
-    traits = _traits(option, "started with load_optimizer_states off")
+    traits = awkward_option(
+        option, "started with load_optimizer_states off", *_CONTEXTS, axis="warm-start", any_model=False
+    )
     arguments: ClassVar = {"load_optimizer_states": False, "load_lr_scheduler_states": False}

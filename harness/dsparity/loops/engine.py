@@ -10,7 +10,17 @@ import deepspeed
 import torch.distributed as dist
 from torch import Tensor
 
-from dsparity.features.feature import Backward, BuildModel, Feature, Forward, MicroBatch, RankState, Result, Step
+from dsparity.features.feature import (
+    Backward,
+    BuildModel,
+    Feature,
+    Forward,
+    MicroBatch,
+    RankState,
+    Result,
+    Step,
+    plain_forward,
+)
 from dsparity.loops import assembling
 from dsparity.loops.loop import Loop
 from dsparity.loops.work import Context
@@ -35,6 +45,7 @@ class EngineLoop(Loop):
             folder=context.folder,
             config=self.features.config(context.group.size),
             weight_seed=context.seed,
+            other_dtypes={name for feature in self.features for name in feature.other_dtypes},
         )
         for feature in self.features:
             feature.rank = rank
@@ -117,10 +128,6 @@ class EngineLoop(Loop):
     def _compose_step(self) -> Step:
         engine = self.engine
 
-        def plain_forward(batch: Batch) -> tuple[Tensor, Result]:
-            loss, output = engine(**batch)
-            return loss, (loss.detach().clone(), output.detach())
-
         def forward_and_backward(batch: Batch, last: bool) -> tuple[Tensor, Result]:
             loss, result = forward(batch)
             backward(loss, last)
@@ -143,7 +150,7 @@ class EngineLoop(Loop):
             engine.step()
             return results
 
-        forward: Forward = self._wrapped("forward", plain_forward)
+        forward: Forward = self._wrapped("forward", functools.partial(plain_forward, engine))
         backward: Backward = self._wrapped("backward", lambda loss, _last: engine.backward(loss))
         micro_batch: MicroBatch = self._wrapped("micro_batch", forward_and_backward)
         before_step, before_update = self._hooks("before_step"), self._hooks("before_update")

@@ -69,7 +69,10 @@ class Loop(Work):
         usual = self.training.optimizer.lr, self.training.optimizer.weight_decay
         if members.keys() == {usual}:
             return members[usual]
-        return [{"params": group, "lr": lr, "weight_decay": decay} for (lr, decay), group in members.items()]
+        decays = {decay: {"weight_decay": decay} for _, decay in members}
+        if self.training.optimizer.rule == "torch":  # its class has a default of its own
+            decays[usual[1]] = {}
+        return [{"params": group, "lr": lr, **decays[decay]} for (lr, decay), group in members.items()]
 
     def moment_keys(self, name: str) -> tuple[str, ...]:
         return algorithm_of(optimizer_of(self.features, self.training.optimizer, name)).moments

@@ -29,8 +29,16 @@ class AnyTorch(Algorithm):
                 tried_with=contexts,
             )
             for name, params, contexts in (
-                ("RMSprop", {"momentum": 0.5, "centered": True}, ("stage0", "stage2 resume", "stage3 bf16")),
-                ("NAdam", {"weight_decay": 0.1}, ("stage1 fp16 overflow", "stage2 cpu-optimizer clipping")),
+                (
+                    "RMSprop",
+                    {"momentum": 0.5, "centered": True},
+                    ("stage0", "stage2 resume", "stage3 bf16", "stage1 groups"),
+                ),
+                (
+                    "NAdam",
+                    {"weight_decay": 0.1},
+                    ("stage1 fp16 overflow", "stage2 cpu-optimizer clipping", "stage3 groups"),
+                ),
                 (
                     "Adagrad",
                     {"weight_decay": 0.1, "eps": 1e-3},
@@ -86,7 +94,7 @@ class AnyTorch(Algorithm):
 
     def step(self, count: int, state: State, gradient: Tensor, dtype: torch.dtype) -> State:
         parameter = state.weight.to(dtype, copy=True).requires_grad_()
-        optimizer = self.build([parameter])
+        optimizer = self.build([{"params": [parameter], **({} if self.spec.weight_decay else {"weight_decay": 0.0})}])
         for spec, weight, given in (*state.history, (self.spec, state.weight, gradient)):
             parameter.data.copy_(weight)
             parameter.grad = given.to(parameter, copy=True)

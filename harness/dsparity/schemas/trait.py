@@ -50,6 +50,10 @@ def loop_option(name: str, about: str, **more: Any) -> Trait:
     return Trait(name, about, {"loop_options": (name,)}, **more)
 
 
+def awkward_option(name: str, about: str, *tried_with: str, **more: Any) -> tuple[Trait]:
+    return (loop_option(name, about, excluded=AWKWARD, tried_with=tried_with or ("stage2", "stage3"), **more),)
+
+
 def model_option(name: str, about: str, **more: Any) -> Trait:
     usual: dict[str, Any] = {"tried_with": ("stage2", "stage3"), "any_model": False}
     return Trait(name, about, {"model": {"options": (name,)}}, **usual | more)

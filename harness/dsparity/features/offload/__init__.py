@@ -51,7 +51,9 @@ class Offloading(Feature):
             {"offload_optimizer": "nvme", "model": {"shape": (48, 256, 256)}},  # under 1 MiB, nothing is swapped
             needs="stage3 cpu-optimizer|cpu-both",
             excluded=AWKWARD,
-            tried_with=tuple(f"stage3 cpu-optimizer {more}" for more in ("resume", "warm-start", "accumulation")),
+            tried_with=tuple(
+                f"stage3 cpu-optimizer {more}" for more in ("resume", "warm-start", "accumulation", "universal")
+            ),
             any_model=False,
         ),
         setting(

@@ -133,6 +133,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         signs=_scaled(1.23, 1.27),
     ),
     KnownDefect(
+        name="fp32-accumulation-counts-twice",
+        scenarios=("training/stage1-bf16-accumulation-fp32-accumulation-module-call",),
+        since="0.19.5",
+        signs=(Sign(symptoms=("wrong",), quantity="gradient"),),
+    ),
+    KnownDefect(
         name="tiled-loss-ignores-its-weight",
         scenarios=("training/tiled-loss-sum-weighted",),
         since="0.20.3",
@@ -200,7 +206,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     crash(
         "timers-refuse-two-passes",
-        ("stage0-two-*-timers",),
+        ("stage0-two-*-timers", "stage0-two-*-profiled"),
         "0.18.3",
         raises("timer has already been started") + raises("timer is not started"),
     ),

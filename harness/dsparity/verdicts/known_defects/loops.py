@@ -40,7 +40,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     crash(
         "stage3-keeps-inference-tensors",
-        ("stage3-*-inference-mode-resampling",),
+        ("stage3-accumulation-*inference-mode*",),
         "0.20.3",
         raises("Inference tensors cannot be"),
     ),
@@ -49,5 +49,35 @@ DEFECTS: tuple[KnownDefect, ...] = (
         ("stage3-resume-persistence-attention",),
         "0.20.3",
         raises("tracing error at step"),
+    ),
+    KnownDefect(
+        name="direct-backward-misses-outside-terms",
+        scenarios=("training/stage2-accumulation-outside-loss-direct-backward",),
+        since="0.18.3",
+        signs=(Sign(symptoms=("scaled",), quantity="gradient", tensor="critic.*", factor=(3.999, 4.001)),),
+    ),
+    KnownDefect(
+        name="offload-clips-by-unedited-norm",
+        scenarios=("training/stage[12]-cpu-optimizer-clipping-edit-gradients",),
+        since="0.20.3",
+        signs=(
+            *_wrong("gradient norm"),
+            Sign(symptoms=("scaled",), quantity="gradient", factor=(0.8, 1.25), in_sequels=True),
+        ),
+    ),
+    KnownDefect(
+        name="unmanaged-accumulation-misleads-accessors",
+        scenarios=tuple(
+            f"training/{place}-accumulation-unmanaged-accumulation-read-gradients"
+            for place in ("stage2", "stage[123]-cpu-optimizer")
+        ),
+        since="0.19.5",
+        signs=(Sign(symptoms=("wrong", "zeros"), quantity="gradient read"), *raises("Gradients are only available")),
+    ),
+    crash(
+        "offload-states-refuses-frozen",
+        ("stage3-frozen-deepspeed-adam-offload-states",),
+        "0.20.3",
+        (Sign(symptoms=("exception",), raised_at="*: tensor.data = cpu_buffer.narrow(*"),),
     ),
 )

@@ -26,6 +26,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         ),
     ),
     KnownDefect(
+        name="muon-clips-its-update",
+        scenarios=("training/stage[123]-read-gradients-muon",),
+        since="0.20.3",
+        signs=(_wrong("gradient norm"), _wrong("gradient read")),
+    ),
+    KnownDefect(
         name="muon-momentum-keeps-old-scale",
         scenarios=("training/stage2-fp16-overflow-no-hysteresis-muon",),
         since="0.20.3",

@@ -84,4 +84,20 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "0.20.3",
         raises("is invalid for input of size"),
     ),
+    KnownDefect(
+        name="universal-drops-frozen",
+        scenarios=("training/stage[123]-frozen-universal",),
+        since="0.20.3",
+        signs=(
+            Sign(symptoms=("frozen-moved",), tensor="blocks.[13].*", steps=(4,)),
+            Sign(symptoms=("wrong",), steps=(4,)),
+        ),
+    ),
+    crash(
+        "universal-refuses-nvme",
+        ("stage3-cpu-optimizer-universal-nvme-optimizer",),
+        "0.20.3",
+        raises("exceeds dimension size (0)"),
+    ),
+    crash("writer-cannot-load", ("stage3-resume-lone-ranks-python-writer",), "0.20.3", raises("Weights only load")),
 )
