@@ -25,7 +25,7 @@ class Model(torch.nn.Module):
         return logits.sum(), logits
 
 
-def train(model, stage, forwards=1, backwards=1, groups=1, zero=None, **config):
+def train(model, stage, forwards=1, backwards=1, groups=1, zero=None, direct=False, **config):
     config["zero_optimization"] = {"stage": stage, "reduce_bucket_size": 100, **(zero or {})}
     config["zero_optimization"] |= {"stage3_param_persistence_threshold": 0}
     config["train_micro_batch_size_per_gpu"] = 1
@@ -35,7 +35,7 @@ def train(model, stage, forwards=1, backwards=1, groups=1, zero=None, **config):
         loss = sum(engine(torch.arange(8, device=engine.device))[0] for _ in range(forwards))
         for left in reversed(range(backwards)):
             engine.set_gradient_accumulation_boundary(left == 0)
-            engine.backward(loss, retain_graph=left > 0)
+            loss.backward() if direct else engine.backward(loss, retain_graph=left > 0)
         engine.step()
     return engine
 
@@ -97,6 +97,10 @@ def offloading_states_with_a_frozen_layer(on):
     train(model, 3).offload_states(include=["lp_params"], pin_memory=False)
 
 
+def loss_backward_behind_two_forwards(on):
+    train(Model(), 2, forwards=1 + on, direct=True)
+
+
 for case in (
     retained_graph_at_stage_3,
     retained_graph_under_deepspeeds_checkpointing,
@@ -109,6 +113,7 @@ for case in (
     reading_state_with_two_groups,
     loading_an_elastic_checkpoint,
     offloading_states_with_a_frozen_layer,
+    loss_backward_behind_two_forwards,
 ):
     case(False)
     try:

@@ -70,14 +70,26 @@ def the_same_at_stage_3(on):
     return gap(zero(3) | {"checkpoint": {"writer": {"type": "python"}} if on else {}})
 
 
-def converting_an_optimizer_on_nvme(on):
-    config = zero(3, offload_optimizer={"device": "nvme" if on else "cpu", "nvme_path": "swap"})
+@contextlib.contextmanager
+def saved(on_nvme):
+    config = zero(3, offload_optimizer={"device": "nvme" if on_nvme else "cpu", "nvme_path": "swap"})
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         train(engine := start(0, config, False, 600), 0)
-        engine.save_checkpoint(".", "saved")
-        sys.argv[1:] = ["--input_folder=./saved", "--output_folder=./universal", "--inject_missing_state"]
-        sys.argv += ["--num_extract_workers=1", "--num_merge_workers=1"]
+        engine.save_checkpoint(".", "last")
+        yield engine
+
+
+def converting_an_optimizer_on_nvme(on):
+    sys.argv[1:] = ["--input_folder=./last", "--output_folder=./universal", "--inject_missing_state"]
+    sys.argv += ["--num_extract_workers=1", "--num_merge_workers=1"]
+    with saved(on):
         ds_to_universal.main(ds_to_universal.parse_arguments())
+    return 0
+
+
+def saving_it_twice_under_one_tag(on):
+    with saved(on) as engine:
+        engine.save_checkpoint(".", "last")
     return 0
 
 
@@ -93,9 +105,10 @@ if __name__ == "__main__":
         the_same_under_deepspeeds_launcher,
         the_same_at_stage_3,
         converting_an_optimizer_on_nvme,
+        saving_it_twice_under_one_tag,
     ):
         without = case(False)
         try:
             print(f"{case.__name__}: the loss is off by {case(True):.0%}, and by {without:.0%} without", flush=True)
-        except (KeyError, AttributeError, pickle.UnpicklingError, RuntimeError) as error:
+        except (KeyError, AttributeError, pickle.UnpicklingError, RuntimeError, FileExistsError) as error:
             print(f"{case.__name__}: {type(error).__name__}: {str(error).partition('. ')[0]}", flush=True)

@@ -30,6 +30,17 @@ _PATHS = (
     ),
     *("stage3 autocast bf16-base", "stage3 autocast bf16-base persistence everything-kept"),
 )
+#: Three or more traits that together reach code of their own, which no pair of them does.
+_TOGETHER = (
+    *(f"stage{stage} ulysses {path}" for stage in (1, 2) for path in ("no-reduce-scatter", "scattered-gradients")),
+    *(f"stage2 ulysses no-reduce-scatter {scaling}" for scaling in ("predivide", "prescale")),
+    *(f"stage{stage} cpu-optimizer accumulation clipping sometimes-unused" for stage in (1, 2, 3)),
+    *(f"stage{stage} cpu-optimizer clipping {mesh}" for stage in (2, 3) for mesh in ("autotp", "autoep")),
+    "stage2 cpu-optimizer accumulation clipping sometimes-unused retained-partition",
+    *(f"stage{stage} two-forwards direct-backward" for stage in (1, 2, 3)),
+    "stage2 cpu-optimizer accumulation unmanaged-accumulation edit-gradients",
+    "stage3 accumulation one-element reentrant-checkpointing",
+)
 #: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.
 _WITHOUT_ZERO = ("fp16 overflow", "fp16 static-scale", "fp16 resume", "bf16 clipping")
 #: What a loop may do under any mesh.
@@ -53,6 +64,7 @@ def scenarios() -> Iterator[Scenario]:
             yield of_traits(f"{context} {pile}".split()).replace(id=f"{of_traits(context.split()).id}-{word}")
     for names, optimizer in product(_WITHOUT_ZERO, ("", "deepspeed-adam")):
         yield of_traits(f"stage0 {names} {optimizer}".split())
+    yield from (of_traits(names.split()) for names in _TOGETHER)
     yield from _beyond_traits()
     for names, ranks in (
         ("stage2 accumulation odd-sizes", 1),

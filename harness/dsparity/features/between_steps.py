@@ -86,7 +86,7 @@ class OffloadStates(Feature):
             excluded=RECENT,
             tried_with=(
                 *(f"stage{stage} bf16 deepspeed-adam" for stage in (1, 2, 3)),
-                *(f"stage{stage} frozen deepspeed-adam" for stage in (2, 3)),
+                *(f"stage{stage} {more} deepspeed-adam" for stage in (2, 3) for more in ("", "frozen")),
             ),
         ),
     )
@@ -128,12 +128,38 @@ class AbandonedForward(Feature):
 class Gathering(Feature):
     option = "gathering"
     traits = awkward_option(option, "all weights gathered between steps", "stage3")
+    _whole = True
 
     def before_step(self, batch: Batch) -> None:
         import deepspeed
 
-        with deepspeed.zero.GatheredParameters(list(self.rank.model.parameters())):
-            pass
+        first, *others = self.rank.model.parameters()
+        for given, parameters in ((first, [first]), (iter(others), others)):
+            with deepspeed.zero.GatheredParameters(given):
+                self._whole &= all(one.shape == getattr(one, "ds_shape", one.shape) for one in parameters)
+
+    def effects(self) -> Iterator[Effect]:
+        statement = "GatheredParameters makes one weight whole, and also many"
+        yield Effect(option=self.option, statement=statement, shown=self._whole, owed=True)
+
+
+class ModifiedOnOneRank(Feature):
+    option = "modified-on-one-rank"
+    traits = awkward_option(
+        option,
+        "the last rank's weights sent to the others between steps, through `modifier_rank`",
+        *("stage3", "stage3 odd-sizes persistence", "stage3 bf16 cpu-both", "stage3 bf16 hpz"),
+        needs="stage3",
+        any_model=False,
+    )
+
+    def before_step(self, batch: Batch) -> None:
+        import deepspeed
+
+        parameters, group = list(self.rank.model.parameters()), self.rank.group
+        with deepspeed.zero.GatheredParameters(parameters, modifier_rank=group.size - 1):
+            for parameter in parameters if group.rank < group.size - 1 else ():
+                parameter.data.zero_()
 
 
 class Reloading(Feature):
@@ -141,10 +167,13 @@ class Reloading(Feature):
     traits = awkward_option(option, "a checkpoint saved and loaded between steps")
     needs_shared_folder = True
 
+    def start(self) -> None:
+        self._folder = str(self.rank.empty_folder("between"))
+
     def before_step(self, batch: Batch) -> None:
         if (engine := self.rank.engine).global_steps == 2:
-            engine.save_checkpoint(str(self.rank.checkpoints("between")), "step", client_state={})
-            engine.load_checkpoint(str(self.rank.checkpoints("between")), "step")
+            engine.save_checkpoint(self._folder, "step", client_state={})
+            engine.load_checkpoint(self._folder, "step")
 
 
 class Saving(Feature):
@@ -154,7 +183,7 @@ class Saving(Feature):
             option,
             "a checkpoint without frozen weights, saved over itself before each early step",
             excluded=AWKWARD,
-            tried_with=("stage2 bf16 frozen", "stage3 frozen persistence"),
+            tried_with=("stage2 bf16 frozen", "stage3 frozen persistence", "stage3 cpu-optimizer nvme-optimizer"),
         ),
     )
     needs_shared_folder = True
@@ -162,9 +191,12 @@ class Saving(Feature):
     def warm_up_steps(self) -> int:
         return 3
 
+    def start(self) -> None:
+        self._folder = str(self.rank.empty_folder("last"))
+
     def before_step(self, batch: Batch) -> None:
         if (engine := self.rank.engine).global_steps < 3:
-            engine.save_checkpoint(str(self.rank.checkpoints("last")), "step", {}, exclude_frozen_parameters=True)
+            engine.save_checkpoint(self._folder, "step", {}, exclude_frozen_parameters=True)
 
 
 class Generating(Feature):

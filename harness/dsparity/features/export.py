@@ -49,7 +49,7 @@ class Export(Feature):
         rank = self.rank
         if rank.segment.last < self.training.steps:
             return
-        folder = rank.checkpoints("export")
+        folder = rank.empty_folder("export")
         rank.engine.save_checkpoint(str(folder), _TAG, client_state={})
         rank.group.barrier()
         rank.engine.save_16bit_model(str(folder), "working.pt")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,9 +97,12 @@ class RankState:
     #: Those of each judged step so far. There are none in a training that compiles.
     collectives: list[list[Collective]] = field(default_factory=list)
 
-    def checkpoints(self, name: str) -> Path:
-        """A folder for each mesh, since DeepSpeed would load the files that a larger one had left."""
-        return self.folder / f"{name}-{self.group.size}-{self.mesh.model_ranks}"
+    def empty_folder(self, name: str) -> Path:
+        """Every rank must ask. DeepSpeed would take up the files that an earlier launch had left there."""
+        if self.group.rank == 0:
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        self.group.barrier()
+        return self.folder / name
 
 
 class Feature(Expectations):

@@ -22,6 +22,7 @@ from dsparity.features.between_steps import (
     Gathering,
     Generating,
     InferenceMode,
+    ModifiedOnOneRank,
     OffloadStates,
     Reloading,
     Saving,
@@ -53,6 +54,7 @@ from dsparity.features.offload import Offloading
 from dsparity.features.offload.reflow import Reflow
 from dsparity.features.offload.superoffload import SuperOffload
 from dsparity.features.offload.zenflow import ZenFlow
+from dsparity.features.optimizer_defaults import OptimizerDefaults
 from dsparity.features.optimizer_source import OptimizerSource
 from dsparity.features.outside_loss import OutsideLoss
 from dsparity.features.parameter_groups import ParameterGroups
@@ -95,14 +97,14 @@ FEATURES: tuple[type[Feature], ...] = (
     *(Leaks, LoneRanks, StartingWeights, AllGiven, FrozenInGroups, LeftOut),
     *(ReversedGroups, TensorRate, EmptyGroup),
     *(ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, Ties),
-    *(Precision, LossScaling, ScaledLoss, OptimizerSource, ParameterGroups, Scheduling, Clipping),
+    *(Precision, LossScaling, ScaledLoss, OptimizerSource, OptimizerDefaults, ParameterGroups, Scheduling, Clipping),
     *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, GatheredExport),
     *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
     *(ModelShapes, UnusualLayers, KeptInFp32, MixedWeights, ActivationCheckpointing, CheckpointingOptions, TiledMlp),
     *(TiledLinear, SummedGradients, RampedBatch, ModuleCall, Teacher, InferenceMode, Saving),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
     *(DirectBackward, MixedBackward, OutputBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
-    *(EarlierEngine, Reloading, RatesByHand, Gathering, Generating, AbandonedForward),
+    *(EarlierEngine, Reloading, RatesByHand, Gathering, ModifiedOnOneRank, Generating, AbandonedForward),
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients),
     *(EditGradients, EditShards, EditTogether),
     *(FrozenForAStep, DiscardedGradients, FailedForward, RolledBack),

@@ -10,6 +10,7 @@ from dsparity.features.feature import Drop, Feature
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.training import Segment, Training
 from dsparity.schemas.trait import EVERYWHERE, ZERO, Trait
+from dsparity.schemas.verdict import Effect
 
 if TYPE_CHECKING:
     from dsparity.parity.rule import Checker
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 
 _TAG, _UNIVERSAL_TAG = "trained", "universal"
+#: The key in `client_state` under which the engine's counts are saved a second time.
+_OURS = "counts"
 
 
 class Resume(Feature):
@@ -26,7 +29,10 @@ class Resume(Feature):
             "saved and resumed",
             {"resume": "checkpoint"},
             "resume",
-            tried_with=("stage0", *EVERYWHERE, "stage3 bf16 hpz", "stage0 bf16", "stage0 bf16 deepspeed-adam"),
+            tried_with=(
+                *("stage0", *EVERYWHERE, "stage3 bf16 hpz", "stage0 bf16", "stage0 bf16 deepspeed-adam"),
+                *("stage2 buffers", "stage3 buffers", "stage3 fp16 overflow", "stage3 frozen"),
+            ),
         ),
         Trait(
             "universal",
@@ -44,7 +50,8 @@ class Resume(Feature):
                     "stage3 groups",
                     "stage2 muon",
                 ),
-                *(f"stage{stage} frozen" for stage in (1, 2, 3)),
+                *(f"stage{stage} {state}" for stage in (1, 2, 3) for state in ("frozen", "buffers")),
+                *("stage2 fp16 overflow", "stage3 warmup"),
                 *("stage1 autotp uneven-heads", "stage3 autotp", "stage1 ulysses", "stage2 experts", "stage3 autoep"),
             ),
             excluded="it is slow",
@@ -102,16 +109,29 @@ class Resume(Feature):
             arguments["config"].setdefault("checkpoint", {})["load_universal"] = True
 
     def start(self) -> None:
-        if self._loads and self.training.loop == "deepspeed":  # the other loops save and load in their own ways
-            self.rank.engine.load_checkpoint(str(self._folder), _UNIVERSAL_TAG if self._universal else _TAG)
+        import torch
+
+        self._restored: dict[str, bool] = {}
+        if not self._loads or self.training.loop != "deepspeed":  # the other loops save and load in their own ways
+            return
+        for buffer in self.rank.model.state_dict(keep_vars=True).values():
+            if isinstance(buffer, torch.Tensor) and not isinstance(buffer, torch.nn.Parameter):
+                buffer.zero_()  # which the seed leaves alone
+        _, state = self.rank.engine.load_checkpoint(str(self._folder), _UNIVERSAL_TAG if self._universal else _TAG)
+        saved = (state or {}).get(_OURS)
+        self._restored = {"`client_state` comes back from the checkpoint": saved is not None}
+        self._restored["the counts of steps and samples go on from the checkpoint's"] = saved in (None, self._counts())
+
+    def effects(self) -> Iterator[Effect]:
+        return (Effect(option="", statement=words, shown=held, owed=True) for words, held in self._restored.items())
 
     def end_judged_run(self, trained: Snapshot, checker: Checker) -> None:
         if self.rank.segment.last == self.training.steps or self.training.loop != "deepspeed":
             return
         # Stages 1 and 2 leave this entry to the training framework, and the converter insists on it.
         ours = self._universal and not (self.training.tensor_ranks or self.training.experts)  # their engine refuses it
-        state = {"universal_checkpoint_info": {"universal_checkpoint_version": 0.2}} if ours else {}
-        self.rank.engine.save_checkpoint(str(self._folder), _TAG, client_state=state)
+        state: dict[str, Any] = {"universal_checkpoint_info": {"universal_checkpoint_version": 0.2}} if ours else {}
+        self.rank.engine.save_checkpoint(str(self._folder), _TAG, client_state=state | {_OURS: self._counts()})
         self.rank.group.barrier()
         if self._universal and self.rank.group.rank == 0:
             from deepspeed.checkpoint import ds_to_universal
@@ -120,6 +140,9 @@ class Resume(Feature):
             sys.argv += ["--output_folder", str(self._folder / _UNIVERSAL_TAG), "--num_merge_workers", "1"]
             sys.argv += ["--inject_missing_state"] * (self.training.experts is not None)
             ds_to_universal.main(ds_to_universal.parse_arguments())
+
+    def _counts(self) -> list[int]:
+        return [self.rank.engine.global_steps, self.rank.engine.skipped_steps, self.rank.engine.global_samples]
 
 
 def _in_another_mesh(training: Training) -> Training:

@@ -64,8 +64,10 @@ class RolledBack(_Setback):
     )
     needs_shared_folder = True
 
+    def start(self) -> None:
+        self._folder = str(self.rank.empty_folder("before"))
+
     def suffer(self, micro_batches: list[Batch], step: Step) -> None:
-        folder = str(self.rank.checkpoints("before"))
-        self.rank.engine.save_checkpoint(folder, "setback", client_state={})
+        self.rank.engine.save_checkpoint(self._folder, "setback", client_state={})
         step(micro_batches)
-        self.rank.engine.load_checkpoint(folder, "setback")
+        self.rank.engine.load_checkpoint(self._folder, "setback")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
+import gc
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, setting
+from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -40,6 +42,10 @@ class ExtraSettings(Feature):
         for key in self.training.settings:
             if not key.startswith("optimizer.params."):
                 marks.require_key(tree, key.rpartition(".")[2])
+
+    def effects(self) -> Iterator[Effect]:
+        if self.training.settings.get(key := "disable_python_gc"):
+            yield Effect(option=key, statement="Python's collector is off", shown=not gc.isenabled(), owed=True)
 
     def options_to_prove(self) -> Iterator[str]:
         return (key for key in self.training.settings if not key.startswith("optimizer."))  # every update shows those

@@ -24,7 +24,7 @@ class WarmStart(Feature):
 
         if self.rank.segment.first > 0:
             return
-        engine, folder = self.rank.engine, str(self.rank.checkpoints("warm-start"))
+        engine, folder = self.rank.engine, str(self.rank.empty_folder("warm-start"))
         engine.save_checkpoint(folder, "start", client_state={})
         for parameter in self.rank.parameters.values():
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):

@@ -13,6 +13,8 @@ from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, zero
 
 #: These take minutes to compile or build, only ever show a known defect, or do not run DeepSpeed.
 _NEVER = {"autosp", "lion", "many-tensors", "overlapped-step", "growing-scale", "fsdp2"}
+#: These change nothing that another trait could meet.
+_NEVER |= {"adam-defaults", "muon-defaults"}
 #: What the harness itself cannot put together.
 _UNFIT = (
     "running-statistics two-forwards|no-grad-forward|abandoned-forward|ragged|universal|grown",
@@ -59,7 +61,7 @@ _PLAINER = {
     **{"cpu-both": "cpu-optimizer", "cpu-optimizer": "no-offload", "accumulation": "one-batch"},
     **{"grown": "universal", "reshaped": "universal", "universal": "resume", "mixed-backward": "direct-backward"},
     **dict.fromkeys(("edit-together", "edit-shards"), "edit-gradients"),
-    **dict.fromkeys(("mostly-frozen", "frozen-embedding"), "frozen"),
+    **dict.fromkeys(("mostly-frozen", "frozen-embedding", "bf16-base"), "frozen"),
     **dict.fromkeys(("bf16", "fp16", "autocast"), "fp32"),
     **{f"stage{stage}": f"stage{stage - 1}" for stage in (3, 2, 1)},
 }

@@ -59,7 +59,7 @@ def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
         signs = [
             sign.replace(factor=None, steps=None, size=None, tensor=None, in_sequels=True) for sign in defect.signs
         ]
-        if _is_triggered(defect, set(draw.traits)) and any(
+        if _is_triggered(defect, _names(draw)) and any(
             sign.fits(one) for sign in signs for one in (fault, *record.faults)
         ):
             return defect.name
@@ -68,7 +68,13 @@ def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
 
 def meets_a_standing_defect(draw: Draw) -> bool:
     """Whether it has every trait of a scenario that is listed for one."""
-    return any(traits <= set(draw.traits) for defect in DEFECTS for traits in _scenarios(defect))
+    return any(traits <= _names(draw) for defect in DEFECTS for traits in _scenarios(defect))
+
+
+def _names(draw: Draw) -> set[str]:
+    """Its traits, and those that its numbers amount to."""
+    odd = any(size % draw.ranks for size in draw.sizes or ())
+    return {*draw.traits, *["odd-sizes"] * odd, *["three-batches"] * ((draw.accumulation or 0) % 2)}
 
 
 def _is_triggered(defect: KnownDefect, names: set[str]) -> bool:

@@ -56,7 +56,7 @@ class LossScaling(Feature):
             "fp16",
             {"fp16.loss_scale_window": 2},
             excluded="a known defect",
-            tried_with=("stage1 fp16", "stage2 fp16", "stage3 fp16"),
+            tried_with=("stage1 fp16", "stage2 fp16", "stage3 fp16", "stage2 fp16 overflow"),
         ),
     )
     clashes: ClassVar = {

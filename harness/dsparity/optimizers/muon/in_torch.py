@@ -32,6 +32,8 @@ class Momentum(Shadow):
         self._mean: Tensor | None = None
 
     def update(self, spec: Optimizer, weight: Tensor, gradient: Tensor, seen: Tensor) -> Tensor:
+        if not weight.numel():
+            return weight
         beta, gradient = cast(float, spec.params.get("momentum", 0.95)), gradient.to(weight)
         before = torch.zeros_like(gradient) if self._mean is None else self._mean
         self._mean = self._rounded(gradient.lerp(before, beta))
@@ -42,6 +44,8 @@ class Momentum(Shadow):
 
     def firm(self, update: Tensor) -> Tensor:
         """The iteration blows rounding up wherever the momentum has next to nothing, as a router's always has."""
+        if not update.numel():
+            return update
         matrices = update.reshape(self._ahead.shape)
         tall = matrices.shape[-2] > matrices.shape[-1]
         basis, values, _ = torch.linalg.svd(self._ahead.mT if tall else self._ahead, full_matrices=False)

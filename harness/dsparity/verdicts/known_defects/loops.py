@@ -68,16 +68,29 @@ DEFECTS: tuple[KnownDefect, ...] = (
     KnownDefect(
         name="unmanaged-accumulation-misleads-accessors",
         scenarios=tuple(
-            f"training/{place}-accumulation-unmanaged-accumulation-read-gradients"
+            f"training/{place}-accumulation-unmanaged-accumulation-*-gradients"
             for place in ("stage2", "stage[123]-cpu-optimizer")
         ),
         since="0.19.5",
-        signs=(Sign(symptoms=("wrong", "zeros"), quantity="gradient read"), *raises("Gradients are only available")),
+        signs=(
+            Sign(symptoms=("wrong", "zeros"), quantity="gradient read"),
+            *raises("Gradients are only available"),
+            *(
+                Sign(symptoms=("scaled",), quantity="gradient", tensor=one)
+                for one in ("blocks.0.up.weight", "blocks.5.down.weight")
+            ),
+        ),
     ),
     crash(
         "offload-states-refuses-frozen",
         ("stage3-frozen-deepspeed-adam-offload-states",),
         "0.20.3",
         (Sign(symptoms=("exception",), raised_at="*: tensor.data = cpu_buffer.narrow(*"),),
+    ),
+    crash(
+        "direct-backward-refuses-two-forwards",
+        ("stage[123]-direct-backward-two-forwards",),
+        "0.20.3",
+        (Sign(symptoms=("exception",), exception="KeyError", raised_at="*self.averaged_gradients[[]i]*"),),
     ),
 )

@@ -100,4 +100,10 @@ DEFECTS: tuple[KnownDefect, ...] = (
         raises("exceeds dimension size (0)"),
     ),
     crash("writer-cannot-load", ("stage3-resume-lone-ranks-python-writer",), "0.20.3", raises("Weights only load")),
+    crash(
+        "nvme-cannot-save-twice",
+        ("stage3-cpu-optimizer-nvme-optimizer-saving",),
+        "0.20.3",
+        raises("offloaded_tensors", "FileExistsError"),
+    ),
 )
