@@ -16,7 +16,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Ranks import some of their entries from here.
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+_FOLDERS = map(str, Path(__file__).parents[:2])
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*_FOLDERS, os.environ.get("PYTHONPATH")]))
 for name in ("REPO", "SUITE", "RANKS", "SEED", "TIMEOUT", "JOBS"):
     os.environ.pop(f"DSPARITY_{name}", None)
 os.environ["DSPARITY_DEVICE"] = "cpu"

@@ -78,6 +78,18 @@ def resuming(folder):
         say(f"momentum in memory {kept}: the update after a resume is off by {off}")
 
 
+def accumulating_in_fp32(_folder):
+    for dtype in ("bf16", "fp32"):
+        model = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(4)))
+        more = {"bf16": {"enabled": True}, "data_types": {"grad_accum_dtype": dtype}, "gradient_clipping": 0}
+        engine = start(model, zero_optimization={"stage": 2, "reduce_bucket_size": 10**4}, **more)
+        before = [layer.bias.detach().clone() for layer in model]
+        engine.backward(engine(torch.eye(16, dtype=torch.bfloat16)).sum())
+        engine.step()
+        moved = sum(not layer.bias.equal(bias) for layer, bias in zip(model, before, strict=True))
+        say(f"accumulating in {dtype}, {moved} of 4 biases learn")
+
+
 def tensor_parallelism(_folder):
     updates = []
     for more in ({}, {"tensor_parallel": {"autotp_size": 2}}):
@@ -99,7 +111,7 @@ def main(rank, folder, case):
 
 
 if __name__ == "__main__":
-    for case in (clipping, a_falling_loss_scale, resuming, tensor_parallelism):
+    for case in (clipping, a_falling_loss_scale, resuming, accumulating_in_fp32, tensor_parallelism):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")

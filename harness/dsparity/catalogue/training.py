@@ -38,7 +38,8 @@ _TOGETHER = (
     *(f"stage{stage} cpu-optimizer clipping {mesh}" for stage in (2, 3) for mesh in ("autotp", "autoep")),
     "stage2 cpu-optimizer accumulation clipping sometimes-unused retained-partition",
     *(f"stage{stage} two-forwards direct-backward" for stage in (1, 2, 3)),
-    "stage2 cpu-optimizer accumulation unmanaged-accumulation edit-gradients",
+    *(f"{place} accumulation unmanaged-accumulation edit-gradients" for place in ("stage2", "stage2 cpu-optimizer")),
+    "stage1 bf16 frozen fp32-accumulation frozen-in-groups",
     "stage3 accumulation one-element reentrant-checkpointing",
 )
 #: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.

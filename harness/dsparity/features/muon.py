@@ -51,7 +51,12 @@ class Muon(Feature):
                 *(f"{context} {more}" for context in EVERYWHERE for more in ("accumulation", "resume")),
                 *("stage3 cpu-both", "stage2 bf16", "stage2 fp16", "stage2 fp16 overflow no-hysteresis"),
                 *("stage1 bf16 fp32-accumulation", "stage0 autotp", "stage2 experts", "stage2 autoep"),
-                *("stage2 empty", "stage2 fp16 clipping"),
+                *(
+                    "stage2 empty",
+                    "stage2 fp16 clipping",
+                    "stage2 bf16 fp32-accumulation",
+                    "stage3 bf16 fp32-accumulation",
+                ),
             ),
         ),
         *_OWN,

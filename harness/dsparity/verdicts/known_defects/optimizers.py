@@ -44,6 +44,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         signs=(_wrong("update", "*.weight", steps=(4, 5)),),
     ),
     KnownDefect(
+        name="muon-loses-adams-gradients",
+        scenarios=("training/stage2-bf16-fp32-accumulation-muon",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("zeros",), quantity="gradient", tensor="*.bias"),),
+    ),
+    KnownDefect(
         name="muon-sees-one-slice",
         scenarios=("training/stage0-autotp-muon",),
         since="0.20.3",

@@ -23,9 +23,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     crash(
         "flat-zero-refuses-frozen-groups",
-        ("stage2-frozen-frozen-in-groups",),
+        ("stage2-frozen-frozen-in-groups", "stage1-bf16-frozen-fp32-accumulation-frozen-in-groups"),
         "0.20.3",
-        (Sign(symptoms=("exception",), exception="IndexError", raised_at="*: param_dtype = self.bit16_groups*"),),
+        (
+            Sign(symptoms=("exception",), exception="IndexError", raised_at="*: param_dtype = self.bit16_groups*"),
+            *raises("expected a non-empty list of Tensors"),
+        ),
     ),
     crash(
         "joint-edit-refuses-odd-sizes",
