@@ -30,7 +30,16 @@ class Export(Feature):
             "weights exported",
             needs=ZERO,
             tried_with=(
-                *("stage2 bf16", "stage3 bf16", "stage1 frozen", "stage2 frozen", "stage3 frozen", "stage3 bf16 hpz"),
+                *(
+                    "stage2 bf16",
+                    "stage3 bf16",
+                    "stage1 frozen",
+                    "stage1 empty",
+                    "stage2 empty",
+                    "stage2 frozen",
+                    "stage3 frozen",
+                    "stage3 bf16 hpz",
+                ),
                 *("stage1 autotp", "stage3 autotp", "stage2 experts", "stage2 autoep"),
             ),
         ),

@@ -51,7 +51,7 @@ class Resume(Feature):
                     "stage2 muon",
                 ),
                 *(f"stage{stage} {state}" for stage in (1, 2, 3) for state in ("frozen", "buffers")),
-                *("stage2 fp16 overflow", "stage3 warmup"),
+                *("stage2 fp16 overflow", "stage3 warmup", "stage2 sgd"),
                 *("stage1 autotp uneven-heads", "stage3 autotp", "stage1 ulysses", "stage2 experts", "stage3 autoep"),
             ),
             excluded="it is slow",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -70,6 +71,16 @@ class Algorithm(abc.ABC):
     @abc.abstractmethod
     def moments(self) -> tuple[str, ...]:
         """The keys of its state for a tensor."""
+
+    @property
+    def declares_betas(self) -> bool:
+        """Whether they are among its `defaults`, which is where `OneCycle` looks for a momentum to cycle."""
+        return "betas" in self.arguments
+
+    def scheduled(self, group: Mapping[str, Any]) -> Optimizer:
+        """Its hyperparameters once a scheduler has written these into its parameter group."""
+        first, second = self.spec.betas
+        return self.spec.replace(lr=group["lr"], betas=group.get("betas", (group.get("momentum", first), second)))
 
     @abc.abstractmethod
     def build(self, parameters: Any, foreach: bool | None = None) -> torch.optim.Optimizer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from dsparity.optimizers.algorithm import Algorithm, State, built_by_deepspeed
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 #: Where the optimizer's state holds the last gradient, so that it is read like a moment.
 _GRADIENT = "applied_gradient"
+#: What a scheduler may move beside the rate.
+_SCHEDULED = {"betas", "momentum"}
 
 
 class AnyTorch(Algorithm):
@@ -37,7 +40,7 @@ class AnyTorch(Algorithm):
                 (
                     "NAdam",
                     {"weight_decay": 0.1},
-                    ("stage1 fp16 overflow", "stage2 cpu-optimizer clipping", "stage3 groups"),
+                    ("stage1 fp16 overflow", "stage2 cpu-optimizer clipping", "stage3 groups", "stage2 one-cycle"),
                 ),
                 (
                     "Adagrad",
@@ -67,6 +70,14 @@ class AnyTorch(Algorithm):
     @property
     def moments(self) -> tuple[str, ...]:
         return (_GRADIENT,)
+
+    @property
+    def declares_betas(self) -> bool:
+        return "adam" in self.spec.name.lower()
+
+    def scheduled(self, group: Mapping[str, Any]) -> Optimizer:
+        moved = {key: list(one) if key == "betas" else one for key, one in group.items() if key in _SCHEDULED}
+        return self.spec.replace(lr=group["lr"], params=self.spec.params | moved)
 
     def build(self, parameters: Any, foreach: bool | None = None) -> torch.optim.Optimizer:
         import torch
@@ -98,6 +109,7 @@ class AnyTorch(Algorithm):
         for spec, weight, given in (*state.history, (self.spec, state.weight, gradient)):
             parameter.data.copy_(weight)
             parameter.grad = given.to(parameter, copy=True)
+            optimizer.param_groups[0].update({key: spec.params[key] for key in _SCHEDULED & spec.params.keys()})
             optimizer.param_groups[0]["lr"] = spec.lr
             optimizer.step()
         return State(parameter.detach(), gradient, state.second)

@@ -8,6 +8,7 @@ from typing import Any
 
 from dsparity.features.feature import Drop, Feature
 from dsparity.features.schedule import rates
+from dsparity.optimizers.registry import algorithm_of
 from dsparity.schemas.training import Optimizer, Training
 from dsparity.schemas.trait import AWKWARD, Trait
 
@@ -71,4 +72,7 @@ class Scheduling(Feature):
             arguments["lr_scheduler"] = rates.builder(self._schedule)
 
     def step_optimizer(self, spec: Optimizer, done: int, name: str = "") -> Optimizer:
-        return rates.at_step(spec, self._schedule, done)
+        moved = rates.at_step(spec, self._schedule, done)
+        # The scheduler asks the whole optimizer, though a part of it may step this tensor.
+        whole = self.training.optimizer
+        return moved if spec.rule == whole.rule or algorithm_of(whole).declares_betas else spec.replace(lr=moved.lr)

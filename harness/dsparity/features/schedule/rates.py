@@ -49,7 +49,7 @@ def _by_itself(spec: Optimizer, schedule: Schedule, done: int) -> Optimizer:
         optimizer.step()
         scheduler.step()
     (group,) = optimizer.param_groups
-    return spec.replace(lr=group["lr"], betas=group.get("betas", (group.get("momentum", spec.betas[0]), spec.betas[1])))
+    return algorithm_of(spec).scheduled(group)
 
 
 def _warmed_up(lr: float, schedule: Schedule, position: int) -> float:
@@ -86,5 +86,5 @@ def _one_cycle(spec: Optimizer, given: Mapping[str, Any], done: int) -> Optimize
         intervals = (done - up - down) / size if (size := given.get("decay_step_size")) else 0
         lr = low / (1 + given.get("decay_lr_rate", 0) * intervals)
         momentum = most * (1 + given.get("decay_mom_rate", 0) * intervals)
-    cycles_momentum = given.get("cycle_momentum", True) and "betas" in algorithm_of(spec).arguments
-    return spec.replace(lr=lr, betas=(momentum, 0.99) if cycles_momentum else spec.betas)
+    cycles_momentum = given.get("cycle_momentum", True) and algorithm_of(spec).declares_betas
+    return algorithm_of(spec).scheduled({"lr": lr, "betas": (momentum, 0.99)} if cycles_momentum else {"lr": lr})

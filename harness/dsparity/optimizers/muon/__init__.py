@@ -16,6 +16,7 @@ class Muon(AdamW):
 
     config_type = "Muon"
     offloaded_class = wrapper_class = "MuonWithAuxAdam"
+    declares_betas = False
     unread_state = 1
     traits = ()
 

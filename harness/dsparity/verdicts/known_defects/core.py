@@ -161,11 +161,11 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="stage1-export-drops-frozen",
-        scenarios=("training/stage1-frozen-export",),
+        scenarios=("training/stage1-frozen-export", "training/stage1-export-empty"),
         since="0.14.4",
         signs=tuple(
             Sign(symptoms=("missing",), quantity="zero_to_fp32's weight", tensor=name)
-            for name in ("blocks.1.up.*", "blocks.3.down.weight")
+            for name in ("blocks.1.up.*", "blocks.3.down.weight", "oddities.nothing")
         ),
     ),
     KnownDefect(

@@ -33,7 +33,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="muon-momentum-keeps-old-scale",
-        scenarios=("training/stage2-fp16-overflow-no-hysteresis-muon",),
+        scenarios=("training/stage2-fp16-overflow-*muon*",),
         since="0.20.3",
         signs=(_wrong("update", "*.weight", steps=(3, 4, 5)).replace(size=0.5),),
     ),

@@ -43,7 +43,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     crash(
         "universal-refuses-muon",
-        ("stage2-universal-muon", "stage[23]-universal-amsgrad"),
+        ("stage2-universal-muon", "stage2-sgd-universal", "stage[23]-universal-amsgrad"),
         "0.20.3",
         raises("'exp_avg'", "KeyError") + raises("'max_exp_avg_sq'", "KeyError"),
     ),
