@@ -31,7 +31,7 @@ class Resume(Feature):
             "resume",
             tried_with=(
                 *("stage0", *EVERYWHERE, "stage3 bf16 hpz", "stage0 bf16", "stage0 bf16 deepspeed-adam"),
-                *("stage2 buffers", "stage3 buffers", "stage3 fp16 overflow", "stage3 frozen"),
+                *("stage2 buffers", "stage3 buffers", "stage3 fp16 overflow", "stage3 frozen", "stage3 frozen hpz"),
             ),
         ),
         Trait(

@@ -114,11 +114,16 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.16.8",
         signs=(Sign(symptoms=("gathered",)),),
     ),
-    KnownDefect(
-        name="growing-loss-scale-halves-gradients",
-        scenarios=("training/*-growing-scale",),
-        since="0.14.4",
-        signs=_scaled(0.499, 0.501, steps=(3, 5)),
+    *(
+        KnownDefect(
+            name="growing-loss-scale-halves-gradients",
+            scenarios=("training/*-growing-scale",),
+            since=since,
+            fixed_in=until,
+            signs=_scaled(0.499, 0.501, steps=steps),
+        )
+        # The scale grows one step later from 0.17.1 on.
+        for since, until, steps in (("0.14.4", "0.17.1", (2, 4)), ("0.17.1", None, (3, 5)))
     ),
     KnownDefect(
         name="direct-backward-divides-twice",

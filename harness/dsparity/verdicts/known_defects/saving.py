@@ -106,4 +106,10 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "0.20.3",
         raises("offloaded_tensors", "FileExistsError"),
     ),
+    KnownDefect(
+        name="hpz-keeps-old-frozen-weights",
+        scenarios=("training/stage3-frozen-resume-hpz",),
+        since="0.20.3",
+        signs=tuple(Sign(symptoms=("wrong",), quantity=one, steps=(4, 5)) for one in ("loss", "output", "gradient")),
+    ),
 )
