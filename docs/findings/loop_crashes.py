@@ -1,6 +1,7 @@
 """Ordinary loops that raise. Each is tried without its trigger and with it."""
 
 import os
+import re
 import tempfile
 import traceback
 
@@ -101,6 +102,15 @@ def loss_backward_behind_two_forwards(on):
     train(Model(), 2, forwards=1 + on, direct=True)
 
 
+def saving_adagrad_under_fp32_accumulation(on):
+    model, config = Model(), {"train_micro_batch_size_per_gpu": 1, "zero_allow_untested_optimizer": True}
+    config |= {"zero_optimization": {"stage": 1, "reduce_bucket_size": 100}, "bf16": {"enabled": True}}
+    config["data_types"] = {"grad_accum_dtype": "fp32" if on else "bf16"}
+    engine = deepspeed.initialize(model=model, optimizer=torch.optim.Adagrad(model.parameters()), config=config)[0]
+    with tempfile.TemporaryDirectory() as folder:
+        engine.save_checkpoint(folder)
+
+
 for case in (
     retained_graph_at_stage_3,
     retained_graph_under_deepspeeds_checkpointing,
@@ -114,6 +124,7 @@ for case in (
     loading_an_elastic_checkpoint,
     offloading_states_with_a_frozen_layer,
     loss_backward_behind_two_forwards,
+    saving_adagrad_under_fp32_accumulation,
 ):
     case(False)
     try:
@@ -121,4 +132,4 @@ for case in (
         print(f"{case.__name__}: ran")
     except Exception as error:
         words = str(error) or traceback.extract_tb(error.__traceback__)[-1].line
-        print(f"{case.__name__}: {type(error).__name__}: {words}")
+        print(f"{case.__name__}: {type(error).__name__}: {re.sub(r'[0-9]{10,}', 'an address', words)}")

@@ -60,6 +60,12 @@ def a_falling_loss_scale(_folder):
     say(f"after the loss scale has halved, the update is off by {distance(found, wanted)}")
 
 
+def autocast_to_fp16(_folder):
+    for dtype in ("bfloat16", "float16"):
+        update = last_update(2, [0.001], gradient_clipping=0, torch_autocast={"enabled": True, "dtype": dtype})
+        say(f"under autocast to {dtype}, a matrix moves {update.norm():.1g}")
+
+
 def resuming(folder):
     def step(engine):
         torch.manual_seed(engine.global_steps)
@@ -111,7 +117,7 @@ def main(rank, folder, case):
 
 
 if __name__ == "__main__":
-    for case in (clipping, a_falling_loss_scale, resuming, accumulating_in_fp32, tensor_parallelism):
+    for case in (clipping, a_falling_loss_scale, autocast_to_fp16, resuming, accumulating_in_fp32, tensor_parallelism):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")

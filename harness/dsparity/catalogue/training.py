@@ -40,6 +40,8 @@ _TOGETHER = (
     *(f"stage{stage} two-forwards direct-backward" for stage in (1, 2, 3)),
     *(f"{place} accumulation unmanaged-accumulation edit-gradients" for place in ("stage2", "stage2 cpu-optimizer")),
     "stage1 bf16 frozen fp32-accumulation frozen-in-groups",
+    *(f"stage{stage} autocast fp16-autocast muon" for stage in (2, 3)),
+    *("stage1 bf16 resume fp32-accumulation adagrad", "stage3 zero-init bypassed-hooks"),
     "stage3 accumulation one-element reentrant-checkpointing",
 )
 #: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.

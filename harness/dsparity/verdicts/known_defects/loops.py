@@ -59,7 +59,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     KnownDefect(
         name="offload-clips-by-unedited-norm",
         scenarios=("training/stage[12]-cpu-optimizer-clipping-edit-gradients",),
-        since="0.20.3",
+        since="0.19.5",
         signs=(
             *_wrong("gradient norm"),
             Sign(symptoms=("scaled",), quantity="gradient", factor=(0.8, 1.25), in_sequels=True),
@@ -90,7 +90,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     crash(
         "direct-backward-refuses-two-forwards",
         ("stage[123]-direct-backward-two-forwards",),
-        "0.20.3",
+        "0.19.6",
         (Sign(symptoms=("exception",), exception="KeyError", raised_at="*self.averaged_gradients[[]i]*"),),
     ),
 )

@@ -38,6 +38,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         signs=(_wrong("update", "*.weight", steps=(3, 4, 5)).replace(size=0.5),),
     ),
     KnownDefect(
+        name="muon-stalls-under-fp16-autocast",
+        scenarios=("training/stage[23]-autocast-fp16-autocast-muon",),
+        since="0.20.3",
+        signs=(_wrong("update", "*.weight"),),
+    ),
+    KnownDefect(
         name="muon-resumes-without-momentum",
         scenarios=("training/stage3-resume-momentum-in-memory-muon",),
         since="0.20.3",

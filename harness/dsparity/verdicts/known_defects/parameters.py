@@ -40,7 +40,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     crash("stage3-refuses-vmap", ("stage3-vmapped",), "0.20.3", raises("it does not have vmap support")),
     crash(
         "zero-init-recurses-in-wrappers",
-        ("stage3-zero-init-delegating",),
+        ("stage3-zero-init-delegating", "stage3-zero-init-bypassed-hooks"),
         "0.20.3",
         raises("maximum recursion depth exceeded", "RecursionError"),
     ),

@@ -87,7 +87,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     KnownDefect(
         name="universal-drops-frozen",
         scenarios=("training/stage[123]-frozen-universal",),
-        since="0.20.3",
+        since="0.19.5",
         signs=(
             Sign(symptoms=("frozen-moved",), tensor="blocks.[13].*", steps=(4,)),
             Sign(symptoms=("wrong",), steps=(4,)),
@@ -109,7 +109,13 @@ DEFECTS: tuple[KnownDefect, ...] = (
     KnownDefect(
         name="hpz-keeps-old-frozen-weights",
         scenarios=("training/stage3-frozen-resume-hpz",),
-        since="0.20.3",
+        since="0.19.5",
         signs=tuple(Sign(symptoms=("wrong",), quantity=one, steps=(4, 5)) for one in ("loss", "output", "gradient")),
+    ),
+    crash(
+        "fp32-accumulation-cannot-save-adagrad",
+        ("stage1-bf16-resume-fp32-accumulation-adagrad",),
+        "0.20.3",
+        (Sign(symptoms=("exception",), exception="KeyError", raised_at="*bf16_optimizer.py*optimizer.state_dict()"),),
     ),
 )
