@@ -33,7 +33,7 @@ _PATHS = (
 #: Three or more traits that together reach code of their own, which no pair of them does.
 _TOGETHER = (
     *(f"stage{stage} ulysses {path}" for stage in (1, 2) for path in ("no-reduce-scatter", "scattered-gradients")),
-    *(f"stage2 ulysses no-reduce-scatter {scaling}" for scaling in ("predivide", "prescale")),
+    "stage2 ulysses no-reduce-scatter predivide",
     *(f"stage{stage} cpu-optimizer accumulation clipping sometimes-unused" for stage in (1, 2, 3)),
     *(f"stage{stage} cpu-optimizer clipping {mesh}" for stage in (2, 3) for mesh in ("autotp", "autoep")),
     "stage2 cpu-optimizer accumulation clipping sometimes-unused retained-partition",
