@@ -85,6 +85,11 @@ def test_a_clear_refusal_is_no_defect(target):
     assert sorting.is_refusal(sorting.fault_of(measure(scenario, target, timed=False, metered=False)))
 
 
+def test_nor_is_an_option_that_is_supported_only_with_another(target):
+    scenario = Draw(traits=("stage3", "offload-states"), ranks=1).scenario("hunt/draw")
+    assert sorting.is_refusal(sorting.fault_of(measure(scenario, target, timed=False, metered=False)))
+
+
 def test_nor_is_a_config_that_the_schema_refuses(target):
     scenario = Draw(traits=("stage3", "no-norm"), ranks=1).scenario("hunt/draw")
     assert sorting.is_refusal(sorting.fault_of(measure(scenario, target, timed=False, metered=False)))
