@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from dsparity.features.feature import Feature
 from dsparity.features.loss_scaling import LossScaling
 from dsparity.optimizers.registry import algorithm_of
-from dsparity.schemas.trait import AWKWARD, EVERYWHERE, KNOWN_DEFECT, RECENT, ZERO, Trait, loop_option
+from dsparity.schemas.trait import EVERYWHERE, KNOWN_DEFECT, RECENT, ZERO, Trait, awkward_option, loop_option
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -118,16 +118,15 @@ class EditShards(EditGradients):
     """Each rank edits its own part of the gradients, and writes its part of the weights and moments back."""
 
     option = "edit-shards"
-    traits = (
-        loop_option(
-            option,
-            "each rank's part of the gradients edited",
-            axis="edit-gradients",
-            needs="stage3",
-            excluded=AWKWARD,
-            tried_with=("stage3 odd-sizes", "stage3 bf16 cpu-optimizer", "stage3 cpu-optimizer clipping"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "each rank's part of the gradients edited",
+        "stage3 odd-sizes",
+        "stage3 bf16 cpu-optimizer",
+        "stage3 cpu-optimizer clipping",
+        axis="edit-gradients",
+        needs="stage3",
+        any_model=False,
     )
 
     def require(self, tree: Tree) -> None:
@@ -150,15 +149,15 @@ class EditShards(EditGradients):
 
 class EditTogether(EditGradients):
     option = "edit-together"
-    traits = (
-        loop_option(
-            option,
-            "gradients edited in one call",
-            axis="edit-gradients",
-            excluded=AWKWARD,
-            tried_with=("stage2", "stage3 odd-sizes", "stage3 bf16 cpu-optimizer", "stage3 cpu-optimizer clipping"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "gradients edited in one call",
+        "stage2",
+        "stage3 odd-sizes",
+        "stage3 bf16 cpu-optimizer",
+        "stage3 cpu-optimizer clipping",
+        axis="edit-gradients",
+        any_model=False,
     )
 
     def require(self, tree: Tree) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features.feature import Backward, Drop, Feature, MicroBatch, Result, Rule, Step
-from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, RECENT, Trait, loop_option
+from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, RECENT, Trait, awkward_option, loop_option
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -49,15 +49,12 @@ class Accumulation(Feature):
 
 class RampedBatch(Feature):
     option = "ramped-batch"
-    traits = (
-        loop_option(
-            option,
-            "half as many in the first two steps, by set_train_batch_size",
-            **_STYLE,
-            excluded=AWKWARD,
-            tried_with=ACCUMULATING[1:],
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "half as many in the first two steps, by set_train_batch_size",
+        *ACCUMULATING[1:],
+        **_STYLE,
+        any_model=False,
     )
 
     def micro_batches(self, inner: MicroBatches, step: int, replica: int) -> list[Batch]:

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 from dsparity.features.feature import Backward, Feature, Forward, Result
-from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, KNOWN_DEFECT, RECENT, ZERO, loop_option
+from dsparity.schemas.trait import (
+    ACCUMULATING,
+    EVERYWHERE,
+    KNOWN_DEFECT,
+    RECENT,
+    ZERO,
+    awkward_option,
+    loop_option,
+)
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -42,16 +50,14 @@ class DirectBackward(Feature):
 
 class MixedBackward(DirectBackward):
     option = "mixed-backward"
-    traits = (
-        loop_option(
-            option,
-            "`loss.backward()` in a step's last micro-batch, and the engine's in the others",
-            axis="backward",
-            excluded=AWKWARD,
-            needs=f"{ZERO} accumulation",
-            tried_with=("stage2 accumulation", "stage3 accumulation"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "`loss.backward()` in a step's last micro-batch, and the engine's in the others",
+        "stage2 accumulation",
+        "stage3 accumulation",
+        axis="backward",
+        needs=f"{ZERO} accumulation",
+        any_model=False,
     )
 
     def backward(self, inner: Backward) -> Backward:
@@ -61,21 +67,16 @@ class MixedBackward(DirectBackward):
 
 class OutputBackward(DirectBackward):
     option = "output-backward"
-    traits = (
-        loop_option(
-            option,
-            "`logits.backward(gradient)`, from a loss computed elsewhere",
-            axis="backward",
-            excluded=AWKWARD,
-            needs=f"{ZERO} live-logits",
-            only_with=("live-logits", "clipping", "tied", "checkpointing", "reentrant-checkpointing", "nothing-kept"),
-            tried_with=(
-                "stage2 accumulation live-logits",
-                "stage3 accumulation live-logits",
-                "stage3 live-logits reentrant-checkpointing",
-            ),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "`logits.backward(gradient)`, from a loss computed elsewhere",
+        "stage2 accumulation live-logits",
+        "stage3 accumulation live-logits",
+        "stage3 live-logits reentrant-checkpointing",
+        axis="backward",
+        needs=f"{ZERO} live-logits",
+        only_with=("live-logits", "clipping", "tied", "checkpointing", "reentrant-checkpointing", "nothing-kept"),
+        any_model=False,
     )
 
     def forward(self, inner: Forward) -> Forward:

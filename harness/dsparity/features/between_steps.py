@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.errors import Unsupported
-from dsparity.schemas.trait import AWKWARD, RECENT, awkward_option, loop_option
+from dsparity.schemas.trait import RECENT, awkward_option, loop_option
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -45,18 +45,13 @@ class Evaluation(Feature):
 
 class InferenceMode(Evaluation):
     option, mode = "inference-mode", "inference_mode"
-    traits = (
-        loop_option(
-            option,
-            "evaluation under inference_mode between steps",
-            excluded=AWKWARD,
-            tried_with=(
-                "stage3",
-                "stage3 persistence",
-                "stage3 accumulation",
-                "stage3 accumulation everything-kept resampling",
-            ),
-        ),
+    traits = awkward_option(
+        option,
+        "evaluation under inference_mode between steps",
+        "stage3",
+        "stage3 persistence",
+        "stage3 accumulation",
+        "stage3 accumulation everything-kept resampling",
     )
 
 
@@ -178,13 +173,12 @@ class Reloading(Feature):
 
 class Saving(Feature):
     option = "saving"
-    traits = (
-        loop_option(
-            option,
-            "a checkpoint without frozen weights, saved over itself before each early step",
-            excluded=AWKWARD,
-            tried_with=("stage2 bf16 frozen", "stage3 frozen persistence", "stage3 cpu-optimizer nvme-optimizer"),
-        ),
+    traits = awkward_option(
+        option,
+        "a checkpoint without frozen weights, saved over itself before each early step",
+        "stage2 bf16 frozen",
+        "stage3 frozen persistence",
+        "stage3 cpu-optimizer nvme-optimizer",
     )
     needs_shared_folder = True
 
@@ -201,15 +195,14 @@ class Saving(Feature):
 
 class Generating(Feature):
     option = "generating"
-    traits = (
-        loop_option(
-            option,
-            "a forward pass under unwrap_model_for_generation between steps",
-            needs="stage3",
-            excluded=AWKWARD,
-            tried_with=("stage3", "stage3 accumulation checkpointing", "stage3 accumulation everything-kept"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "a forward pass under unwrap_model_for_generation between steps",
+        "stage3",
+        "stage3 accumulation checkpointing",
+        "stage3 accumulation everything-kept",
+        needs="stage3",
+        any_model=False,
     )
 
     def require(self, tree: Tree) -> None:

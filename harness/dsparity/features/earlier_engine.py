@@ -3,21 +3,21 @@
 import copy
 
 from dsparity.features.feature import Feature
-from dsparity.schemas.trait import AWKWARD, EVERYWHERE, loop_option
+from dsparity.schemas.trait import EVERYWHERE, awkward_option
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
 
 class EarlierEngine(Feature):
     option = "earlier-engine"
-    traits = (
-        loop_option(
-            option,
-            "another engine trained and destroyed first",
-            excluded=AWKWARD,
-            tried_with=("stage0", *EVERYWHERE, "stage1 bf16 fp32-accumulation", "stage3 cpu-both"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "another engine trained and destroyed first",
+        "stage0",
+        *EVERYWHERE,
+        "stage1 bf16 fp32-accumulation",
+        "stage3 cpu-both",
+        any_model=False,
     )
 
     def require(self, tree: Tree) -> None:

@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING, ClassVar
 
 from dsparity.features.feature import Feature, Forward, Result, plain_forward
-from dsparity.schemas.trait import ACCUMULATING, AWKWARD, KNOWN_DEFECT, loop_option
+from dsparity.schemas.trait import ACCUMULATING, KNOWN_DEFECT, awkward_option, loop_option
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,16 +16,14 @@ if TYPE_CHECKING:
 
 class ModuleCall(Feature):
     option = "module-call"
-    traits = (
-        loop_option(
-            option,
-            "the model called in place of the engine",
-            axis="backward",
-            needs="fp32|bf16|fp16",  # autocast is the engine's to enter
-            excluded=AWKWARD,
-            tried_with=(*ACCUMULATING[:3], "stage1 bf16 accumulation fp32-accumulation"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "the model called in place of the engine",
+        *ACCUMULATING[:3],
+        "stage1 bf16 accumulation fp32-accumulation",
+        axis="backward",
+        needs="fp32|bf16|fp16",
+        any_model=False,
     )
 
     def forward(self, inner: Forward) -> Forward:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Feature, Result, Step
-from dsparity.schemas.trait import AWKWARD, loop_option, model_option
+from dsparity.schemas.trait import AWKWARD, awkward_option, model_option
 
 if TYPE_CHECKING:
     from dsparity.parity.replay import Batch
@@ -15,15 +15,14 @@ if TYPE_CHECKING:
 
 class LeftOut(Feature):
     option = "left-out"
-    traits = (
-        loop_option(
-            option,
-            "those layers only left out of the optimizer",
-            needs="frozen",
-            excluded=AWKWARD,
-            tried_with=("stage2 frozen export", "stage3 frozen", "stage3 frozen resume"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "those layers only left out of the optimizer",
+        "stage2 frozen export",
+        "stage3 frozen",
+        "stage3 frozen resume",
+        needs="frozen",
+        any_model=False,
     )
 
     def initialize(self, arguments: dict[str, Any]) -> None:

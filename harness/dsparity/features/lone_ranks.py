@@ -3,24 +3,19 @@
 import os
 
 from dsparity.features.feature import Feature
-from dsparity.schemas.trait import AWKWARD, loop_option
+from dsparity.schemas.trait import awkward_option
 
 
 class LoneRanks(Feature):
     option = "lone-ranks"
-    traits = (
-        loop_option(
-            option,
-            "a local rank of 0 on every rank",
-            excluded=AWKWARD,
-            tried_with=(
-                "stage2 universal",
-                "stage3 universal",
-                "stage3 bf16 zero-init resume export",
-                "stage2 resume python-writer",
-                "stage3 resume python-writer",
-            ),
-        ),
+    traits = awkward_option(
+        option,
+        "a local rank of 0 on every rank",
+        "stage2 universal",
+        "stage3 universal",
+        "stage3 bf16 zero-init resume export",
+        "stage2 resume python-writer",
+        "stage3 resume python-writer",
     )
 
     def prepare(self) -> None:

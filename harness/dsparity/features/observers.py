@@ -6,22 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from dsparity.features.feature import Feature
-from dsparity.schemas.trait import AWKWARD, loop_option
+from dsparity.schemas.trait import awkward_option
 from dsparity.schemas.verdict import Claim, Effect
 
 
 class Profiled(Feature):
     option = "profiled"
-    traits = (
-        loop_option(
-            option,
-            "the flops profiler in one step",
-            excluded=AWKWARD,
-            tried_with=(
-                *("stage0", "stage2 accumulation", "stage3 checkpointing", "stage1 ulysses", "stage0 autotp"),
-                *("stage0 two-backwards", "stage0 two-forwards"),
-            ),
-        ),
+    traits = awkward_option(
+        option,
+        "the flops profiler in one step",
+        *("stage0", "stage2 accumulation", "stage3 checkpointing", "stage1 ulysses", "stage0 autotp"),
+        *("stage0 two-backwards", "stage0 two-forwards"),
     )
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:
@@ -38,19 +33,14 @@ class Profiled(Feature):
 
 class Logged(Feature):
     option = "logged"
-    traits = (
-        loop_option(
-            option,
-            "the monitor, the communication logger and the reports of each step",
-            excluded=AWKWARD,
-            tried_with=(
-                "stage0",
-                "stage1 fp16",
-                "stage2 accumulation",
-                "stage3 bf16 accumulation",
-                "stage2 accumulation unmanaged-accumulation",
-            ),
-        ),
+    traits = awkward_option(
+        option,
+        "the monitor, the communication logger and the reports of each step",
+        "stage0",
+        "stage1 fp16",
+        "stage2 accumulation",
+        "stage3 bf16 accumulation",
+        "stage2 accumulation unmanaged-accumulation",
     )
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Feature
-from dsparity.schemas.trait import AWKWARD, loop_option
+from dsparity.schemas.trait import awkward_option
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
@@ -15,15 +15,15 @@ if TYPE_CHECKING:
 
 class SummedGradients(Feature):
     option = "summed-gradients"
-    traits = (
-        loop_option(
-            option,
-            "gradients summed over the ranks",
-            needs="stage0|stage1|stage2",
-            excluded=AWKWARD,
-            tried_with=("stage0", "stage1 bf16 fp32-accumulation", "stage2 accumulation", "stage2 no-reduce-scatter"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "gradients summed over the ranks",
+        "stage0",
+        "stage1 bf16 fp32-accumulation",
+        "stage2 accumulation",
+        "stage2 no-reduce-scatter",
+        needs="stage0|stage1|stage2",
+        any_model=False,
     )
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:

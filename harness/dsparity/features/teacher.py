@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Feature, Forward, Result
-from dsparity.schemas.trait import AWKWARD, loop_option
+from dsparity.schemas.trait import awkward_option
 from dsparity.schemas.verdict import Claim
 
 if TYPE_CHECKING:
@@ -24,14 +24,14 @@ _TOLERANCE = 0.1
 
 class Teacher(Feature):
     option = "teacher"
-    traits = (
-        loop_option(
-            option,
-            "a second model that only runs forward",
-            excluded=AWKWARD,
-            tried_with=("stage2", "stage2 bf16", "stage3", "stage3 bf16 cpu-both checkpointing"),
-            any_model=False,
-        ),
+    traits = awkward_option(
+        option,
+        "a second model that only runs forward",
+        "stage2",
+        "stage2 bf16",
+        "stage3",
+        "stage3 bf16 cpu-both checkpointing",
+        any_model=False,
     )
 
     def start(self) -> None:

@@ -55,20 +55,20 @@ def is_refusal(fault: Fault) -> bool:
 
 def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
     """The listed defect that has this kind of fault, in a scenario whose traits the draw has too."""
+    names = _names(draw)
     for defect in (one for one in DEFECTS if one.stands_in(record)):
         signs = [
             sign.replace(factor=None, steps=None, size=None, tensor=None, in_sequels=True) for sign in defect.signs
         ]
-        if _is_triggered(defect, _names(draw)) and any(
-            sign.fits(one) for sign in signs for one in (fault, *record.faults)
-        ):
+        if _is_triggered(defect, names) and any(sign.fits(one) for sign in signs for one in (fault, *record.faults)):
             return defect.name
     return None
 
 
 def meets_a_standing_defect(draw: Draw) -> bool:
     """Whether it has every trait of a scenario that is listed for one."""
-    return any(traits <= _names(draw) for defect in DEFECTS for traits in _scenarios(defect))
+    names = _names(draw)
+    return any(traits <= names for defect in DEFECTS for traits in _scenarios(defect))
 
 
 def _names(draw: Draw) -> set[str]:
