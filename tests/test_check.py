@@ -74,6 +74,16 @@ def test_an_upgrade_that_only_costs_more_is_said_to_train_rightly(target, faulty
     assert "as plain PyTorch does and resumes the other's checkpoint, but costs more: traffic" in summary(outcome)
 
 
+def test_a_default_of_the_optimizers_that_has_changed_is_found(faulty, model_file, monkeypatch):
+    monkeypatch.setattr(checking, "measure", functools.partial(measure, timed=False))
+    monkeypatch.setattr(checking, "explain", lambda *_: None)
+    config, statuses = {"zero_optimization": {"stage": 2}, "gradient_clipping": 0}, []
+    for params in ({}, {"weight_decay": 0}):
+        config["optimizer"] = {"type": "AdamW", "params": params}
+        statuses += [check(faulty("another_default_decay"), config, f"{model_file}:build").scenarios[0].status]
+    assert statuses == ["fail", "pass"]
+
+
 def test_clipping_hides_no_common_factor_on_the_gradients(faulty, model_file):
     outcome = check(faulty(("all_scaled", 1)), {**STAGE_3, "gradient_clipping": 0.01}, f"{model_file}:build")
     assert outcome.exit_code == 1

@@ -180,6 +180,14 @@ def test_the_reference_follows_the_optimizer_that_deepspeed_would_build(optimize
     assert (found.rule, found.weight_decay, found.source) == (rule, decay, "deepspeed")
 
 
+def test_what_the_config_leaves_to_the_optimizer_stays_unsaid_and_its_series_goes_on():
+    stated = {"betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.0}
+    bare, full = (fit({"optimizer": {"type": "AdamW", "params": params}}).scenario for params in ({}, stated))
+    assert deepspeed_config(bare.workload, 2)["optimizer"]["params"].keys() == {"lr"}
+    assert deepspeed_config(full.workload, 2)["optimizer"]["params"].keys() == {"lr", *stated}
+    assert bare.fingerprint == full.fingerprint
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [

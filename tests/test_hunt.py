@@ -69,6 +69,12 @@ def test_a_listed_defect_at_a_stage_that_is_without_it_is_new(target):
     assert sorting.standing(draw.with_traits({"stage2", "frozen", "export"}), fault, record) is None
 
 
+def test_another_trigger_of_a_listed_crash_is_new_and_its_report_names_that(target, tmp_path, monkeypatch):
+    draw = Draw(traits=("stage0", "fp32", "no-offload", "one-batch", "failed-forward", "profiled"), ranks=1)
+    [finding] = hunt_on(target, [draw], tmp_path, monkeypatch).new
+    assert "`timers-refuse-two-passes` raises the same" in (tmp_path / finding.draw.name / "report.md").read_text()
+
+
 def test_a_failure_is_shrunk_to_the_plainest_of_like_traits():
     draw = Draw(traits=("stage2", "fp32", "no-offload", "one-batch", "mostly-frozen", "grown"), ranks=3)
 
@@ -93,6 +99,12 @@ def test_nor_is_an_option_that_is_supported_only_with_another(target):
 def test_nor_is_a_config_that_the_schema_refuses(target):
     scenario = Draw(traits=("stage3", "no-norm"), ranks=1).scenario("hunt/draw")
     assert sorting.is_refusal(sorting.fault_of(measure(scenario, target, timed=False, metered=False)))
+
+
+def test_a_value_that_the_schema_does_not_take_is_no_refusal(target):
+    draw = Draw(traits=("stage2",), ranks=1, settings={"zero_optimization.overlap_comm": [1]})
+    fault = sorting.fault_of(measure(draw.scenario("hunt/draw"), target, timed=False, metered=False))
+    assert fault.exception == "ValidationError" and not sorting.is_refusal(fault)
 
 
 def test_folding_keeps_only_what_the_training_needs():

@@ -15,7 +15,7 @@ class Plain(torch.nn.Module):
     def __init__(self, module, optimizer, config):
         super().__init__()
         self.module, self.optimizer, self.forward = module, optimizer, module.forward
-        self.limit, self.size, self.seen = config["gradient_clipping"], config.get("gradient_accumulation_steps", 1), 0
+        self.size, self.seen = config.get("gradient_accumulation_steps", 1), 0
 
     def set_train_batch_size(self, size):
         self.size = size
@@ -26,8 +26,6 @@ class Plain(torch.nn.Module):
     def step(self):
         self.seen = (self.seen + 1) % self.size
         if self.seen == 0:
-            if self.limit:
-                torch.nn.utils.clip_grad_norm_(self.parameters(), self.limit)
             self.optimizer.step()
             self.optimizer.zero_grad()
 
@@ -75,10 +73,6 @@ def two_micro_batches_after_one(stage):
     return train(engine, ONE, ONE)
 
 
-def fp16_autocast_far_under_the_limit(stage):
-    return train(start(stage, gradient_clipping=1.0, torch_autocast={"enabled": True, "dtype": "float16"}), ONE)
-
-
 def sparse_gradients_predivided_by_4(stage):
     return train(start(stage, torch.nn.Embedding(1, 2, sparse=True), gradient_predivide_factor=4.0), torch.tensor([0]))
 
@@ -91,7 +85,6 @@ if __name__ == "__main__":
         (a_batch_dropped_by_zero_grad, 2),
         (a_weight_frozen_after_one_step, 2),
         (two_micro_batches_after_one, 2),
-        (fp16_autocast_far_under_the_limit, 2),
         (sparse_gradients_predivided_by_4, 0),
     ):
         print(f"{case.__name__}: plain {case(None):.3g}, stage {stage} {case(stage):.3g}", flush=True)

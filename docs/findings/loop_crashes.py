@@ -1,5 +1,6 @@
 """Ordinary loops that raise. Each is tried without its trigger and with it."""
 
+import contextlib
 import os
 import re
 import tempfile
@@ -76,6 +77,17 @@ def timers_with_two_backwards(on):
     train(Model(), 0, backwards=2, wall_clock_breakdown=on)
 
 
+def the_profiler_with_two_forwards(on):
+    train(Model(), 0, forwards=2, flops_profiler={"enabled": on, "output_file": os.devnull})
+
+
+def timers_after_a_failed_forward(on):
+    engine = train(Model(), 0, wall_clock_breakdown=on)
+    with contextlib.suppress(IndexError):
+        engine(torch.tensor([99]))
+    engine(torch.tensor([0]))
+
+
 def a_torch_scheduler_in_the_config(on):
     train(Model(), 2 * on, scheduler={"type": "CosineAnnealingLR", "params": {"T_max": 10}})
 
@@ -90,6 +102,13 @@ def loading_an_elastic_checkpoint(on):
     with tempfile.TemporaryDirectory() as folder:
         train(Model(), 2, zero={"elastic_checkpoint": on}).save_checkpoint(folder)
         train(Model(), 2, zero={"elastic_checkpoint": on}).load_checkpoint(folder)
+
+
+def saving_a_loaded_client_state(on):
+    with tempfile.TemporaryDirectory() as folder:
+        (engine := train(Model(), 0)).save_checkpoint(folder, client_state={"step": 1})
+        state = engine.load_checkpoint(folder)[1] if on else {}
+        engine.save_checkpoint(folder, client_state=state | {"step": 2})
 
 
 def offloading_states_with_a_frozen_layer(on):
@@ -119,9 +138,12 @@ for case in (
     whole_model_as_a_leaf,
     timers_with_two_forwards,
     timers_with_two_backwards,
+    the_profiler_with_two_forwards,
+    timers_after_a_failed_forward,
     a_torch_scheduler_in_the_config,
     reading_state_with_two_groups,
     loading_an_elastic_checkpoint,
+    saving_a_loaded_client_state,
     offloading_states_with_a_frozen_layer,
     loss_backward_behind_two_forwards,
     saving_adagrad_under_fp32_accumulation,
@@ -132,4 +154,6 @@ for case in (
         print(f"{case.__name__}: ran")
     except Exception as error:
         words = str(error) or traceback.extract_tb(error.__traceback__)[-1].line
-        print(f"{case.__name__}: {type(error).__name__}: {re.sub(r'[0-9]{10,}', 'an address', words)}")
+        print(
+            f"{case.__name__}: {type(error).__name__}: {re.sub(r'[0-9]{10,}', 'an address', words).partition('. ')[0]}"
+        )

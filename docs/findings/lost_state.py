@@ -57,6 +57,14 @@ def the_optimizer_on_nvme(on):
     return gap(zero(3, offload_optimizer={"device": "nvme" if on else "cpu", "nvme_path": "swap"}), width=600)
 
 
+def a_rollback_on_nvme(on):
+    """The engine that saved takes two steps, loads, and takes them again."""
+    with saved(on) as engine:
+        wanted = [train(engine, step) for step in (1, 2)][-1]
+        engine.load_checkpoint(".", "last")
+        return abs([train(engine, step) for step in (1, 2)][-1] / wanted - 1)
+
+
 def a_checkpoint_writer(on):
     return gap(zero(2) | {"checkpoint": {"writer": {"type": "python"}} if on else {}})
 
@@ -101,6 +109,7 @@ if __name__ == "__main__":
         a_layer_left_out_of_the_optimizer,
         bf16_without_zero_and_a_fresh_optimizer,
         the_optimizer_on_nvme,
+        a_rollback_on_nvme,
         a_checkpoint_writer,
         the_same_under_deepspeeds_launcher,
         the_same_at_stage_3,

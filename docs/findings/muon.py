@@ -52,12 +52,26 @@ def clipping(_folder):
     say(f"a gradient far under the limit: stage 0 moves {sizes[0]:.1f}, stage 1 moves {sizes[1]:.1f}")
 
 
-def a_falling_loss_scale(_folder):
-    def update(**scale):
-        return last_update(2, [0.01, float("inf"), 0.01], gradient_clipping=0, fp16={"enabled": True, **scale})
+def reading(_folder):
+    for stage in range(4):
+        model, zero = torch.nn.Linear(16, 16, bias=False), {"reduce_bucket_size": 1000, "reduce_scatter": False}
+        engine = start(model, zero_optimization={"stage": stage, **zero}, gradient_clipping=0)
+        engine.backward((engine(torch.eye(16)) * torch.eye(16) * 25).sum())
+        read = deepspeed.utils.safe_get_full_grad(model.weight).norm()
+        engine.step()
+        reported = f", and reported as {engine.get_global_grad_norm():.0f}" if stage else ""
+        say(f"stage {stage}: a gradient with a norm of 100 is read as {read:.0f}{reported}")
 
-    found, wanted = update(initial_scale_power=8, hysteresis=1), update(loss_scale=256)
-    say(f"after the loss scale has halved, the update is off by {distance(found, wanted)}")
+
+def a_falling_loss_scale(_folder):
+    def update(overflows, **scale):
+        factors = [0.01, *[float("inf")] * overflows, 0.01]
+        return last_update(2, factors, gradient_clipping=0, fp16={"enabled": True, **scale})
+
+    for overflows in (1, 2):  # the scale halves at the last of them
+        found = update(overflows, initial_scale_power=8, hysteresis=overflows)
+        wanted = update(overflows, loss_scale=256)
+        say(f"after overflow {overflows} has halved the loss scale, the update is off by {distance(found, wanted)}")
 
 
 def autocast_to_fp16(_folder):
@@ -117,7 +131,8 @@ def main(rank, folder, case):
 
 
 if __name__ == "__main__":
-    for case in (clipping, a_falling_loss_scale, autocast_to_fp16, resuming, accumulating_in_fp32, tensor_parallelism):
+    cases = (clipping, reading, a_falling_loss_scale, autocast_to_fp16, resuming, accumulating_in_fp32)
+    for case in (*cases, tensor_parallelism):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")

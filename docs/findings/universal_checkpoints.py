@@ -1,4 +1,4 @@
-"""Universal checkpoints with two parameter groups, a frozen weight, Muon, AMSGrad and the MoE layer."""
+"""Universal checkpoints with two parameter groups, a frozen weight, a scalar one, Muon, AMSGrad and the MoE layer."""
 
 import os
 import sys
@@ -74,6 +74,14 @@ def a_frozen_weight(folder):
         say(f"a frozen weight of 1, from the {tag} checkpoint: {resumed.module.weight.mean():g}")
 
 
+def a_scalar_weight(folder):
+    for shape in ((1,), ()):
+        model = torch.nn.Linear(8, 8)
+        model.bias = torch.nn.Parameter(torch.ones(shape))
+        convert(start(model, list(model.parameters()), 2), f"{folder}/{len(shape)}")
+        say(f"a weight of the shape {shape} is converted")
+
+
 def amsgrad(folder):
     def engine(**more):
         model = torch.nn.Linear(8, 8)
@@ -102,9 +110,9 @@ def main(rank, folder, case):
 
 
 if __name__ == "__main__":
-    for case in (two_groups_at_stage_3, a_frozen_weight, amsgrad, muon, moe_layer):
+    for case in (two_groups_at_stage_3, a_frozen_weight, a_scalar_weight, amsgrad, muon, moe_layer):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")
             except torch.multiprocessing.ProcessRaisedException as error:
-                print(f"{case.__name__}: {str(error).strip().splitlines()[-1][:64]}", flush=True)
+                print(f"{case.__name__}: {str(error).strip().splitlines()[-1][:64].strip()}", flush=True)

@@ -43,6 +43,12 @@ _TOGETHER = (
     *(f"stage{stage} autocast fp16-autocast muon" for stage in (2, 3)),
     *("stage1 bf16 resume fp32-accumulation adagrad", "stage3 zero-init bypassed-hooks"),
     "stage3 accumulation one-element reentrant-checkpointing",
+    *(f"stage{stage} accumulation overlap module-call" for stage in (1, 2)),
+    *(f"stage{stage} scalar universal" for stage in (1, 2, 3)),
+    *("stage0 timers failed-forward", "stage3 nothing-kept profiled recurrent"),
+    "stage3 cpu-optimizer nvme-optimizer rolled-back",
+    *(f"stage0 autocast fp16-autocast overflow {more}" for more in ("warmup", "resume")),
+    "stage2 autocast fp16-autocast read-gradients",
 )
 #: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.
 _WITHOUT_ZERO = ("fp16 overflow", "fp16 static-scale", "fp16 resume", "bf16 clipping")

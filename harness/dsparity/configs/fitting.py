@@ -49,7 +49,7 @@ class Wishes:
     clipping: float = CLIPPING
     ranks: int = 2
     gpu: bool = False
-    #: False gives the plainer training that a project's stored series hold: detached logits, and no masked labels.
+    #: False gives what a project's stored series hold: detached logits, and no masked labels or overflow.
     lifelike: bool = True
 
 
@@ -131,7 +131,7 @@ def _training(draft: Draft, own: UserModel | None, wishes: Wishes) -> tuple[Trai
     )
     training = training.replace(
         steps=schedules.STEPS if schedule else training.steps,
-        loop_options=training.loop_options + (_loop_options(training) if wishes.lifelike else ()),
+        loop_options=training.loop_options + (_loop_options(given, training) if wishes.lifelike else ()),
     )
     for feature in FEATURES:
         training = feature.adapt(draft.left, training, draft.explain)
@@ -157,7 +157,7 @@ def _loop(given: Given, wishes: Wishes, fields: dict[str, Any]) -> str:
     return "accelerate" if given.launch else "deepspeed"
 
 
-def _loop_options(training: Training) -> tuple[str, ...]:
+def _loop_options(given: Given, training: Training) -> tuple[str, ...]:
     """What real data and loops bring. A function's batches are the user's own, and are left as they are."""
     model, options = training.model, []
     source = model.source if isinstance(model, UserModel) else None
@@ -165,6 +165,10 @@ def _loop_options(training: Training) -> tuple[str, ...]:
         options += ["uneven-labels"] * (training.loop != "deepspeed") + ["masked-step"]
     if training.loop != "deepspeed":
         options += ["evaluation"] + ["short-accumulation"] * (training.accumulation > 1)
+    # DeepSpeed stops at an overflow once the scale is at its least. The hook that plants one would break a graph.
+    room = 2**training.precision.loss_scale_power > given.values.get("fp16.min_loss_scale", 1)
+    if training.precision.compute == "fp16" and room and not (training.compiles or f"{ZERO}.zenflow" in given.values):
+        options += ["overflowing-step"]
     return tuple(options)
 
 

@@ -97,7 +97,10 @@ def optimizer(draft: Draft, offloaded: bool, loop: str) -> Optimizer:
         rule = "adam" if rule == "adam" and switches["adam_w_mode"] is False else "adamw"
         if switches["torch_adam"] and rule == "adamw":
             defaults["weight_decay"] = 0.01
-    fields = {key: draft.take(f"optimizer.params.{key}", default) for key, default in defaults.items()}
+    # A short run needs a rate of its own. Torch's defaults are not on trial.
+    open_ = [key for key in defaults if key != "lr" and not draft.settings.get(f"{_PREFIX}torch_adam")]
+    fields: dict[str, Any] = {"unstated": tuple(key for key in open_ if _PREFIX + key not in draft.left)}
+    fields |= {key: draft.take(_PREFIX + key, default) for key, default in defaults.items()}
     if rule == "muon":
         fields["params"] = _of_muon(draft)
     if rule == "sgd":

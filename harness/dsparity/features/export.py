@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import runpy
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features.feature import Feature, RankState
-from dsparity.schemas.trait import KNOWN_DEFECT, ZERO, loop_option
+from dsparity.schemas.errors import Unsupported
+from dsparity.schemas.trait import KNOWN_DEFECT, ZERO, awkward_option, loop_option
 from dsparity.versions.internals import Internals
+from dsparity.versions.tree import Tree
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -74,6 +78,44 @@ class Export(Feature):
         with contextlib.suppress(FileNotFoundError):
             working = torch.load(folder / "working.pt")
         _check_equal(checker, "save_16bit_model's weight", working, trained.weights, rank)
+
+
+class ExportScript(Feature):
+    """The `zero_to_fp32.py` that a checkpoint carries, run as its users run it. A plain model must load its files."""
+
+    option = "export-script"
+    traits = awkward_option(
+        option,
+        "shards exported by the checkpoint's own script",
+        *(f"stage{stage} bf16 odd-sizes tied frozen buffers" for stage in (2, 3)),
+        "stage3 groups sub-groups scalar",
+        "stage1 groups aliased running-statistics",
+        needs=ZERO,
+        any_model=False,
+    )
+    needs_zero = needs_shared_folder = True
+
+    def require(self, tree: Tree) -> None:
+        if not tree.mentions("utils/zero_to_fp32.py", "--safe_serialization"):
+            raise Unsupported("this DeepSpeed's `zero_to_fp32.py` writes no safetensors")
+
+    def end_judged_run(self, trained: Snapshot, checker: Checker) -> None:
+        from safetensors.torch import load_file
+
+        rank, quantity = self.rank, "zero_to_fp32's weight"
+        if rank.segment.last < self.training.steps:
+            return
+        rank.engine.save_checkpoint(str(folder := rank.empty_folder("export-script")), client_state={})
+        rank.group.barrier()
+        if rank.group.rank > 0:
+            return
+        sys.argv[1:] = [str(folder), str(folder / "out"), "--safe_serialization", "--max_shard_size", "30KB"]
+        runpy.run_path(str(folder / "zero_to_fp32.py"), run_name="__main__")
+        found = {name: one for file in (folder / "out").glob("*.safetensors") for name, one in load_file(file).items()}
+        first_names = {id(one): name for name, one in rank.parameters.items()}
+        state = rank.model.state_dict(keep_vars=True).items()
+        wanted = {name: trained.masters.get(first_names.get(id(one), ""), one).cpu() for name, one in state}
+        _check_equal(checker, quantity, found, wanted, rank)
 
 
 class GatheredExport(Feature):

@@ -79,6 +79,9 @@ class RankState:
     #: The seed of the weights that the model is built with.
     weight_seed: int
     compile_options: dict[str, Any] = field(default_factory=dict)
+    #: Other arguments than the usual ones for a resume's `save_checkpoint` and `load_checkpoint`.
+    saving: dict[str, Any] = field(default_factory=dict)
+    loading: dict[str, Any] = field(default_factory=dict)
     model: Any = None
     #: The reference's names for the model's parameters.
     names: list[str] = field(default_factory=list)

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 LOOPS = ("trainer", "accelerate")
 #: The loop options that these loops follow. Any other is something that a script does with the engine itself.
-_OPTIONS = ("uneven-labels", "masked-step", "short-accumulation", "evaluation", "reflow", "superoffload")
+_OPTIONS = (
+    *("uneven-labels", "masked-step", "short-accumulation", "evaluation", "overflowing-step"),
+    *("reflow", "superoffload"),
+)
 _PARTNERS = ("clipping", "checkpointing", "resume", "evaluation", "short-accumulation", "zero-init", "deepspeed-adam")
 #: The Trainer's own optimizer decays neither biases nor norms.
 _UNDECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)

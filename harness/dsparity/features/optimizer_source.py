@@ -23,7 +23,8 @@ class OptimizerSource(Feature):
     def configure(self, config: dict[str, Any], ranks: int) -> None:
         algorithm = self._algorithm
         if not self._passed_in:
-            params = {key: list(one) if isinstance(one, tuple) else one for key, one in algorithm.arguments.items()}
+            stated = {key: one for key, one in algorithm.arguments.items() if key not in algorithm.spec.unstated}
+            params = {key: list(one) if isinstance(one, tuple) else one for key, one in stated.items()}
             config["optimizer"] = {"type": algorithm.config_type, "params": params | algorithm.config_params}
         if self.training.offload_optimizer and (self._passed_in or algorithm.offloaded_class is None):
             config["zero_force_ds_cpu_optimizer"] = False
@@ -39,7 +40,7 @@ class OptimizerSource(Feature):
     def drops(self) -> Iterator[Drop]:
         spec, usual = self.training.optimizer, Optimizer().rule
         if spec.rule != usual:
-            yield f"the {spec.rule} optimizer", {"optimizer": spec.replace(rule=usual)}
+            yield f"the {spec.rule} optimizer", {"optimizer": spec.replace(rule=usual, unstated=())}
         elif not self._passed_in:
             yield "DeepSpeed's optimizer", {"optimizer": spec.replace(source="torch")}
 

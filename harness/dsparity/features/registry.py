@@ -28,14 +28,15 @@ from dsparity.features.between_steps import (
     Saving,
     ZeroGrad,
 )
+from dsparity.features.checkpoint_habits import ClientStateKept, FrozenExcluded, Untagged
 from dsparity.features.clipping import Clipping
 from dsparity.features.communication_dtype import CommunicationDtype
 from dsparity.features.compiling import Compiling, ZeroPasses
-from dsparity.features.earlier_engine import EarlierEngine
+from dsparity.features.data_loader import DataLoader
 from dsparity.features.experts import ExpertParallelism
 from dsparity.features.experts.autoep import AutoEp
 from dsparity.features.experts.layers import MoeLayers
-from dsparity.features.export import Export, GatheredExport
+from dsparity.features.export import Export, ExportScript, GatheredExport
 from dsparity.features.feature import Drop, Feature
 from dsparity.features.forward_passes import ModuleCall, NoGradForward, TwoForwards
 from dsparity.features.freezing import FrozenForAStep, LeftOut
@@ -45,6 +46,7 @@ from dsparity.features.labels import MaskedStep, UnevenLabels
 from dsparity.features.leaks import Leaks
 from dsparity.features.lone_ranks import LoneRanks
 from dsparity.features.loss_scaling import LossScaling, ScaledLoss
+from dsparity.features.loss_scaling.overflowing import OverflowingStep
 from dsparity.features.mixed_weights import MixedWeights
 from dsparity.features.model_shapes import ModelShapes
 from dsparity.features.muon import Muon
@@ -56,8 +58,10 @@ from dsparity.features.offload.superoffload import SuperOffload
 from dsparity.features.offload.zenflow import ZenFlow
 from dsparity.features.optimizer_defaults import OptimizerDefaults
 from dsparity.features.optimizer_source import OptimizerSource
+from dsparity.features.other_engines import Critic, EarlierEngine
 from dsparity.features.outside_loss import OutsideLoss
 from dsparity.features.parameter_groups import ParameterGroups
+from dsparity.features.passed_in import OptimizerFunction, SchedulerObject
 from dsparity.features.pipeline import Pipeline
 from dsparity.features.precision import Precision
 from dsparity.features.quantized_communication import QuantizedCommunication
@@ -98,18 +102,19 @@ FEATURES: tuple[type[Feature], ...] = (
     *(ReversedGroups, TensorRate, EmptyGroup),
     *(ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, Ties),
     *(Precision, LossScaling, ScaledLoss, OptimizerSource, OptimizerDefaults, ParameterGroups, Scheduling, Clipping),
-    *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, GatheredExport),
+    *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, ExportScript, GatheredExport),
+    *(SchedulerObject, OptimizerFunction, DataLoader, Untagged, FrozenExcluded, ClientStateKept),
     *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
     *(ModelShapes, UnusualLayers, KeptInFp32, MixedWeights, ActivationCheckpointing, CheckpointingOptions, TiledMlp),
     *(TiledLinear, SummedGradients, RampedBatch, ModuleCall, Teacher, InferenceMode, Saving),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
-    *(DirectBackward, MixedBackward, OutputBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss),
+    *(DirectBackward, MixedBackward, OutputBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss, Critic),
     *(EarlierEngine, Reloading, RatesByHand, Gathering, ModifiedOnOneRank, Generating, AbandonedForward),
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients),
     *(EditGradients, EditShards, EditTogether),
     *(FrozenForAStep, DiscardedGradients, FailedForward, RolledBack),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
-    *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation),
+    *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation, OverflowingStep),
     *(Profiled, Logged, WarmStart, FreshOptimizer, Resume, CommunicationDtype, ExtraSettings),
 )
 #: What the other features rest on. `--explain` drops these last, in this order.

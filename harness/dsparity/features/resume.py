@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dsparity.parity.snapshot import Snapshot
 
 
+FOLDER = "checkpoint"
 _TAG, _UNIVERSAL_TAG = "trained", "universal"
 #: The key in `client_state` under which the engine's counts are saved a second time.
 _OURS = "counts"
@@ -101,7 +102,7 @@ class Resume(Feature):
         yield "resuming from a checkpoint", {"resume": None}
 
     def prepare(self) -> None:
-        self._loads, self._folder = self.rank.segment.first > 0, self.rank.folder / "checkpoint"
+        self._loads, self._folder = self.rank.segment.first > 0, self.rank.folder / FOLDER
         self.rank.weight_seed += self._loads  # so that it can be right only by loading
 
     def initialize(self, arguments: dict[str, Any]) -> None:
@@ -117,7 +118,8 @@ class Resume(Feature):
         for buffer in self.rank.model.state_dict(keep_vars=True).values():
             if isinstance(buffer, torch.Tensor) and not isinstance(buffer, torch.nn.Parameter):
                 buffer.zero_()  # which the seed leaves alone
-        _, state = self.rank.engine.load_checkpoint(str(self._folder), _UNIVERSAL_TAG if self._universal else _TAG)
+        arguments = {"tag": _UNIVERSAL_TAG if self._universal else _TAG} | self.rank.loading
+        _, state = self.rank.engine.load_checkpoint(str(self._folder), **arguments)
         saved = (state or {}).get(_OURS)
         self._restored = {"`client_state` comes back from the checkpoint": saved is not None}
         self._restored["the counts of steps and samples go on from the checkpoint's"] = saved in (None, self._counts())
@@ -131,7 +133,8 @@ class Resume(Feature):
         # Stages 1 and 2 leave this entry to the training framework, and the converter insists on it.
         ours = self._universal and not (self.training.tensor_ranks or self.training.experts)  # their engine refuses it
         state: dict[str, Any] = {"universal_checkpoint_info": {"universal_checkpoint_version": 0.2}} if ours else {}
-        self.rank.engine.save_checkpoint(str(self._folder), _TAG, client_state=state | {_OURS: self._counts()})
+        arguments = {"tag": _TAG, "client_state": state | {_OURS: self._counts()}} | self.rank.saving
+        self.rank.engine.save_checkpoint(str(self._folder), **arguments)
         self.rank.group.barrier()
         if self._universal and self.rank.group.rank == 0:
             from deepspeed.checkpoint import ds_to_universal

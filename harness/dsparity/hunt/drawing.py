@@ -12,7 +12,7 @@ from dsparity.schemas.training import Training
 from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, zero
 
 #: These take minutes to compile or build, only ever show a known defect, or do not run DeepSpeed.
-_NEVER = {"autosp", "lion", "many-tensors", "overlapped-step", "growing-scale", "fsdp2"}
+_NEVER = {"autosp", "lion", "many-tensors", "overlapped-step", "growing-scale", "fsdp2", "client-state-kept"}
 #: These change nothing that another trait could meet.
 _NEVER |= {"adam-defaults", "muon-defaults"}
 #: What the harness itself cannot put together.
@@ -24,7 +24,8 @@ _UNFIT = (
     "every-parameter-used unused|sometimes-unused|unused-on-one-rank",
     "muon|rmsprop|nadam rewrite-weights|offload-states|universal|grown",
     "frozen-in-groups|empty-group|reversed-groups|tensor-rate autoep|experts",
-    "earlier-engine unmanaged-accumulation|leaf-modules|muon|reflow",
+    "critic ramped-batch|accumulation-by-hand|no-sync|coalesced-reduction|discarded-gradients|rolled-back",
+    "earlier-engine|critic unmanaged-accumulation|leaf-modules|muon|reflow",
     "mixed-backward live-logits",
     "muon edit-gradients|edit-shards|edit-together",
     "shared-matrix sometimes-unused|unused-on-one-rank|tiled-mlp",
@@ -40,7 +41,6 @@ _UNFIT = (
     "mostly-frozen groups|overflow|reentrant-checkpointing|deepspeed-checkpointing|tiled-mlp|frozen-for-a-step|sparse",
     "mostly-frozen shared-matrix|tiled-linear|gradient-hook",
     "tiled-linear zero-init",
-    "fp16-autocast read-gradients",
     "adagrad|amsgrad rewrite-weights|offload-states|edit-shards",
 )
 #: Each takes the loop or the model over, so that the harness follows it only with its own partners.
@@ -60,6 +60,7 @@ _SIZES = {
 _PLAINER = {
     **{"cpu-both": "cpu-optimizer", "cpu-optimizer": "no-offload", "accumulation": "one-batch"},
     **{"grown": "universal", "reshaped": "universal", "universal": "resume", "mixed-backward": "direct-backward"},
+    "export-script": "export",
     **dict.fromkeys(("edit-together", "edit-shards"), "edit-gradients"),
     **dict.fromkeys(("mostly-frozen", "frozen-embedding", "bf16-base"), "frozen"),
     **dict.fromkeys(("bf16", "fp16", "autocast"), "fp32"),

@@ -24,6 +24,8 @@ from dsparity.schemas.record import Record
 _AHEAD = 40
 #: The share of draws that vary a promising one, and the share that is also metered for leaks.
 _VARIED, _METERED = 0.5, 0.2
+#: Of the draws that come near a listed defect, this share is tried. Most only meet it, and take long to shrink.
+_NEAR_A_DEFECT = 0.2
 #: Tracing nearly doubles a draw's time, so only one in so many has its lines taken, unless the hunt has an aim.
 _TRACED = 3
 #: A draw that runs out of time is given so many times as long, before it counts as a hang.
@@ -81,7 +83,9 @@ class Hunt:
                 draw = drawing.varied(parent.draw, random, gpu)
             else:
                 draw = drawing.fresh(random, gpu)
-            if not (self._is_foreseen(draw) or sorting.meets_a_standing_defect(draw)):
+            if self._is_foreseen(draw) or sorting.meets_a_standing_defect(draw):
+                continue
+            if random.random() < _NEAR_A_DEFECT or not sorting.nears_a_standing_defect(draw):
                 break
         return draw
 

@@ -46,9 +46,9 @@ def cause(draw: Draw, fault: Fault) -> str:
 
 
 def is_refusal(fault: Fault) -> bool:
-    """Raised by DeepSpeed itself, in words that say what it does not support, or by its config's schema."""
-    if fault.exception == "ValidationError":
-        return True
+    """Raised by DeepSpeed itself, in words that say what it does not support, or by a rule of its config's."""
+    if fault.exception == "ValidationError":  # the schema's own complaints, of a type or a bound, are no such rule
+        return bool(re.search("Value error|Assertion failed", fault.error or ""))
     source = (fault.raised_at or "").partition(": ")[2]
     return source.startswith(("raise", "assert")) and bool(_REFUSING.search(fault.error or ""))
 
@@ -63,6 +63,18 @@ def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
         if _is_triggered(defect, names) and any(sign.fits(one) for sign in signs for one in (fault, *record.faults)):
             return defect.name
     return None
+
+
+def raises_as(fault: Fault, record: Record) -> str | None:
+    """The listed defect that has the same exception, whatever triggers it there."""
+    alike = (one.name for one in DEFECTS if one.stands_in(record) and one.explains(fault))
+    return next(alike, None) if fault.symptom == "exception" else None
+
+
+def nears_a_standing_defect(draw: Draw) -> bool:
+    """Whether it has what a listed one needs, though at another stage or in another precision."""
+    names = _names(draw)
+    return any(_is_triggered(defect, names) for defect in DEFECTS)
 
 
 def meets_a_standing_defect(draw: Draw) -> bool:

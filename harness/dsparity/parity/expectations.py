@@ -46,6 +46,10 @@ class Expectations:
         """What each micro-batch's loss counts for in the step's mean, where that is not 1."""
         return None
 
+    def overflows_in(self, step: int) -> bool:
+        """Whether the ranks' gradients are made to overflow in that step."""
+        return False
+
     def tensor_optimizer(self, spec: Optimizer, name: str) -> Optimizer:
         """The hyperparameters of one tensor."""
         return spec

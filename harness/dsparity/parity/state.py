@@ -58,7 +58,7 @@ def is_unchanged(before: Snapshot, after: Snapshot, name: str) -> bool:
 
 
 def check_counts(checker: Checker, step: int, snapshot: Snapshot, skipped: int) -> None:
-    """Schedules, logs and checkpoints go by the engine's count. Under autocast it does not learn of a skipped step."""
+    """Schedules, logs and checkpoints go by the engine's count. One without a loss scale may miss a skipped step."""
     for rank, view in enumerate(snapshot.ranks):
         if view.counts and view.counts not in ((step, skipped), (step, skipped if view.loss_scale else 0)):
             words = f"is {view.counts[0]} on rank {rank}, with {view.counts[1]} skipped: not {step} with {skipped}"

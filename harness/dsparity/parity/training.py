@@ -167,6 +167,8 @@ class TrainingJudge:
         weights = next(filter(None, (feature.loss_weights(batches) for feature in self._features)), ())
         for batch, weight in zip(itertools.chain(*batches), itertools.chain(*weights), strict=False):
             batch[WEIGHT] = torch.tensor(weight, dtype=torch.double)
+        if any(feature.overflows_in(step) for feature in self._features):
+            batches[0][0][WEIGHT] = torch.tensor(torch.inf)
         return batches
 
     def _load(self, weights: dict[str, Tensor]) -> None:

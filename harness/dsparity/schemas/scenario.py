@@ -13,6 +13,8 @@ Device = Literal["cpu", "cuda"]
 Suite = Literal["quick", "standard", "full"]
 
 _DEFINING = ("workload", "counterpart", "ranks", "caveat")
+#: It changes no training while DeepSpeed keeps its defaults, so a series goes on with it or without.
+_INCIDENTAL = "unstated"
 
 
 class Probe(Data):
@@ -72,5 +74,5 @@ def _set_fields(data: Data) -> dict[str, object]:
     return {
         fields[name].serialization_alias or name: _set_fields(value) if isinstance(value, Data) else value
         for name, value in data
-        if value
+        if value and name != _INCIDENTAL
     }

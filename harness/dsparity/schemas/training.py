@@ -48,6 +48,8 @@ class Optimizer(Data):
     #: Muon and ZenFlow have `params` too.
     name: str = Field(default="", exclude_if=lambda name: not name)
     params: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=lambda params: not params)
+    #: The arguments that the config leaves to DeepSpeed. The fields above hold what its documentation says they are.
+    unstated: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
 
 
 class Schedule(Data):

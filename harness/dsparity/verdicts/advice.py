@@ -16,6 +16,10 @@ def _under(rule: str, *stages: int) -> Callable[[Any], bool]:
     return lambda training: training["optimizer"]["rule"] == rule and training["stage"] in stages
 
 
+def _under_fp16_autocast(*stages: int) -> Callable[[Any], bool]:
+    return lambda training: training["precision"]["autocast"] == "fp16" and training["stage"] in stages
+
+
 def _always(_training: Any) -> bool:
     """For a crash, whose text is proof enough."""
     return True
@@ -34,6 +38,12 @@ _ADVICE: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda training: training["stage"] > 0 and "fp16.loss_scale_window" in training["settings"],
         "use a long `loss_scale_window`, a static `loss_scale`, or bf16",
     ),
+    "autocast-scale-never-falls": (_under_fp16_autocast(1, 2, 3), "autocast to bf16, or use the `fp16` section"),
+    "fp16-autocast-clips-scaled-gradients": (
+        lambda training: _under_fp16_autocast(1, 2, 3)(training) and training["clipping"] > 0,
+        "autocast to bf16, or use the `fp16` section",
+    ),
+    "stage0-autocast-misses-skipped-steps": (_under_fp16_autocast(0), "autocast to bf16"),
     "muon-clips-its-update": (
         lambda training: _under("muon", 1, 2, 3)(training) and training["clipping"] > 0,
         "set `gradient_clipping` to 0, since its default is 1",

@@ -12,11 +12,13 @@ from torch import Tensor
 from dsparity.schemas.errors import HarnessError
 from dsparity.versions.internals import Internals
 
-#: Attributes of DeepSpeed's optimizer wrappers.
+#: Attributes of DeepSpeed's optimizer wrappers. Autocast's scalers are reached from the engine.
 internals = Internals(
     __name__,
     inner="optimizer",
     loss_scale=("cur_scale", "loss_scale", "loss_scale_config.cur_scale"),
+    scaler="torch_autocast_z0_gradscaler",
+    sharded_scaler="optimizer.torch_autocast_gradscaler",
     flat_groups="bit16_groups_flat",
     partitions="single_partition_of_fp32_groups",
     sharers="real_dp_process_group",
@@ -79,7 +81,9 @@ def has_stepped(engine: Any) -> bool:
 
 
 def loss_scale(engine: Any) -> float:
-    return float(internals.read(engine.optimizer, "loss_scale"))
+    if engine.fp16_enabled():
+        return float(internals.read(engine.optimizer, "loss_scale"))
+    return internals.read(engine, "sharded_scaler" if engine.zero_optimization() else "scaler").get_scale()
 
 
 def gradient_norm(engine: Any) -> float | None:

@@ -45,6 +45,7 @@ _BEFORE: dict[str, Callable[[Any], object]] = {
     "fp32_on_the_wire": lambda config: setattr(config, "communication_data_type", torch.float32),
     "clipping_ignored": lambda config: setattr(config, "gradient_clipping", 0.0),
     "offload_ignored": lambda config: setattr(config.zero_config, "offload_optimizer", None),
+    "another_default_decay": lambda config: config.optimizer_params.setdefault("weight_decay", 0.01),
     "stage_ignored": lambda config: setattr(config, "zero_optimization_stage", 1),
     "a_bucket_a_tensor": lambda config: setattr(config.zero_config, "reduce_bucket_size", 1),
     "static_scale_ignored": lambda config: setattr(config.float16_config, "loss_scale", 0),

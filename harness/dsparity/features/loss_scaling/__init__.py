@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from dsparity.parity.snapshot import RankView, Snapshot
 
 _OVERFLOWING = tuple(f"stage{stage} fp16 overflow" for stage in (1, 2, 3))
+#: Autocast uses torch's `GradScaler` as it comes.
+_GRAD_SCALER = {"hysteresis": 1, "loss_scale_window": 2000, "min_loss_scale": 0}
 
 
 class LossScaling(Feature):
@@ -67,6 +69,7 @@ class LossScaling(Feature):
     def __init__(self, training: Training) -> None:
         super().__init__(training)
         section = {key.removeprefix("fp16."): one for key, one in training.settings.items() if key.startswith("fp16.")}
+        section = dict(_GRAD_SCALER) if training.precision.autocast else section
         section.setdefault("initial_scale_power", training.precision.loss_scale_power)
         #: The readings of the config that the engine has kept to so far.
         self._scalers = [Scaler(section, lag) for lag in (0, 1)]
@@ -74,7 +77,7 @@ class LossScaling(Feature):
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
-        return training.precision.weights == "fp16" and not training.precision.autocast
+        return (training.precision.weights, training.precision.autocast) in (("fp16", None), ("fp32", "fp16"))
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:
         if self._scalers[0].is_static:  # so that an engine which ignores it starts from another scale

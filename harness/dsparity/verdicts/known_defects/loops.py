@@ -1,6 +1,6 @@
 """Those of loops that drop a batch, freeze a layer or change the batch size, and of fp16 autocast."""
 
-from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises
+from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises
 
 
 def _wrong(*quantities: str, steps: tuple[int, ...] | None = None) -> tuple[Sign, ...]:
@@ -28,9 +28,33 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="fp16-autocast-clips-scaled-gradients",
-        scenarios=("training/stage[23]-autocast-clipping-fp16-autocast",),
+        scenarios=tuple(f"training/stage[23]-autocast-{more}-fp16-autocast" for more in ("clipping", "read-gradients")),
         since="0.20.3",
         signs=(*_wrong("gradient norm"), Sign(symptoms=("zeros",), quantity="gradient", in_sequels=True)),
+    ),
+    KnownDefect(
+        name="autocast-scale-never-falls",
+        scenarios=(
+            "training/stage[23]-autocast-overflow-fp16-autocast",
+            "training/stage1-autocast-fp16-autocast-overflowing-step",
+        ),
+        since="0.20.3",
+        signs=(Sign(symptoms=("scale-moved",), steps=(2, 4)),),
+    ),
+    KnownDefect(
+        name="stage0-autocast-misses-skipped-steps",
+        scenarios=("training/stage0-autocast-overflow-*fp16-autocast",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("miscounted",)), Sign(symptoms=("scaled",), quantity="update", steps=(3, 4, 5))),
+    ),
+    KnownDefect(
+        name="autocast-scale-is-not-saved",
+        scenarios=("training/stage0-autocast-overflow-resume-fp16-autocast",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("scale-moved",), steps=(4,)),),
+    ),
+    crash(
+        "data-loader-refuses-ulysses", ("stage2-data-loader-ulysses-hf",), "0.20.3", raises("get_data_parallel_world")
     ),
     KnownDefect(
         name="sparse-gradients-skip-predivide",
@@ -38,6 +62,13 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.20.3",
         signs=(Sign(symptoms=("scaled",), quantity="gradient", tensor="layers.sparse.*", factor=(3.999, 4.001)),),
     ),
+    KnownDefect(
+        name="module-call-overlaps-too-early",
+        scenarios=("training/stage1-accumulation-overlap-module-call",),
+        since="0.18.3",
+        signs=_wrong("gradient"),
+    ),
+    crash("profiler-gathers-on-one-rank", ("stage3-nothing-kept-profiled-recurrent",), "0.20.3", OUT_OF_STEP),
     crash(
         "stage3-keeps-inference-tensors",
         ("stage3-accumulation-*inference-mode*",),

@@ -78,6 +78,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
             Sign(symptoms=("wrong",), quantity=one, steps=(4, 5)) for one in ("gradient", "second moment", "update")
         ),
     ),
+    KnownDefect(
+        name="nvme-resumes-without-moments",
+        scenarios=("training/stage3-cpu-optimizer-nvme-optimizer-rolled-back",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("wrong",), quantity="update", steps=(3, 4, 5), size=0.1),),
+    ),
     crash(
         "universal-refuses-moe-layer",
         ("stage2-universal-experts", "stage2-experts-reshaped"),
@@ -98,6 +104,14 @@ DEFECTS: tuple[KnownDefect, ...] = (
         ("stage3-cpu-optimizer-universal-nvme-optimizer",),
         "0.20.3",
         raises("exceeds dimension size (0)"),
+    ),
+    crash("universal-refuses-scalars", ("stage[12]-scalar-universal",), "0.20.3", raises("zero-dimensional tensor")),
+    crash("client-state-cannot-be-saved-again", ("*-client-state-kept",), "0.20.3", raises("reserved checkpoint key")),
+    KnownDefect(
+        name="export-drops-second-names",
+        scenarios=("training/stage1-groups-aliased-export-script-running-statistics",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("missing",), quantity="zero_to_fp32's weight", tensor="layers.aliased.again.*"),),
     ),
     crash("writer-cannot-load", ("stage3-resume-lone-ranks-python-writer",), "0.20.3", raises("Weights only load")),
     crash(
