@@ -55,6 +55,18 @@ _WITHOUT_ZERO = ("fp16 overflow", "fp16 static-scale", "fp16 resume", "bf16 clip
 #: What a loop may do under any mesh.
 _ANY_MESH = "profiled logged timers saving"
 _OTHER_MESHES = ("stage2 ulysses", "stage2 ulysses-hf", "stage1 autotp", "stage2 experts", "stage2 autoep")
+#: The ways of `models/constructions.py`.
+_CONSTRUCTIONS = {
+    "own_values": "with the values that its constructors give",
+    "applied": "and filled by `apply`",
+    "skipped": "with a layer from `skip_init`",
+    "chained": "with a layer that `apply` returns",
+    "nested": "in nested contexts",
+    "copied": "with a layer that is a deep copy",
+    "grown": "with a layer that is then grown",
+    "replaced": "with a weight that is then replaced",
+    "afterwards": "which is given it whole",
+}
 
 
 def scenarios() -> Iterator[Scenario]:
@@ -106,6 +118,20 @@ def _beyond_traits() -> Iterator[Scenario]:
             description=f"Domino's transformer, overlapping {name} layers",
             workload=Probe(name="domino:Domino", arguments={"within_layers": within}),
         )
+    for way, about in _CONSTRUCTIONS.items():
+        for dtype in ("fp32", "bf16"):
+            yield Scenario(
+                id=f"training/zero-init-{way.replace('_', '-')}-{dtype}",
+                description=f"A model built under zero.Init in {dtype}, {about}",
+                workload=Probe(name="construction:Construction", arguments={"way": way, "dtype": dtype}),
+            )
+    yield Scenario(
+        id="training/zero-init-around-the-engine",
+        description="A model and its engine, both built under zero.Init",
+        workload=Probe(
+            name="construction:Construction", arguments={"way": "own_values", "dtype": "bf16", "engine_inside": True}
+        ),
+    )
     for method, about, reductions in (
         ("tiled", "TiledFusedLogitsLoss", ("sum",)),
         ("sequence-tiled", "A loss through sequence_tiled_compute", ("sum",)),

@@ -44,5 +44,13 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "0.20.3",
         raises("maximum recursion depth exceeded", "RecursionError"),
     ),
+    crash("zero-init-copies-no-weights", ("zero-init-copied-*",), "0.20.3", raises("'numel': 0, 'ds_numel': 0")),
+    crash("zero-init-leaves-fp32", ("zero-init-afterwards-bf16",), "0.20.3", raises("must have the same dtype")),
+    KnownDefect(
+        name="zero-init-breaks-apply",
+        scenarios=("training/zero-init-chained-*",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("missing",), quantity="weight", tensor="1.*"),),
+    ),
     crash("skipping-on-one-rank-aborts", ("stage[12]-unused-on-one-rank",), "0.20.3", OUT_OF_STEP),
 )
