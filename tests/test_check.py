@@ -84,6 +84,17 @@ def test_a_default_of_the_optimizers_that_has_changed_is_found(faulty, model_fil
     assert statuses == ["fail", "pass"]
 
 
+def test_an_fp16_check_has_a_step_that_overflows(target, faulty, model_file, monkeypatch):
+    monkeypatch.setattr(checking, "measure", functools.partial(measure, timed=False))
+    monkeypatch.setattr(checking, "explain", lambda *_: None)
+    config = {"zero_optimization": {"stage": 2}, "gradient_clipping": 0, "scheduler": {"type": "LRRangeTest"}}
+    halved, model = config | {"fp16": {"enabled": True}}, f"{model_file}:build"
+    assert check(target, halved, model).exit_code == 0
+    assert "step 5: update of" in summary(check(faulty("schedule_moves_in_a_skipped_step"), halved, model))
+    autocast = config | {"torch_autocast": {"enabled": True, "dtype": "float16"}}
+    assert "standing defect autocast-scale-never-falls" in summary(check(target, autocast, model))
+
+
 def test_clipping_hides_no_common_factor_on_the_gradients(faulty, model_file):
     outcome = check(faulty(("all_scaled", 1)), {**STAGE_3, "gradient_clipping": 0.01}, f"{model_file}:build")
     assert outcome.exit_code == 1

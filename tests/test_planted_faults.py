@@ -64,6 +64,25 @@ def test_wrong_training_fails(with_fault, fault, name, reason):
     assert_faults_match_their_messages(record)
 
 
+@pytest.mark.parametrize(
+    ("fault", "name", "words"),
+    [
+        ("client_state_lost", "stage0-resume", "`client_state` comes back"),
+        ("samples_not_loaded", "stage0-resume", "the counts of steps and samples go on"),
+        ("latest_not_moved", "stage0-resume-untagged", "step 4: "),
+        ("trained_weights_excluded", "stage0-resume-frozen-excluded-mostly-frozen", "step 4: "),
+        ("buffers_not_exported", "stage2-bf16-odd-sizes-tied-frozen-buffers-export-script", "blocks.0.gain is missing"),
+        ("first_rank_modifies", "stage3-modified-on-one-rank", "step 1: "),
+        ("every_rank_loads_the_same", "stage0-data-loader", "the replicas see each sample once"),
+        ("monitor_sums_the_losses", "stage2-accumulation-logged", "the monitor has the step's mean loss"),
+        ("inputs_not_cast", "stage2-fp16-cast-inputs", "given by position arrives in fp16"),
+    ],
+)
+def test_a_fault_in_what_the_loop_is_handed_fails(with_fault, fault, name, words):
+    record = with_fault(fault, f"training/{name}")
+    assert (record.status, words in record.reason) == ("fail", True), record.reason
+
+
 @pytest.mark.parametrize("name", [STAGE_2, "zero/stage1-fp16-mlp", "autocast/stage2-fp16-llama"])
 def test_nan_fails_even_where_deepspeed_skips_the_step(with_fault, name):
     record = with_fault("nan", name)

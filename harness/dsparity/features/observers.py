@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from dsparity.features.feature import Feature
+from dsparity.features.feature import Feature, Result
 from dsparity.schemas.trait import awkward_option
 from dsparity.schemas.verdict import Claim, Effect
+
+#: It shows only that no micro-batch or factor is lost, and so needs no yardstick.
+_LOGGED = 1e-4
 
 
 class Profiled(Feature):
@@ -53,8 +58,16 @@ class Logged(Feature):
     def begin_judged_run(self) -> None:
         self._samples = self.rank.engine.global_samples
 
+    def saw_step(self, results: list[Result]) -> None:
+        self._losses = [float(loss) for loss, _ in results]
+
     def proofs(self) -> Iterator[Claim]:
-        """The monitor plots everything against this count."""
+        """The monitor plots everything against the count of samples. It has a loss only from the engine's backward."""
+        whole = self.mesh.replica_ranks == 1 and "mixed-backward" not in self.training.loop_options
+        for file in self._logs.rglob("*train_loss.csv") if whole and self.rank.group.rank == 0 else ():
+            logged, mean = float(file.read_text().rpartition(",")[2]), statistics.fmean(self._losses)
+            holds = math.isclose(logged, mean, rel_tol=_LOGGED)
+            yield Claim.of("the monitor has the step's mean loss", holds, f"{logged:.4g} for {mean:.4g}")
         if self.mesh.replica_ranks == 1 and "ramped-batch" not in self.training.loop_options:
             steps, counted = len(self.rank.collectives), self.rank.engine.global_samples - self._samples
             seen = steps * self.training.accumulation * self.training.model.batch * self.rank.group.size

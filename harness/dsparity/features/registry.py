@@ -42,6 +42,7 @@ from dsparity.features.forward_passes import ModuleCall, NoGradForward, TwoForwa
 from dsparity.features.freezing import FrozenForAStep, LeftOut
 from dsparity.features.fsdp2 import Fsdp2
 from dsparity.features.hugging_face_loops import HuggingFaceLoops, ShortAccumulation
+from dsparity.features.input_casting import InputCasting
 from dsparity.features.labels import MaskedStep, UnevenLabels
 from dsparity.features.leaks import Leaks
 from dsparity.features.lone_ranks import LoneRanks
@@ -115,7 +116,7 @@ FEATURES: tuple[type[Feature], ...] = (
     *(FrozenForAStep, DiscardedGradients, FailedForward, RolledBack),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
     *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation, OverflowingStep),
-    *(Profiled, Logged, WarmStart, FreshOptimizer, Resume, CommunicationDtype, ExtraSettings),
+    *(Profiled, Logged, InputCasting, WarmStart, FreshOptimizer, Resume, CommunicationDtype, ExtraSettings),
 )
 #: What the other features rest on. `--explain` drops these last, in this order.
 _FOUNDATIONS = (

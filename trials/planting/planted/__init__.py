@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from . import dividing, numbers, options, running
+from . import dividing, numbers, options, running, telling
 
-FAULTS = vars(dividing) | vars(numbers) | vars(options) | vars(running)
+FAULTS = vars(dividing) | vars(numbers) | vars(options) | vars(running) | vars(telling)
 
 
 def _switch() -> Any:

@@ -68,6 +68,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.18.3",
         signs=_wrong("gradient"),
     ),
+    KnownDefect(
+        name="auto-cast-skips-keywords",
+        scenarios=("training/stage2-fp16-cast-inputs",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("no-effect",), expected="* given by keyword *"),),
+    ),
     crash("profiler-gathers-on-one-rank", ("stage3-nothing-kept-profiled-recurrent",), "0.20.3", OUT_OF_STEP),
     crash(
         "stage3-keeps-inference-tensors",
