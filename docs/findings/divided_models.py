@@ -82,6 +82,10 @@ def overlap_under_autocast(_folder):
     engine.backward(engine(input_ids=tokens, labels=tokens).loss)
 
 
+def a_checkpoint_writer(_folder):
+    start(language_model("llama"), tensor_parallel={"autotp_size": 2}, checkpoint={"writer": {"type": "python"}})
+
+
 def uneven_heads_under_zero_init(_folder):
     zero = {"stage": 3, "reduce_bucket_size": 1000, "stage3_param_persistence_threshold": 0}
     more = {"tensor_parallel": {"autotp_size": 2}, "zero_optimization": zero | {"stage3_prefetch_bucket_size": 3700}}
@@ -108,6 +112,7 @@ if __name__ == "__main__":
         moe_layer,
         phi3_under_its_preset,
         overlap_under_autocast,
+        a_checkpoint_writer,
         uneven_heads_under_zero_init,
     ):
         with tempfile.TemporaryDirectory() as folder:

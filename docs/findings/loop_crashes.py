@@ -121,6 +121,11 @@ def loss_backward_behind_two_forwards(on):
     train(Model(), 2, forwards=1 + on, direct=True)
 
 
+def offloading_states_under_fp32_accumulation(on):
+    dtypes = {"grad_accum_dtype": "fp32" if on else "bf16"}
+    train(Model(), 1, bf16={"enabled": True}, data_types=dtypes).offload_states(["lp_params"], pin_memory=False)
+
+
 def saving_adagrad_under_fp32_accumulation(on):
     model, config = Model(), {"train_micro_batch_size_per_gpu": 1, "zero_allow_untested_optimizer": True}
     config |= {"zero_optimization": {"stage": 1, "reduce_bucket_size": 100}, "bf16": {"enabled": True}}
@@ -146,6 +151,7 @@ for case in (
     saving_a_loaded_client_state,
     offloading_states_with_a_frozen_layer,
     loss_backward_behind_two_forwards,
+    offloading_states_under_fp32_accumulation,
     saving_adagrad_under_fp32_accumulation,
 ):
     case(False)

@@ -49,6 +49,7 @@ _TOGETHER = (
     "stage3 cpu-optimizer nvme-optimizer rolled-back",
     *(f"stage0 autocast fp16-autocast overflow {more}" for more in ("warmup", "resume")),
     "stage2 autocast fp16-autocast read-gradients",
+    *("stage1 bf16 fp32-accumulation offload-states", "stage0 autotp resume python-writer"),
 )
 #: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.
 _WITHOUT_ZERO = ("fp16 overflow", "fp16 static-scale", "fp16 resume", "bf16 clipping")

@@ -125,6 +125,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         (Sign(symptoms=("exception",), raised_at="*: tensor.data = cpu_buffer.narrow(*"),),
     ),
     crash(
+        "fp32-accumulation-cannot-offload-states",
+        ("stage1-bf16-offload-states-fp32-accumulation",),
+        "0.20.3",
+        raises("no attribute 'offload_states'"),
+    ),
+    crash(
         "direct-backward-refuses-two-forwards",
         ("stage[123]-direct-backward-two-forwards",),
         "0.19.6",

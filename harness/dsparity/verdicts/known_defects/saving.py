@@ -113,6 +113,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.20.3",
         signs=(Sign(symptoms=("missing",), quantity="zero_to_fp32's weight", tensor="layers.aliased.again.*"),),
     ),
+    crash("writer-refuses-autotp", ("stage0-resume-autotp-python-writer",), "0.20.3", raises("get_pipeline_model")),
     crash("writer-cannot-load", ("stage3-resume-lone-ranks-python-writer",), "0.20.3", raises("Weights only load")),
     crash(
         "nvme-cannot-save-twice",
