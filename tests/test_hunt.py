@@ -69,10 +69,14 @@ def test_a_listed_defect_at_a_stage_that_is_without_it_is_new(target):
     assert sorting.standing(draw.with_traits({"stage2", "frozen", "export"}), fault, record) is None
 
 
-def test_another_trigger_of_a_listed_crash_is_new_and_its_report_names_that(target, tmp_path, monkeypatch):
+def test_another_trigger_of_a_listed_crash_is_standing_but_its_words_alone_are_not(
+    target, faulty, tmp_path, monkeypatch
+):
     draw = Draw(traits=("stage0", "fp32", "no-offload", "one-batch", "failed-forward", "profiled"), ranks=1)
-    [finding] = hunt_on(target, [draw], tmp_path, monkeypatch).new
-    assert "`timers-refuse-two-passes` raises the same" in (tmp_path / finding.draw.name / "report.md").read_text()
+    [finding] = hunt_on(target, [draw], tmp_path / "sound", monkeypatch).findings
+    assert finding.defect == "timers-refuse-two-passes"
+    planted = faulty(("raises", "timer is not started"))
+    assert hunt_on(planted, [draw.with_traits(set(draw.traits) - {"failed-forward"})], tmp_path, monkeypatch).new
 
 
 def test_a_failure_is_shrunk_to_the_plainest_of_like_traits():

@@ -88,6 +88,11 @@ def timers_after_a_failed_forward(on):
     engine(torch.tensor([0]))
 
 
+def timers_with_the_model_called(on):
+    engine = train(Model(), 0, wall_clock_breakdown=on)
+    engine.backward(engine.module(torch.tensor([0]))[0])
+
+
 def a_torch_scheduler_in_the_config(on):
     train(Model(), 2 * on, scheduler={"type": "CosineAnnealingLR", "params": {"T_max": 10}})
 
@@ -145,6 +150,7 @@ for case in (
     timers_with_two_backwards,
     the_profiler_with_two_forwards,
     timers_after_a_failed_forward,
+    timers_with_the_model_called,
     a_torch_scheduler_in_the_config,
     reading_state_with_two_groups,
     loading_an_elastic_checkpoint,

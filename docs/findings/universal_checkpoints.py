@@ -1,4 +1,4 @@
-"""Universal checkpoints with two parameter groups, a frozen weight, a scalar one, Muon, AMSGrad and the MoE layer."""
+"""Universal checkpoints with two groups, a frozen weight, a scalar one, another stage, Muon, AMSGrad and MoE."""
 
 import os
 import sys
@@ -82,6 +82,19 @@ def a_scalar_weight(folder):
         say(f"a weight of the shape {shape} is converted")
 
 
+def another_stage(folder):
+    def engine(stage, **more):
+        return start(model := torch.nn.Linear(8, 8), list(model.parameters()), stage, **more)
+
+    for saved, loaded in ((2, 1), (2, 3), (3, 2)):
+        convert(engine(saved), own := f"{folder}/{saved}{loaded}")
+        try:
+            engine(loaded, checkpoint={"load_universal": True}).load_checkpoint(own, "universal")
+            say(f"from stage {saved} to {loaded}: it loads")
+        except AssertionError:
+            say(f"from stage {saved} to {loaded}: AssertionError")
+
+
 def amsgrad(folder):
     def engine(**more):
         model = torch.nn.Linear(8, 8)
@@ -110,7 +123,7 @@ def main(rank, folder, case):
 
 
 if __name__ == "__main__":
-    for case in (two_groups_at_stage_3, a_frozen_weight, a_scalar_weight, amsgrad, muon, moe_layer):
+    for case in (two_groups_at_stage_3, a_frozen_weight, a_scalar_weight, another_stage, amsgrad, muon, moe_layer):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 torch.multiprocessing.start_processes(main, (folder, case), nprocs=2, start_method="fork")

@@ -1,6 +1,7 @@
 """What real runs do: each trait on its own, and a covering array that has every pair of them."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from itertools import product
 
@@ -45,8 +46,10 @@ _TOGETHER = (
     "stage3 accumulation one-element reentrant-checkpointing",
     *(f"stage{stage} accumulation overlap module-call" for stage in (1, 2)),
     *(f"stage{stage} scalar universal" for stage in (1, 2, 3)),
-    *("stage0 timers failed-forward", "stage3 nothing-kept profiled recurrent"),
-    "stage3 cpu-optimizer nvme-optimizer rolled-back",
+    *("stage0 timers failed-forward", "stage0 timers module-call", "stage3 nothing-kept profiled recurrent"),
+    *(f"stage3 cpu-optimizer nvme-optimizer {more}" for more in ("rolled-back", "fresh-optimizer")),
+    *("stage3 bf16 bf16-wire odd-sizes one-bucket", "stage3 odd-sizes bf16-wire one-bucket"),
+    *("stage2 experts timers logged", "stage2 cpu-optimizer adagrad"),
     *(f"stage0 autocast fp16-autocast overflow {more}" for more in ("warmup", "resume")),
     "stage2 autocast fp16-autocast read-gradients",
     *("stage1 bf16 fp32-accumulation offload-states", "stage0 autotp resume python-writer"),
@@ -133,10 +136,19 @@ def _beyond_traits() -> Iterator[Scenario]:
             name="construction:Construction", arguments={"way": "own_values", "dtype": "bf16", "engine_inside": True}
         ),
     )
+    for name in ("Muon", "SingleDeviceMuon", "MuonWithAuxAdam", "SingleDeviceMuonWithAuxAdam"):
+        yield Scenario(
+            id=f"training/{re.sub('(?<!^)(?=[A-Z])', '-', name).lower()}-class",
+            description=f"DeepSpeed's {name}, without an engine",
+            workload=Probe(name="muon_classes:MuonClass", arguments={"name": name}),
+        )
     for method, about, reductions in (
         ("tiled", "TiledFusedLogitsLoss", ("sum",)),
         ("sequence-tiled", "A loss through sequence_tiled_compute", ("sum",)),
-        ("vocabulary", "Cross entropy over a divided vocabulary", ("mean", "none")),
+        ("vocabulary", "Cross entropy over a divided vocabulary", ("mean", "none", "sum")),
+        ("divided-rows", "Cross entropy over a divided sequence", ("mean", "sum")),
+        ("gathered-rows", "Cross entropy over a divided sequence, gathered", ("none",)),
+        ("fused-rows", "A head and its cross entropy, fused, over a divided sequence", ("mean",)),
         ("fused-vocabulary", "A head and its cross entropy, fused, over a divided vocabulary", ("mean", "none")),
     ):
         for reduction, weight in (*((one, 0.25) for one in reductions), *[("sum", 1.0)] * (method == "tiled")):
@@ -146,6 +158,7 @@ def _beyond_traits() -> Iterator[Scenario]:
                 workload=Probe(
                     name="losses:Loss", arguments={"method": method, "reduction": reduction, "weight": weight}
                 ),
+                ranks=2 if method.endswith("rows") else None,
             )
 
 

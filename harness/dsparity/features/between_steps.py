@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Feature
 from dsparity.schemas.errors import Unsupported
-from dsparity.schemas.trait import RECENT, awkward_option, loop_option
+from dsparity.schemas.trait import RECENT, ZERO, awkward_option, loop_option
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -98,9 +98,12 @@ class OffloadStates(Feature):
 
         if engine_state.has_stepped(self.rank.engine):
             before = self._addresses()
-            self.rank.engine.offload_states()
+            self.rank.engine.offload_states(**self.arguments())
             self._moved = self._moved or before.isdisjoint(self._addresses())  # on CPU, only the first time
             self.rank.engine.reload_states()
+
+    def arguments(self) -> dict[str, Any]:
+        return {}
 
     def effects(self) -> Iterator[Effect]:
         owed = self._moved is not None and not self.training.offload_parameters
@@ -110,6 +113,29 @@ class OffloadStates(Feature):
     def _addresses(self) -> set[int]:
         trained = (one for one in self.rank.parameters.values() if one.requires_grad)
         return {getattr(one, "ds_tensor", one).data_ptr() for one in trained} - {0}
+
+
+class OffloadSomeStates(OffloadStates):
+    """Another part in each step, as RLHF frameworks offload what the next phase can do without."""
+
+    option = "offload-some-states"
+    traits = awkward_option(
+        option,
+        "a part of the state offloaded, unpinned, and reloaded between steps",
+        *(f"stage{stage} {more} deepspeed-adam" for stage in (2, 3) for more in ("bf16", "accumulation")),
+        "stage3 bf16 cpu-optimizer deepspeed-adam",
+        needs=f"{ZERO} deepspeed-adam",
+    )
+
+    def arguments(self) -> dict[str, Any]:
+        from deepspeed.runtime.zero.offload_config import OffloadStateTypeEnum
+
+        kinds, step = list(OffloadStateTypeEnum), self.rank.engine.global_steps
+        return {"include": kinds[step % 2 :: 2], "pin_memory": False, "non_blocking": step > 2}
+
+    def effects(self) -> Iterator[Effect]:
+        """On a CPU, what is not pinned stays where it is."""
+        return (one.replace(owed=one.owed and self.rank.group.device.type != "cpu") for one in super().effects())
 
 
 class AbandonedForward(Feature):

@@ -60,6 +60,14 @@ class FrozenExcluded(Feature):
         return model
 
 
+class CustomLoading(Feature):
+    option = "custom-loading"
+    traits = awkward_option(option, "through a `custom_load_fn`", "stage0 buffers resume", needs="resume")
+
+    def prepare(self) -> None:
+        self.rank.loading["custom_load_fn"] = lambda src, dst: dst.load_state_dict(src, strict=False)
+
+
 class ClientStateKept(Feature):
     """The loop keeps what `load_checkpoint` returned, and gives it to the next `save_checkpoint`."""
 

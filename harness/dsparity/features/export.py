@@ -89,7 +89,8 @@ class ExportScript(Feature):
         "shards exported by the checkpoint's own script",
         *(f"stage{stage} bf16 odd-sizes tied frozen buffers" for stage in (2, 3)),
         "stage3 groups sub-groups scalar",
-        "stage1 groups aliased running-statistics",
+        "stage1 groups running-statistics",
+        "stage2 aliased",
         needs=ZERO,
         any_model=False,
     )

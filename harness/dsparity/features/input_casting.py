@@ -20,7 +20,7 @@ class InputCasting(Feature):
     def effects(self) -> Iterator[Effect]:
         import torch
 
-        engine, sizes = self.rank.engine, {}
+        engine, sizes = self.rank.engine, dict[str, int]()
 
         def look(_model: Any, inputs: tuple[Any, ...], named: dict[str, Any]) -> None:
             sizes.update(position=inputs[-1].itemsize, keyword=named["reorder"].itemsize)

@@ -116,7 +116,7 @@ class Precision(Feature):
             self._wide_buffers = set(self._buffers_in_fp32())
 
     def saw_step(self, results: list[Result]) -> None:
-        self._output_dtypes |= {output.dtype for _, output in results}
+        self._output_dtypes |= {output.dtype for _, output in results if output.numel()}
 
     def proofs(self) -> Iterator[Claim]:
         from torch import nn

@@ -23,13 +23,15 @@ from dsparity.features.between_steps import (
     Generating,
     InferenceMode,
     ModifiedOnOneRank,
+    OffloadSomeStates,
     OffloadStates,
     Reloading,
     Saving,
     ZeroGrad,
 )
-from dsparity.features.checkpoint_habits import ClientStateKept, FrozenExcluded, Untagged
+from dsparity.features.checkpoint_habits import ClientStateKept, CustomLoading, FrozenExcluded, Untagged
 from dsparity.features.clipping import Clipping
+from dsparity.features.command_line import CommandLine
 from dsparity.features.communication_dtype import CommunicationDtype
 from dsparity.features.compiling import Compiling, ZeroPasses
 from dsparity.features.data_loader import DataLoader
@@ -69,6 +71,7 @@ from dsparity.features.quantized_communication import QuantizedCommunication
 from dsparity.features.recomputation import ActivationCheckpointing, CheckpointingOptions, TiledMlp
 from dsparity.features.resharding import Resharding
 from dsparity.features.resume import Resume
+from dsparity.features.saved_otherwise import OffloadedLater, Restaged
 from dsparity.features.schedule import Scheduling
 from dsparity.features.sequence_parallel import SequenceParallelism
 from dsparity.features.sequence_parallel.autosp import AutoSp
@@ -79,10 +82,10 @@ from dsparity.features.settings import ExtraSettings
 from dsparity.features.starting_weights import StartingWeights
 from dsparity.features.summing import SummedGradients
 from dsparity.features.teacher import Teacher
-from dsparity.features.tensor_parallel import AutoTp
+from dsparity.features.tensor_parallel import AutoTp, WithoutPlan
 from dsparity.features.ties import Ties
 from dsparity.features.unusual_layers import KeptInFp32, TiledLinear, UnusualLayers
-from dsparity.features.warm_start import FreshOptimizer, WarmStart
+from dsparity.features.warm_start import FreshOptimizer, UniversalWarmStart, WarmStart
 from dsparity.features.zero import Zero
 from dsparity.features.zero.effects import ZeroEffects
 from dsparity.features.zero_init import ZeroInit
@@ -101,22 +104,23 @@ if TYPE_CHECKING:
 FEATURES: tuple[type[Feature], ...] = (
     *(Leaks, LoneRanks, StartingWeights, AllGiven, FrozenInGroups, LeftOut),
     *(ReversedGroups, TensorRate, EmptyGroup),
-    *(ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, Ties),
+    *(ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, WithoutPlan, Ties),
     *(Precision, LossScaling, ScaledLoss, OptimizerSource, OptimizerDefaults, ParameterGroups, Scheduling, Clipping),
     *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, ExportScript, GatheredExport),
-    *(SchedulerObject, OptimizerFunction, DataLoader, Untagged, FrozenExcluded, ClientStateKept),
+    *(SchedulerObject, OptimizerFunction, DataLoader, Untagged, FrozenExcluded, CustomLoading, ClientStateKept),
     *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
     *(ModelShapes, UnusualLayers, KeptInFp32, MixedWeights, ActivationCheckpointing, CheckpointingOptions, TiledMlp),
     *(TiledLinear, SummedGradients, RampedBatch, ModuleCall, Teacher, InferenceMode, Saving),
     *(Accumulation, BoundariesByHand, OwnAveraging, NoSync, UnmanagedAccumulation, CoalescedReduction),
     *(DirectBackward, MixedBackward, OutputBackward, TwoBackwards, TwoForwards, NoGradForward, OutsideLoss, Critic),
     *(EarlierEngine, Reloading, RatesByHand, Gathering, ModifiedOnOneRank, Generating, AbandonedForward),
-    *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, RewriteWeights, ReadGradients),
+    *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, OffloadSomeStates, RewriteWeights, ReadGradients),
     *(EditGradients, EditShards, EditTogether),
     *(FrozenForAStep, DiscardedGradients, FailedForward, RolledBack),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
     *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation, OverflowingStep),
-    *(Profiled, Logged, InputCasting, WarmStart, FreshOptimizer, Resume, CommunicationDtype, ExtraSettings),
+    *(Profiled, Logged, InputCasting, WarmStart, FreshOptimizer, UniversalWarmStart),
+    *(Resume, OffloadedLater, Restaged, CommunicationDtype, ExtraSettings, CommandLine),
 )
 #: What the other features rest on. `--explain` drops these last, in this order.
 _FOUNDATIONS = (

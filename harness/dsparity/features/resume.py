@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsparity.features.feature import Drop, Feature
@@ -21,6 +22,8 @@ FOLDER = "checkpoint"
 _TAG, _UNIVERSAL_TAG = "trained", "universal"
 #: The key in `client_state` under which the engine's counts are saved a second time.
 _OURS = "counts"
+#: Stages 1 and 2 leave this entry to the training framework, and the converter insists on it.
+UNIVERSAL_STATE = {"universal_checkpoint_info": {"universal_checkpoint_version": 0.2}}
 
 
 class Resume(Feature):
@@ -130,22 +133,30 @@ class Resume(Feature):
     def end_judged_run(self, trained: Snapshot, checker: Checker) -> None:
         if self.rank.segment.last == self.training.steps or self.training.loop != "deepspeed":
             return
-        # Stages 1 and 2 leave this entry to the training framework, and the converter insists on it.
         ours = self._universal and not (self.training.tensor_ranks or self.training.experts)  # their engine refuses it
-        state: dict[str, Any] = {"universal_checkpoint_info": {"universal_checkpoint_version": 0.2}} if ours else {}
+        state: dict[str, Any] = UNIVERSAL_STATE if ours else {}
         arguments = {"tag": _TAG, "client_state": state | {_OURS: self._counts()}} | self.rank.saving
         self.rank.engine.save_checkpoint(str(self._folder), **arguments)
         self.rank.group.barrier()
         if self._universal and self.rank.group.rank == 0:
-            from deepspeed.checkpoint import ds_to_universal
-
-            sys.argv[1:] = ["--input_folder", str(self._folder / _TAG), "--num_extract_workers", "1"]
-            sys.argv += ["--output_folder", str(self._folder / _UNIVERSAL_TAG), "--num_merge_workers", "1"]
-            sys.argv += ["--inject_missing_state"] * (self.training.experts is not None)
-            ds_to_universal.main(ds_to_universal.parse_arguments())
+            convert(self._folder / _TAG, self._folder / _UNIVERSAL_TAG, inject=self.training.experts is not None)
 
     def _counts(self) -> list[int]:
         return [self.rank.engine.global_steps, self.rank.engine.skipped_steps, self.rank.engine.global_samples]
+
+
+def convert(saved: Path, universal: Path, inject: bool = False) -> None:
+    from deepspeed.checkpoint import ds_to_universal
+
+    sys.argv[1:] = [
+        "--input_folder",
+        str(saved),
+        "--output_folder",
+        str(universal),
+        *["--inject_missing_state"] * inject,
+    ]
+    sys.argv += ["--num_extract_workers", "1", "--num_merge_workers", "1"]
+    ds_to_universal.main(ds_to_universal.parse_arguments())
 
 
 def _in_another_mesh(training: Training) -> Training:

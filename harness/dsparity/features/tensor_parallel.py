@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features import resharding
-from dsparity.features.feature import Drop, Feature, Rule
+from dsparity.features.feature import Drop, Feature, Result, Rule
 from dsparity.features.zero import laws
 from dsparity.schemas.measurement import Metrics, Traffic
 from dsparity.schemas.models import Llama
 from dsparity.schemas.training import Training
-from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, Trait, setting
+from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, Trait, awkward_option, setting
 from dsparity.schemas.verdict import Claim, Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -24,6 +25,7 @@ _SIZE = "tensor_parallel.autotp_size"
 #: These name the layers of the user's own model.
 _PLANS = ("tensor_parallel.preset_model", "tensor_parallel.partition_config")
 _VOCABULARY = {"vocab_parallel_lm_head": "head", "vocab_parallel_embedding": "embed"}
+_BACKEND = "tensor_parallel.vocab_parallel_ce_backend"
 _ALONE = ("stage0 autotp",)
 
 
@@ -93,6 +95,21 @@ class AutoTp(Feature):
             excluded=AWKWARD,
             tried_with=("stage1 autotp", "stage1 autotp resume"),
         ),
+        replace(
+            _model("one-kv-head", "fewer key and value heads than ranks", kv_heads=1),
+            excluded=AWKWARD,
+            tried_with=("stage0 autotp", "stage1 autotp accumulation clipping"),
+        ),
+        setting(
+            "fused-loss",
+            "sharded-head stage0|stage1|stage2",
+            {_BACKEND: "fused_linear"},
+            "the head fused with its loss",
+            excluded=AWKWARD,
+            tried_with=tuple(
+                f"{context} autotp sharded-head" for context in ("stage0", "stage1 bf16 tied-head", "stage2 autocast")
+            ),
+        ),
         setting(
             "attention-only",
             "autotp",
@@ -108,6 +125,7 @@ class AutoTp(Feature):
     def __init__(self, training: Training) -> None:
         super().__init__(training)
         self._size = training.tensor_ranks
+        self.gives_logits = training.settings.get(_BACKEND) != "fused_linear"
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
@@ -143,6 +161,9 @@ class AutoTp(Feature):
         for name in self.rank.parameters:
             self.rank.sharers.setdefault(name, self.rank.group.size // self._size)
 
+    def saw_step(self, results: list[Result]) -> None:
+        self._made_logits = any(logits.numel() for _, logits in results)
+
     def report(self, view: RankView) -> None:
         """A head that is divided by vocabulary gives each rank a slice of the logits."""
         import torch
@@ -160,12 +181,18 @@ class AutoTp(Feature):
         inner = [piece for name, piece in self.rank.pieces.items() if piece.places is not None and not _is_end(name)]
         held = sum(piece.places.size for piece in inner if piece.places is not None)
         whole = sum(math.prod(piece.shape) for piece in inner)
+        model = self.training.model
+        least = getattr(model, "projection_parameters", 1)
+        if isinstance(model, Llama) and model.kv_heads < self._size:  # the first ranks then have whole attentions
+            least = 3 * model.layers * model.hidden * model.intermediate
         # Heads that do not divide evenly leave a rank with more than its share.
-        divided = whole >= getattr(self.training.model, "projection_parameters", 1) and held < 1.5 * whole / self._size
+        divided = whole >= least and held < 1.5 * whole / self._size
         seen = f"{held:,} of {whole:,} elements in {len(inner)} divided tensors"
         yield Claim.of(f"a rank holds 1/{self._size} of each projection", divided or bool(self.training.experts), seen)
 
     def effects(self) -> Iterator[Effect]:
+        if not self.gives_logits:
+            yield Effect(option=_BACKEND, statement="no logits are made", shown=not self._made_logits, owed=True)
         for key, word in _VOCABULARY.items():
             if self.training.settings.get(option := f"tensor_parallel.{key}"):
                 shown = self._is_divided(word) or (self._is_divided("embed") and not self._has("head"))
@@ -195,6 +222,23 @@ class AutoTp(Feature):
 
     def _is_divided(self, word: str) -> bool:
         return any(word in name and piece.places is not None for name, piece in self.rank.pieces.items())
+
+
+class WithoutPlan(Feature):
+    """A model that says nothing of how to divide it, as older and custom ones do. AutoTP then goes by names."""
+
+    option = "without-plan"
+    traits = awkward_option(
+        option,
+        "which has no `tp_plan`",
+        *("stage1 autotp clipping", "stage1 autotp resume", "stage0 autotp sharded-head sharded-embedding"),
+        needs="autotp",
+        axis="relative",
+    )
+
+    def initialize(self, arguments: dict[str, Any]) -> None:
+        model = arguments["model"]
+        model._tp_plan, type(model)._tp_plan, model.config.base_model_tp_plan = {}, None, None
 
 
 def _is_end(name: str) -> bool:

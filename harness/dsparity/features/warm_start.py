@@ -1,9 +1,11 @@
 """Starting from a checkpoint's weights alone, as fine-tuning does."""
 
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
+from dsparity.features import resume
 from dsparity.features.feature import Feature
-from dsparity.schemas.trait import awkward_option
+from dsparity.schemas.trait import FLAT, awkward_option
 
 _CONTEXTS = ("stage0", "stage0 bf16", "stage1 bf16", "stage2 cpu-optimizer", "stage3", "stage3 bf16 frozen")
 
@@ -24,8 +26,8 @@ class WarmStart(Feature):
 
         if self.rank.segment.first > 0:
             return
-        engine, folder = self.rank.engine, str(self.rank.empty_folder("warm-start"))
-        engine.save_checkpoint(folder, "start", client_state={})
+        engine, folder = self.rank.engine, self.rank.empty_folder("warm-start")
+        self.save(folder / "start")
         for parameter in self.rank.parameters.values():
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
                 parameter.data.zero_()
@@ -35,7 +37,31 @@ class WarmStart(Feature):
                 utils.safe_set_local_fp32_param(parameter, utils.safe_get_local_fp32_param(parameter) * 0)
             elif parameter.requires_grad and (master := utils.safe_get_full_fp32_param(parameter)) is not None:
                 utils.safe_set_full_fp32_param(parameter, master * 0)
-        engine.load_checkpoint(folder, "start", **self.arguments)
+        engine.load_checkpoint(str(folder), "start", **self.arguments)
+
+    def save(self, checkpoint: Path) -> None:
+        self.rank.engine.save_checkpoint(str(checkpoint.parent), checkpoint.name, client_state={})
+
+
+class UniversalWarmStart(WarmStart):
+    option = "universal-warm-start"
+    traits = awkward_option(
+        option,
+        "started from a universal checkpoint with load_module_only",
+        "stage2 bf16 odd-sizes",
+        axis="warm-start",
+        needs=FLAT,  # stage 3's converter asks for moments, which come with the first step
+        any_model=False,
+    )
+
+    def configure(self, config: dict[str, Any], ranks: int) -> None:
+        config.setdefault("checkpoint", {})["load_universal"] = True
+
+    def save(self, checkpoint: Path) -> None:
+        self.rank.engine.save_checkpoint(str(checkpoint.parent), "sharded", client_state=resume.UNIVERSAL_STATE)
+        if self.rank.group.rank == 0:
+            resume.convert(checkpoint.with_name("sharded"), checkpoint)
+        self.rank.group.barrier()
 
 
 class FreshOptimizer(WarmStart):

@@ -14,7 +14,7 @@ from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, zero
 #: These take minutes to compile or build, only ever show a known defect, or do not run DeepSpeed.
 _NEVER = {"autosp", "lion", "many-tensors", "overlapped-step", "growing-scale", "fsdp2", "client-state-kept"}
 #: These change nothing that another trait could meet.
-_NEVER |= {"adam-defaults", "muon-defaults"}
+_NEVER |= {"adam-defaults", "muon-defaults", "command-line"}
 #: What the harness itself cannot put together.
 _UNFIT = (
     "running-statistics two-forwards|no-grad-forward|abandoned-forward|ragged|universal|grown",
@@ -41,6 +41,9 @@ _UNFIT = (
     "mostly-frozen groups|overflow|reentrant-checkpointing|deepspeed-checkpointing|tiled-mlp|frozen-for-a-step|sparse",
     "mostly-frozen shared-matrix|tiled-linear|gradient-hook",
     "tiled-linear zero-init",
+    "universal-warm-start resume|universal|grown|reshaped|reloading|rolled-back|earlier-engine|critic",
+    "offloaded-later nvme-optimizer|reflow|superoffload|zenflow|retained-partition|partial-offload",
+    "restaged universal",
     "adagrad|amsgrad rewrite-weights|offload-states|edit-shards",
 )
 #: Each takes the loop or the model over, so that the harness follows it only with its own partners.
@@ -60,7 +63,7 @@ _SIZES = {
 _PLAINER = {
     **{"cpu-both": "cpu-optimizer", "cpu-optimizer": "no-offload", "accumulation": "one-batch"},
     **{"grown": "universal", "reshaped": "universal", "universal": "resume", "mixed-backward": "direct-backward"},
-    "export-script": "export",
+    **{"export-script": "export", "offload-some-states": "offload-states", "universal-warm-start": "warm-start"},
     **dict.fromkeys(("edit-together", "edit-shards"), "edit-gradients"),
     **dict.fromkeys(("mostly-frozen", "frozen-embedding", "bf16-base"), "frozen"),
     **dict.fromkeys(("bf16", "fp16", "autocast"), "fp32"),

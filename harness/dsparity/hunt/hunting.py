@@ -133,7 +133,7 @@ class Hunt:
             by_metering = metered and not sorting.fault_of(self._measure(draw, metered=False))
             draw, fault, record, control = self._shrunk(draw, fault, record, by_metering)
         cause, higher = sorting.cause(draw, fault), drawing.at_stages_up_to(draw, first)
-        defect = sorting.standing(draw, fault, record)
+        defect = sorting.standing(draw, fault, record) or sorting.raises_as(draw, fault, record)
         sort: sorting.Sort = "standing" if defect else "refused" if sorting.is_refusal(fault) else "new"
         finding = Finding(
             sort=sort, cause=cause, draw=draw, others=higher, fault=fault, defect=defect, provenance=record.provenance

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dsparity.catalogue.draws import Draw
-from dsparity.hunt import scripts, sorting
+from dsparity.hunt import scripts
 from dsparity.hunt.notebook import Finding
 from dsparity.schemas.record import Record
 from dsparity.storage.files import write_whole
@@ -47,8 +47,6 @@ def _report(finding: Finding, record: Record, script: Path) -> str:
         "## Config",
         _fenced(json.dumps(record.config, indent=2), "json"),
     ]
-    if alike := sorting.raises_as(finding.fault, record):
-        blocks.insert(4, f"The defect that dsparity lists as `{alike}` raises the same, so the two may have one cause.")
     if finding.confirmed:
         blocks += ["## To reproduce", f"`python {scripts.FILE}` starts its own ranks, and ends with:"]
         blocks += [_fenced(finding.output), _fenced(script.read_text(), "python")]

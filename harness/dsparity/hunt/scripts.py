@@ -25,6 +25,9 @@ _IMPORTS = (
     *("collections", "contextlib", "copy", "functools", "math", "os", "sys", "tempfile", "types"),
     *("deepspeed", "torch", "torch.distributed as dist", "torch.nn.functional as F"),
 )
+#: The traits that `program.txt` does not have.
+_UNWRITTEN = {"experts", "reflow", "earlier-engine", "output-backward", "tiled-linear", "without-plan"}
+_UNWRITTEN |= {"reshaped", "restaged", "offloaded-later", "universal-warm-start", "offload-some-states"}
 #: With so large an epsilon Adam's step follows the gradient's size, so that a wrong gradient shows in the update.
 _EPSILON = 0.01
 
@@ -50,14 +53,7 @@ def has_script(draw: Draw) -> bool:
     training = draw.scenario("hunt/draw").workload
     assert isinstance(training, Training)
     own_loop = training.loop == "deepspeed" and not (training.pipeline or training.sequence)
-    return own_loop and not {
-        "experts",
-        "reflow",
-        "reshaped",
-        "earlier-engine",
-        "output-backward",
-        "tiled-linear",
-    }.intersection(draw.traits)
+    return own_loop and _UNWRITTEN.isdisjoint(draw.traits)
 
 
 def write(payload: dict[str, Any]) -> None:

@@ -65,10 +65,11 @@ def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
     return None
 
 
-def raises_as(fault: Fault, record: Record) -> str | None:
-    """The listed defect that has the same exception, whatever triggers it there."""
-    alike = (one.name for one in DEFECTS if one.stands_in(record) and one.explains(fault))
-    return next(alike, None) if fault.symptom == "exception" else None
+def raises_as(shrunk: Draw, fault: Fault, record: Record) -> str | None:
+    """The listed defect that has the same exception, and needs one of the same traits: so this is another trigger."""
+    alike = (one for one in DEFECTS if fault.symptom == "exception" and one.stands_in(record) and one.explains(fault))
+    needed = set(shrunk.traits) - CORE
+    return next((one.name for one in alike if any(needed & traits for traits in _scenarios(one))), None)
 
 
 def nears_a_standing_defect(draw: Draw) -> bool:

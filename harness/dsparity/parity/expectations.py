@@ -30,6 +30,8 @@ class Expectations:
     promises_fp32_state = True
     #: How the ranks that share a batch divide its logits.
     output_layout: Layout | None = None
+    #: False where the loss is taken without making them.
+    gives_logits = True
     #: The parameters that keep another dtype than the recipe's weights.
     other_dtypes: Mapping[str, Dtype] = MappingProxyType({})
     #: True where it rounds on purpose, and tells the yardstick how.

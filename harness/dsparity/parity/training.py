@@ -223,7 +223,8 @@ class TrainingJudge:
         losses = {name: loss for name, loss in losses.items() if not (name in empty and loss.isnan().all())}
         # A loss is one number, summed in fp32: its yardstick can be exact by luck, and nothing pools with it.
         self._compare("loss", losses, runs, losses_of, self._roundoff + FLOOR * FP32_ROUNDOFF, step)
-        self._compare("output", outputs, runs, outputs_of, self._roundoff, step)
+        if all(feature.gives_logits for feature in self._features):
+            self._compare("output", outputs, runs, outputs_of, self._roundoff, step)
         # The reference has followed the choices that these led to, so they must be right themselves.
         followed = runs.reference.scores.keys() & runs.yardstick.scores.keys()
         scores = {name: one for name, one in self._reference.choices.scores() if name in followed}

@@ -26,6 +26,9 @@ _MARKS = {
     "sequence-tiled": (_TILING, "sequence_tiled_compute"),
     "vocabulary": ("sequence/cross_entropy.py", "vocab_parallel_cross_entropy"),
     "fused-vocabulary": ("sequence/linear_cross_entropy.py", "vocab_parallel_linear_cross_entropy"),
+    "divided-rows": ("sequence/cross_entropy.py", "VocabParallelCrossEntropyLoss"),
+    "gathered-rows": ("sequence/cross_entropy.py", "vocab_sequence_parallel_cross_entropy"),
+    "fused-rows": ("sequence/linear_cross_entropy.py", "vocab_parallel_linear_cross_entropy"),
 }
 
 
@@ -57,6 +60,8 @@ class Loss(ProbeWork):
             (self._weight * loss).sum().backward()
             if self._method == "vocabulary":  # a column-parallel layer would add these up
                 dist.all_reduce(own["hidden"].grad)
+            for one in own.values() if self._method.endswith("rows") else ():  # as the engine would
+                dist.all_reduce(one.grad)
             return {"": loss} | {name: one.grad for name, one in own.items()}
 
         return step
@@ -72,6 +77,8 @@ class Loss(ProbeWork):
         def of_tile(hidden: Tensor, labels: Tensor) -> Tensor:
             return _cross_entropy(F.linear(hidden, weight, bias), labels, "sum")
 
+        if self._method.endswith("rows"):
+            return self._of_own_row(hidden, weight, bias)
         bounds = {"vocab_start_index": int(self._rows[0]), "vocab_end_index": int(self._rows[-1]) + 1}
         divided = {"tp_group": dist.group.WORLD, "reduction": self._reduction, **bounds}
         if self._method == "vocabulary":
@@ -92,6 +99,21 @@ class Loss(ProbeWork):
         return ulysses_sp.sequence_tiled_compute(
             of_tile, _LENGTH, _TILES, tiled, {}, "hidden", [weight, bias], 0, "sum"
         )
+
+    def _of_own_row(self, hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """These take the first dimension for the sequence. Each of the two ranks has one row of it."""
+        from deepspeed.sequence import cross_entropy
+
+        hidden, labels = (one.narrow(0, self._group.rank, 1) for one in (hidden, self._labels))
+        divided = {"sp_group": dist.group.WORLD, "reduction": self._reduction}
+        if self._method == "fused-rows":
+            from deepspeed.sequence.linear_cross_entropy import vocab_parallel_linear_cross_entropy
+
+            return vocab_parallel_linear_cross_entropy(hidden, weight, labels, bias, **divided)
+        logits = F.linear(hidden, weight, bias)
+        if self._method == "gathered-rows":
+            return cross_entropy.vocab_sequence_parallel_cross_entropy(logits, labels, dist.group.WORLD)
+        return cross_entropy.VocabParallelCrossEntropyLoss(**divided)(logits, labels)
 
     def _plain(self, dtype: torch.dtype) -> dict[str, Tensor]:
         whole = {

@@ -64,6 +64,13 @@ class Offloading(Feature):
             excluded=AWKWARD,
             tried_with=("stage1 bf16 fp32-accumulation", "stage3 bf16 deepspeed-adam offload-states"),
         ),
+        setting(
+            "fast-start",
+            "nvme-optimizer",
+            {"zero_optimization.offload_optimizer.fast_init": True},
+            excluded=AWKWARD,
+            tried_with=("stage3 cpu-optimizer nvme-optimizer",),
+        ),
         setting("unpinned", "cpu-optimizer|cpu-both", {"zero_optimization.offload_optimizer.pin_memory": False}),
         setting(
             "partial-offload",

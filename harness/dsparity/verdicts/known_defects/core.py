@@ -211,7 +211,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     crash(
         "timers-refuse-two-passes",
-        ("stage0-two-*-timers", "stage0-two-*-profiled", "stage0-timers-failed-forward"),
+        ("stage0-two-*-timers", "stage0-two-*-profiled", "stage0-timers-failed-forward", "stage0-timers-module-call"),
         "0.18.3",
         raises("timer has already been started") + raises("timer is not started"),
     ),

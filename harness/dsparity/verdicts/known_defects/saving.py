@@ -109,11 +109,17 @@ DEFECTS: tuple[KnownDefect, ...] = (
     crash("client-state-cannot-be-saved-again", ("*-client-state-kept",), "0.20.3", raises("reserved checkpoint key")),
     KnownDefect(
         name="export-drops-second-names",
-        scenarios=("training/stage1-groups-aliased-export-script-running-statistics",),
+        scenarios=("training/stage2-aliased-export-script",),
         since="0.20.3",
         signs=(Sign(symptoms=("missing",), quantity="zero_to_fp32's weight", tensor="layers.aliased.again.*"),),
     ),
     crash("writer-refuses-autotp", ("stage0-resume-autotp-python-writer",), "0.20.3", raises("get_pipeline_model")),
+    crash(
+        "universal-cannot-change-stage",
+        ("stage[23]-*-universal-restaged",),
+        "0.20.3",
+        (Sign(symptoms=("exception",), raised_at="*: assert len(self.ckpt_list) > 0"),),
+    ),
     crash("writer-cannot-load", ("stage3-resume-lone-ranks-python-writer",), "0.20.3", raises("Weights only load")),
     crash(
         "nvme-cannot-save-twice",
