@@ -65,6 +65,25 @@ def a_rollback_on_nvme(on):
         return abs([train(engine, step) for step in (1, 2)][-1] / wanted - 1)
 
 
+def a_group_of_biases_on_nvme(on):
+    config = zero(3, offload_optimizer={"device": "nvme" if on else "cpu", "nvme_path": "swap"})
+
+    def engine(bias):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(600, 600), torch.nn.Linear(600, 4))
+        torch.nn.init.constant_(model[1].bias, bias)
+        groups = [{"params": [getattr(layer, name) for layer in model]} for name in ("weight", "bias")]
+        more = {"train_micro_batch_size_per_gpu": 2, "zero_force_ds_cpu_optimizer": False}
+        return deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(groups), config=config | more)[0]
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        train(first := engine(3), 0)
+        first.save_checkpoint("saved")
+        wanted = train(first, 1)
+        (second := engine(0)).load_checkpoint("saved")
+        return abs(train(second, 1) / wanted - 1)
+
+
 def a_checkpoint_writer(on):
     return gap(zero(2) | {"checkpoint": {"writer": {"type": "python"}} if on else {}})
 
@@ -110,6 +129,7 @@ if __name__ == "__main__":
         bf16_without_zero_and_a_fresh_optimizer,
         the_optimizer_on_nvme,
         a_rollback_on_nvme,
+        a_group_of_biases_on_nvme,
         a_checkpoint_writer,
         the_same_under_deepspeeds_launcher,
         the_same_at_stage_3,

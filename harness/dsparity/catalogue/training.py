@@ -48,6 +48,7 @@ _TOGETHER = (
     *(f"stage{stage} scalar universal" for stage in (1, 2, 3)),
     *("stage0 timers failed-forward", "stage0 timers module-call", "stage3 nothing-kept profiled recurrent"),
     *(f"stage3 cpu-optimizer nvme-optimizer {more}" for more in ("rolled-back", "fresh-optimizer")),
+    *(f"stage3 cpu-optimizer nvme-optimizer groups {more}" for more in ("", "fresh-optimizer")),
     *("stage3 bf16 bf16-wire odd-sizes one-bucket", "stage3 odd-sizes bf16-wire one-bucket"),
     *("stage2 experts timers logged", "stage2 cpu-optimizer adagrad"),
     *(f"stage0 autocast fp16-autocast overflow {more}" for more in ("warmup", "resume")),

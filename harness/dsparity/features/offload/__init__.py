@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: Under the job's folder.
 _SWAP_FOLDER = "swap"
+#: DeepSpeed keeps in memory a rank's part of a parameter, or of a group, that has fewer bytes.
+_LEAST_SWAPPED = 2**20
 _DEVICES = {"cpu": "CPU", "nvme": "NVMe"}
 
 internals = Internals(
@@ -126,6 +128,12 @@ class Offloading(Feature):
         if self._optimizer:
             yield f"{_DEVICES[self._optimizer]} offload", {"offload_optimizer": None}
 
+    def initialize(self, arguments: dict[str, Any]) -> None:
+        given = arguments["model_parameters"]
+        groups = [group["params"] for group in given] if isinstance(given[0], dict) else [given]
+        trained = (sum(getattr(one, "ds_numel", one.numel()) for one in group if one.requires_grad) for group in groups)
+        self._shares = [size // self.rank.group.size for size in trained]
+
     def proofs(self) -> Iterator[Claim]:
         from dsparity.versions import engine_state
 
@@ -139,9 +147,11 @@ class Offloading(Feature):
         share = training.model.parameters // rank.group.size
         if self._optimizer == "nvme":
             stored, copies = self._swapped_bytes(optimizer=True), 1 + len(keys)
-            yield Claim.of("master weights and moments are on disk", stored >= copies * 4 * share, f"{stored:,} bytes")
+            swapped = sum(4 * own for own in self._shares if 4 * own >= _LEAST_SWAPPED)
+            yield Claim.of(
+                "master weights and moments are on disk", stored >= copies * swapped > 0, f"{stored:,} bytes"
+            )
         if self._parameters == "nvme":
-            # DeepSpeed keeps shards under 1 MiB in memory.
             stored, itemsize = self._swapped_bytes(optimizer=False), BYTES[training.precision.weights]
             yield Claim.of("most of the parameters are on disk", stored >= itemsize * share / 2, f"{stored:,} bytes")
 

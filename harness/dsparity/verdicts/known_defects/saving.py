@@ -84,6 +84,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.20.3",
         signs=(Sign(symptoms=("wrong",), quantity="update", steps=(3, 4, 5), size=0.1),),
     ),
+    KnownDefect(
+        name="nvme-forgets-small-groups",
+        scenarios=("training/stage3-cpu-optimizer-groups-fresh-optimizer-nvme-optimizer",),
+        since="0.20.3",
+        signs=tuple(Sign(symptoms=("not-as-given",), tensor=one, steps=(0,)) for one in ("*.bias", "blocks.5.*")),
+    ),
     crash(
         "universal-refuses-moe-layer",
         ("stage2-universal-experts", "stage2-experts-reshaped"),
