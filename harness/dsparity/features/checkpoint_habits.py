@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dsparity.features.feature import BuildModel, Feature
 from dsparity.features.resume import FOLDER
 from dsparity.schemas.trait import awkward_option
-from dsparity.schemas.verdict import Effect
+from dsparity.schemas.verdict import Claim
 
 if TYPE_CHECKING:
     from torch import nn
@@ -90,6 +90,5 @@ class ClientStateKept(Feature):
             self._state = engine.load_checkpoint(self._folder, tag)[1]
             self._counts_hold &= engine.global_samples == samples
 
-    def effects(self) -> Iterator[Effect]:
-        statement = "the count of samples is the one that was saved"
-        yield Effect(option=self.option, statement=statement, shown=self._counts_hold, owed=True)
+    def proofs(self) -> Iterator[Claim]:
+        yield Claim.of("the count of samples is the one that was saved", self._counts_hold, "an earlier checkpoint's")

@@ -38,19 +38,19 @@ DEFECTS: tuple[KnownDefect, ...] = (
             "training/stage[23]-autocast-overflow-fp16-autocast",
             "training/stage1-autocast-fp16-autocast-overflowing-step",
         ),
-        since="0.20.3",
+        since="0.19.8",
         signs=(Sign(symptoms=("scale-moved",), steps=(2, 4)),),
     ),
     KnownDefect(
         name="stage0-autocast-misses-skipped-steps",
         scenarios=("training/stage0-autocast-overflow-*fp16-autocast",),
-        since="0.20.3",
+        since="0.18.2",
         signs=(Sign(symptoms=("miscounted",)), Sign(symptoms=("scaled",), quantity="update", steps=(3, 4, 5))),
     ),
     KnownDefect(
         name="autocast-scale-is-not-saved",
         scenarios=("training/stage0-autocast-overflow-resume-fp16-autocast",),
-        since="0.20.3",
+        since="0.18.2",
         signs=(Sign(symptoms=("scale-moved",), steps=(4,)),),
     ),
     crash(
