@@ -90,9 +90,17 @@ def test_an_fp16_check_has_a_step_that_overflows(target, faulty, model_file, mon
     config = {"zero_optimization": {"stage": 2}, "gradient_clipping": 0, "scheduler": {"type": "LRRangeTest"}}
     halved, model = config | {"fp16": {"enabled": True}}, f"{model_file}:build"
     assert check(target, halved, model).exit_code == 0
-    assert "step 5: update of" in summary(check(faulty("schedule_moves_in_a_skipped_step"), halved, model))
+    assert "step 8: update of" in summary(check(faulty("schedule_moves_in_a_skipped_step"), halved, model))
     autocast = config | {"torch_autocast": {"enabled": True, "dtype": "float16"}}
     assert "standing defect autocast-scale-never-falls" in summary(check(target, autocast, model))
+
+
+@pytest.mark.slow
+def test_an_fp16_check_finds_ranks_that_keep_an_overflow_to_themselves(launcher, new, old):
+    config = {"zero_optimization": {"stage": 1}, "fp16": {"enabled": True}, "gradient_clipping": 0}
+    with open_release(launcher, "0.17.6") as target:
+        assert check(target, config).scenarios[0].faults[0].step == 5
+    assert [one.status for one in check(new, config, base=old).scenarios] == ["pass", "pass"]
 
 
 def test_clipping_hides_no_common_factor_on_the_gradients(faulty, model_file):

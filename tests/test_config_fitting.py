@@ -180,6 +180,17 @@ def test_the_reference_follows_the_optimizer_that_deepspeed_would_build(optimize
     assert (found.rule, found.weight_decay, found.source) == (rule, decay, "deepspeed")
 
 
+def test_an_overflow_is_planted_only_where_it_can_be_skipped_and_no_series_is_stored():
+    def overflows(section, **wishes):
+        return (
+            "overflowing-step" in fit({"fp16": {"enabled": True, **section}}, **wishes).scenario.workload.loop_options
+        )
+
+    assert overflows({})
+    assert not overflows({"min_loss_scale": 1024})
+    assert not overflows({}, overflows=False)
+
+
 def test_what_the_config_leaves_to_the_optimizer_stays_unsaid_and_its_series_goes_on():
     stated = {"betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.0}
     bare, full = (fit({"optimizer": {"type": "AdamW", "params": params}}).scenario for params in ({}, stated))

@@ -10,6 +10,7 @@ from dsparity.configs import keys, recipe, scaling, schedules
 from dsparity.configs.draft import NOT_JUDGED, Draft
 from dsparity.configs.given import Given, naming
 from dsparity.configs.keys import ZERO
+from dsparity.features.loss_scaling import overflowing
 from dsparity.features.registry import FEATURES, Features, deepspeed_config
 from dsparity.optimizers.registry import algorithm_of
 from dsparity.schemas.check import Adjustment
@@ -49,8 +50,10 @@ class Wishes:
     clipping: float = CLIPPING
     ranks: int = 2
     gpu: bool = False
-    #: False gives what a project's stored series hold: detached logits, and no masked labels or overflow.
+    #: False gives the plainer training that a project's stored series hold: detached logits, and no masked labels.
     lifelike: bool = True
+    #: Whether an fp16 training has a step that overflows. No stored series has.
+    overflows: bool = True
 
 
 def swaps(given: Given) -> bool:
@@ -131,8 +134,11 @@ def _training(draft: Draft, own: UserModel | None, wishes: Wishes) -> tuple[Trai
     )
     training = training.replace(
         steps=schedules.STEPS if schedule else training.steps,
-        loop_options=training.loop_options + (_loop_options(given, training) if wishes.lifelike else ()),
+        loop_options=training.loop_options + (_loop_options(training) if wishes.lifelike else ()),
     )
+    if wishes.overflows and _can_overflow(given, training):
+        options = (*training.loop_options, overflowing.OverflowingStep.option)
+        training = training.replace(loop_options=options, steps=max(training.steps, overflowing.STEPS))
     for feature in FEATURES:
         training = feature.adapt(draft.left, training, draft.explain)
     scaling.sizes(draft, training)
@@ -157,7 +163,7 @@ def _loop(given: Given, wishes: Wishes, fields: dict[str, Any]) -> str:
     return "accelerate" if given.launch else "deepspeed"
 
 
-def _loop_options(given: Given, training: Training) -> tuple[str, ...]:
+def _loop_options(training: Training) -> tuple[str, ...]:
     """What real data and loops bring. A function's batches are the user's own, and are left as they are."""
     model, options = training.model, []
     source = model.source if isinstance(model, UserModel) else None
@@ -165,11 +171,13 @@ def _loop_options(given: Given, training: Training) -> tuple[str, ...]:
         options += ["uneven-labels"] * (training.loop != "deepspeed") + ["masked-step"]
     if training.loop != "deepspeed":
         options += ["evaluation"] + ["short-accumulation"] * (training.accumulation > 1)
-    # DeepSpeed stops at an overflow once the scale is at its least. The hook that plants one would break a graph.
-    room = 2**training.precision.loss_scale_power > given.values.get("fp16.min_loss_scale", 1)
-    if training.precision.compute == "fp16" and room and not (training.compiles or f"{ZERO}.zenflow" in given.values):
-        options += ["overflowing-step"]
     return tuple(options)
+
+
+def _can_overflow(given: Given, training: Training) -> bool:
+    """DeepSpeed stops at an overflow once the scale is at its least. The hook that plants one would break a graph."""
+    room = 2**training.precision.loss_scale_power > given.values.get("fp16.min_loss_scale", 1)
+    return training.precision.is_scaled and room and not (training.compiles or f"{ZERO}.zenflow" in given.values)
 
 
 def _checkpointing(model: Model, reentrant: bool) -> Model:

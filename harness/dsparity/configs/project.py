@@ -87,7 +87,7 @@ def _scenario(name: str, entry: _Entry, folder: Path, launcher: Callable[[], Lau
     loop = entry.loop or ("trainer" if arguments else None)
     if model and loop is None:  # so that its fingerprint stays that of the stored series
         model = model.replace(takes_labels=False, counts_tokens=False, dtypes={}, trains_in_16_bits=False)
-    wishes = fitting.Wishes(loop=loop or "engine", ranks=entry.ranks or 2, lifelike=loop is not None)
+    wishes = fitting.Wishes(loop=loop or "engine", ranks=entry.ranks or 2, lifelike=loop is not None, overflows=False)
     scenario = fitting.fit(config, f"project/{name}", model, wishes).scenario
     return scenario.replace(ranks=scenario.ranks or entry.ranks)
 

@@ -75,5 +75,6 @@ class Logged(Feature):
 
     def effects(self) -> Iterator[Effect]:
         if self.rank.group.rank == 0:
-            shown = any(self._logs.rglob("*.csv"))
+            direct = {"direct-backward", "output-backward"}.intersection(self.training.loop_options)
+            shown = any(self._logs.rglob("*.csv" if direct else "*train_loss.csv"))
             yield Effect(option=self.option, statement="the monitor writes its files", shown=shown, owed=True)

@@ -9,7 +9,6 @@ from dsparity.features.feature import Drop, Feature, Result
 from dsparity.optimizers.registry import algorithm_of
 from dsparity.schemas import training as schema
 from dsparity.schemas.errors import UsageError
-from dsparity.schemas.models import Blocks
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, ZERO, Trait, recent_setting
 from dsparity.schemas.verdict import Claim, Effect
@@ -102,12 +101,13 @@ class Precision(Feature):
             marks.require_key(tree, key)
 
     def drops(self) -> Iterator[Drop]:
-        precision, model = self._precision, self.training.model
+        precision = self._precision
         for field, key in (("communication", "communication_data_type"), ("accumulation", "grad_accum_dtype")):
             if value := getattr(precision, field):
                 yield f"{key} {value}", {"precision": precision.replace(**{field: None})}
         if precision.compute != "fp32":
-            overflows = isinstance(model, Blocks) and "overflow" in model.options  # which fp32 never skips
+            # fp32 skips no step that overflows.
+            overflows = "overflow" in self.training.model_options or "overflowing-step" in self.training.loop_options
             name = f"{precision.autocast} autocast" if precision.autocast else precision.weights
             yield name, None if overflows else {"precision": schema.Precision(communication=precision.communication)}
 

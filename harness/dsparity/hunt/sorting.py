@@ -49,8 +49,7 @@ def is_refusal(fault: Fault) -> bool:
     """Raised by DeepSpeed itself, in words that say what it does not support, or by a rule of its config's."""
     if fault.exception == "ValidationError":  # the schema's own complaints, of a type or a bound, are no such rule
         return bool(re.search("Value error|Assertion failed", fault.error or ""))
-    source = (fault.raised_at or "").partition(": ")[2]
-    return source.startswith(("raise", "assert")) and bool(_REFUSING.search(fault.error or ""))
+    return _is_deliberate(fault) and bool(_REFUSING.search(fault.error or ""))
 
 
 def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
@@ -67,9 +66,13 @@ def standing(draw: Draw, fault: Fault, record: Record) -> str | None:
 
 def raises_as(shrunk: Draw, fault: Fault, record: Record) -> str | None:
     """The listed defect that has the same exception, and needs one of the same traits: so this is another trigger."""
-    alike = (one for one in DEFECTS if fault.symptom == "exception" and one.stands_in(record) and one.explains(fault))
     needed = set(shrunk.traits) - CORE
-    return next((one.name for one in alike if any(needed & traits for traits in _scenarios(one))), None)
+    for defect in (one for one in DEFECTS if fault.symptom == "exception" and one.stands_in(record)):
+        # Torch has the same words for many causes, so those count only with their place.
+        alike = any(sign.fits(fault) for sign in defect.signs if sign.raised_at or _is_deliberate(fault))
+        if alike and any(needed & traits for traits in _scenarios(defect)):
+            return defect.name
+    return None
 
 
 def nears_a_standing_defect(draw: Draw) -> bool:
@@ -82,6 +85,10 @@ def meets_a_standing_defect(draw: Draw) -> bool:
     """Whether it has every trait of a scenario that is listed for one."""
     names = _names(draw)
     return any(traits <= names for defect in DEFECTS for traits in _scenarios(defect))
+
+
+def _is_deliberate(fault: Fault) -> bool:
+    return (fault.raised_at or "").partition(": ")[2].startswith(("raise", "assert"))
 
 
 def _names(draw: Draw) -> set[str]:

@@ -32,6 +32,11 @@ class Precision(Data):
     def compute(self) -> Dtype:
         return self.autocast or self.weights
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether it has one loss scale: the `fp16` section's, or else autocast's."""
+        return (self.weights, self.autocast) in (("fp16", None), ("fp32", "fp16"))
+
 
 class Optimizer(Data):
     """No default here is DeepSpeed's or torch's, so a value that is ignored shows."""

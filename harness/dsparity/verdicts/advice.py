@@ -48,6 +48,10 @@ _ADVICE: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda training: _under("muon", 1, 2, 3)(training) and training["clipping"] > 0,
         "set `gradient_clipping` to 0, since its default is 1",
     ),
+    "muon-momentum-keeps-old-scale": (
+        lambda training: _under("muon", 1, 2, 3)(training) and training["precision"]["weights"] == "fp16",
+        "use bf16",
+    ),
     "muon-sees-one-slice": (
         lambda training: _under("muon", 0, 1, 2, 3)(training) and "tensor_ranks" in training,
         "divide the model by ZeRO, and not by AutoTP",

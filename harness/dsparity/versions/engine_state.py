@@ -1,5 +1,6 @@
 """Reads whole weights and optimizer state out of an engine, wherever this version and stage keep them."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -80,10 +81,14 @@ def has_stepped(engine: Any) -> bool:
     return engine.global_steps > engine.skipped_steps and bool(basic_optimizer(engine).state)
 
 
-def loss_scale(engine: Any) -> float:
+def loss_scale(engine: Any) -> float | None:
+    """None in the first releases with autocast, which scale the loss only under ZeRO."""
     if engine.fp16_enabled():
         return float(internals.read(engine.optimizer, "loss_scale"))
-    return internals.read(engine, "sharded_scaler" if engine.zero_optimization() else "scaler").get_scale()
+    if engine.zero_optimization():
+        return internals.read(engine, "sharded_scaler").get_scale()
+    scales = "GradScaler" in inspect.getsource(deepspeed.runtime.engine)
+    return internals.read(engine, "scaler").get_scale() if scales else None
 
 
 def gradient_norm(engine: Any) -> float | None:

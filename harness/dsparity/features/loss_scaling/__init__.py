@@ -77,7 +77,7 @@ class LossScaling(Feature):
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
-        return (training.precision.weights, training.precision.autocast) in (("fp16", None), ("fp32", "fp16"))
+        return training.precision.is_scaled
 
     def configure(self, config: dict[str, Any], ranks: int) -> None:
         if self._scalers[0].is_static:  # so that an engine which ignores it starts from another scale

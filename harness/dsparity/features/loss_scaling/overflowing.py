@@ -13,15 +13,17 @@ from dsparity.schemas.verdict import Effect, StepFacts
 if TYPE_CHECKING:
     from torch import Tensor
 
-#: It follows the steps whose labels are masked, and leaves one to show that training goes on.
-_STEP = 4
+#: With fewer, the last step but one is also one that has masked labels, is short, or comes first after a resume.
+STEPS = 6
 
 
 class OverflowingStep(Feature):
+    """In the last step but one, so that the last shows how training goes on."""
+
     option = "overflowing-step"
     traits = awkward_option(
         option,
-        "an overflow in all of rank 0's gradients",
+        "an overflow in the first gradient that rank 0 gets",
         *(f"stage{stage} fp16 accumulation {loop}" for stage in (2, 3) for loop in ("trainer", "accelerate")),
         *(f"stage1 fp16 {mesh}" for mesh in ("ulysses", "autotp", "accumulation pipeline")),
         *(f"stage2 fp16 {mesh}" for mesh in ("ulysses-hf", "experts", "autoep")),
@@ -29,18 +31,23 @@ class OverflowingStep(Feature):
         "stage1 autocast fp16-autocast",
         needs="fp16|fp16-autocast",
     )
+    _spoilt = False
 
     def begin_judged_run(self) -> None:
         def spoil(gradient: Tensor) -> Tensor | None:
-            return gradient * math.inf if self.overflows_in(self.rank.engine.global_steps + 1) else None
+            """Only one, so that the ranks which hold no part of it must be told."""
+            if self._spoilt or not self.overflows_in(self.rank.engine.global_steps + 1):
+                return None
+            self._spoilt = True
+            return gradient * math.inf
 
         for parameter in self.rank.parameters.values() if self.rank.group.rank == 0 else ():
             if parameter.requires_grad:
                 parameter.register_hook(spoil)
 
     def overflows_in(self, step: int) -> bool:
-        return step == _STEP
+        return step == self.training.steps - 1
 
     def reference_effects(self, steps: Sequence[StepFacts]) -> Iterator[Effect]:
-        shown = len(steps) >= _STEP and steps[_STEP - 1].skipped
+        shown = any(facts.skipped for step, facts in enumerate(steps, 1) if self.overflows_in(step))
         yield Effect(option=self.option, statement="a step that overflowed was skipped", shown=shown)

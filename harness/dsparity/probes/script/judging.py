@@ -100,7 +100,7 @@ class _ScriptLoop(Loop):
     def view(self, results: list[Any], checksums: dict[str, int]) -> RankView:
         view, precision = super().view(results, checksums), self.training.precision
         view.choices = self._noting.take()
-        if precision.weights == "fp16" and not precision.autocast:
+        if precision.is_scaled:
             view.loss_scale = engine_state.loss_scale(self._recorder.engine)
         if self.training.clipping and results:
             view.gradient_norm = engine_state.gradient_norm(self._recorder.engine) or self._recorder.norm

@@ -144,7 +144,7 @@ class Recorder:
             return self._backward(loss, *arguments, **options)
         divisor = self.accumulation if options.get("scale_wrt_gas", True) else 1
         # Scaled, so that the script's own fp16 arithmetic overflows and underflows as it will under the engine.
-        scale = engine_state.loss_scale(self.engine) if self.engine.fp16_enabled() else 1.0
+        scale = (self.engine.fp16_enabled() and engine_state.loss_scale(self.engine)) or 1.0
         found = iter(torch.autograd.grad(loss / divisor * scale, edges, retain_graph=True, allow_unused=True))
         calls = []
         for call, own in self._open:

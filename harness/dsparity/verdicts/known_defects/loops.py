@@ -28,9 +28,15 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="fp16-autocast-clips-scaled-gradients",
-        scenarios=tuple(f"training/stage[23]-autocast-{more}-fp16-autocast" for more in ("clipping", "read-gradients")),
+        scenarios=("training/stage[23]-autocast-clipping-fp16-autocast",),
         since="0.20.3",
         signs=(*_wrong("gradient norm"), Sign(symptoms=("zeros",), quantity="gradient", in_sequels=True)),
+    ),
+    KnownDefect(
+        name="fp16-autocast-clips-scaled-gradients",
+        scenarios=("training/stage2-autocast-read-gradients-fp16-autocast",),
+        since="0.20.3",
+        signs=_wrong("gradient norm"),
     ),
     KnownDefect(
         name="autocast-scale-never-falls",
@@ -45,7 +51,13 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="stage0-autocast-misses-skipped-steps",
         scenarios=("training/stage0-autocast-overflow-*fp16-autocast",),
         since="0.18.2",
-        signs=(Sign(symptoms=("miscounted",)), Sign(symptoms=("scaled",), quantity="update", steps=(3, 4, 5))),
+        signs=(Sign(symptoms=("miscounted",)),),
+    ),
+    KnownDefect(
+        name="stage0-autocast-misses-skipped-steps",
+        scenarios=("training/stage0-autocast-overflow-warmup-fp16-autocast",),
+        since="0.18.2",
+        signs=(Sign(symptoms=("scaled",), quantity="update", steps=(3, 4), factor=(1, 4.2)),),
     ),
     KnownDefect(
         name="autocast-scale-is-not-saved",
