@@ -44,11 +44,26 @@ def evaluating_under_inference_mode(stage):
     train(model, stage, evaluate, stage3_param_persistence_threshold=0)
 
 
+def gathering_after_a_failed_forward(stage):
+    def fail_and_gather(engine, step):
+        if step == 3:
+            with contextlib.suppress(RuntimeError):  # as after running out of memory
+                engine(torch.randn(2, 3, 5))
+            with deepspeed.zero.GatheredParameters(list(engine.parameters())):
+                pass
+
+    train(torch.nn.Sequential(torch.nn.Linear(8, 8)), stage, fail_and_gather, stage3_param_persistence_threshold=0)
+
+
 def main(rank, folder):
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
-    for case in (loading_a_model_with_torchs_attention, evaluating_under_inference_mode):
+    for case in (
+        loading_a_model_with_torchs_attention,
+        evaluating_under_inference_mode,
+        gathering_after_a_failed_forward,
+    ):
         case(2)
         try:
             case(3)

@@ -50,9 +50,11 @@ _TOGETHER = (
     *(f"stage3 cpu-optimizer nvme-optimizer {more}" for more in ("rolled-back", "fresh-optimizer")),
     *(f"stage3 cpu-optimizer nvme-optimizer groups {more}" for more in ("", "fresh-optimizer")),
     *("stage3 bf16 bf16-wire odd-sizes one-bucket", "stage3 odd-sizes bf16-wire one-bucket"),
-    *("stage2 experts timers logged", "stage2 cpu-optimizer adagrad"),
+    "stage2 experts timers logged",
     *(f"stage0 autocast fp16-autocast overflow {more}" for more in ("warmup", "resume")),
     "stage2 autocast fp16-autocast read-gradients",
+    *("stage3 sub-groups universal", "stage3 failed-forward generating"),
+    *("stage1 bf16 fp32-accumulation clipping experts", "stage1 accumulation direct-backward autotp"),
     *("stage1 bf16 fp32-accumulation offload-states", "stage0 autotp resume python-writer"),
 )
 #: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.

@@ -40,7 +40,7 @@ _UNFIT = (
     "all-given frozen-in-groups|left-out",
     "mostly-frozen groups|overflow|reentrant-checkpointing|deepspeed-checkpointing|tiled-mlp|frozen-for-a-step|sparse",
     "mostly-frozen shared-matrix|tiled-linear|gradient-hook",
-    "tiled-linear zero-init",
+    "tiled-linear|parametrized zero-init",
     "universal-warm-start resume|universal|grown|reshaped|reloading|rolled-back|earlier-engine|critic",
     "offloaded-later nvme-optimizer|reflow|superoffload|zenflow|retained-partition|partial-offload",
     "restaged universal",

@@ -10,6 +10,7 @@ from dsparity.catalogue.families import built_in
 from dsparity.catalogue.training import of_traits
 from dsparity.catalogue.traits import CORE, TRAITS
 from dsparity.schemas.fault import Fault, without_figures
+from dsparity.schemas.models import Llama
 from dsparity.schemas.record import Record
 from dsparity.verdicts.known_defects import DEFECTS
 from dsparity.verdicts.signs import KnownDefect
@@ -18,7 +19,7 @@ Sort = Literal["new", "standing", "refused"]
 
 _STAGES = {name for name, trait in TRAITS.items() if trait.axis == "stage"}
 _REFUSING = re.compile(
-    r"not (yet |currently )?(be )?(support|compatible|allowed|implemented|used)|unsupported|incompatible|requires?\b"
+    r"not (yet |currently )?(be )?(support|compatible|allowed|implemented|used)|unsupported|incompatible|requires?\b|needs\b"
     r"|only (support|work|appl)|supported only|must (be|have)|illegal|please",
     re.IGNORECASE,
 )
@@ -92,9 +93,16 @@ def _is_deliberate(fault: Fault) -> bool:
 
 
 def _names(draw: Draw) -> set[str]:
-    """Its traits, and those that its numbers amount to."""
-    odd = any(size % draw.ranks for size in draw.sizes or ())
-    return {*draw.traits, *["odd-sizes"] * odd, *["three-batches"] * ((draw.accumulation or 0) % 2)}
+    """Its traits, and those that they and its numbers amount to."""
+    amounts = {
+        "odd-sizes": any(size % draw.ranks for size in draw.sizes or ()),
+        "three-batches": (draw.accumulation or 0) % 2,
+        "sub-groups": "zero_optimization.sub_group_size" in draw.settings,
+        "live-logits": any(isinstance(TRAITS[name].model, Llama) for name in draw.traits),
+        "export": "export-script" in draw.traits,
+        "offload-states": "offload-some-states" in draw.traits,
+    }
+    return {*draw.traits, *(name for name, holds in amounts.items() if holds)}
 
 
 def _is_triggered(defect: KnownDefect, names: set[str]) -> bool:

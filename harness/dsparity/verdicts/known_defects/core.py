@@ -127,7 +127,10 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="direct-backward-divides-twice",
-        scenarios=("training/stage2-accumulation-live-logits-direct-backward",),
+        scenarios=(
+            "training/stage2-accumulation-live-logits-direct-backward",
+            "training/stage1-accumulation-direct-backward-autotp",
+        ),
         since="0.18.3",
         signs=_scaled(0.24995, 0.25005),
     ),

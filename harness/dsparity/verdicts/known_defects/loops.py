@@ -86,6 +86,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.20.3",
         signs=(Sign(symptoms=("no-effect",), expected="* given by keyword *"),),
     ),
+    crash(
+        "stage3-remembers-failed-forward",
+        ("stage3-failed-forward-generating",),
+        "0.20.3",
+        raises("while it is still active in submodules"),
+    ),
     crash("profiler-gathers-on-one-rank", ("stage3-nothing-kept-profiled-recurrent",), "0.20.3", OUT_OF_STEP),
     crash(
         "stage3-keeps-inference-tensors",

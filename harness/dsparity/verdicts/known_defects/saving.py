@@ -25,7 +25,11 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="universal-shares-one-step-count",
-        scenarios=("training/stage3-groups-universal", "training/stage3-universal-autoep"),
+        scenarios=(
+            "training/stage3-groups-universal",
+            "training/stage3-universal-autoep",
+            "training/stage3-universal-sub-groups",
+        ),
         since="0.20.3",
         signs=(Sign(symptoms=("wrong",), quantity="update", steps=(4, 5), size=0.2),),
     ),
