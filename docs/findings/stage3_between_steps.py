@@ -44,15 +44,20 @@ def evaluating_under_inference_mode(stage):
     train(model, stage, evaluate, stage3_param_persistence_threshold=0)
 
 
-def gathering_after_a_failed_forward(stage):
+def gathering_after_a_failed_forward(stage, layer=0):
     def fail_and_gather(engine, step):
         if step == 3:
             with contextlib.suppress(RuntimeError):  # as after running out of memory
                 engine(torch.randn(2, 3, 5))
-            with deepspeed.zero.GatheredParameters(list(engine.parameters())):
+            with deepspeed.zero.GatheredParameters(list(model[layer].parameters())):
                 pass
 
-    train(torch.nn.Sequential(torch.nn.Linear(8, 8)), stage, fail_and_gather, stage3_param_persistence_threshold=0)
+    model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(3)))
+    train(model, stage, fail_and_gather, stage3_param_persistence_threshold=0)
+
+
+def the_same_of_a_prefetched_layer(stage):
+    gathering_after_a_failed_forward(stage, layer=2)
 
 
 def main(rank, folder):
@@ -63,6 +68,7 @@ def main(rank, folder):
         loading_a_model_with_torchs_attention,
         evaluating_under_inference_mode,
         gathering_after_a_failed_forward,
+        the_same_of_a_prefetched_layer,
     ):
         case(2)
         try:
@@ -70,6 +76,8 @@ def main(rank, folder):
             outcome = "trains"
         except RuntimeError as error:
             outcome = f"RuntimeError: {' '.join(str(error).split()[:4])}"
+        except AssertionError as error:
+            outcome = f"AssertionError: {' '.join(str(error).split()[-6:])}"
         if rank == 0:
             print(f"{case.__name__}: {outcome}", flush=True)
 

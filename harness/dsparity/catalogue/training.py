@@ -53,7 +53,7 @@ _TOGETHER = (
     "stage2 experts timers logged",
     *(f"stage0 autocast fp16-autocast overflow {more}" for more in ("warmup", "resume")),
     "stage2 autocast fp16-autocast read-gradients",
-    *("stage3 sub-groups universal", "stage3 failed-forward generating"),
+    *("stage3 sub-groups universal", "stage3 failed-forward generating", "stage3 failed-forward gathering"),
     *("stage1 bf16 fp32-accumulation clipping experts", "stage1 accumulation direct-backward autotp"),
     *("stage1 bf16 fp32-accumulation offload-states", "stage0 autotp resume python-writer"),
 )

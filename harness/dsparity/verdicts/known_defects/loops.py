@@ -88,9 +88,9 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     crash(
         "stage3-remembers-failed-forward",
-        ("stage3-failed-forward-generating",),
+        ("stage3-failed-forward-generating", "stage3-failed-forward-gathering"),
         "0.20.3",
-        raises("while it is still active in submodules"),
+        raises("while it is still active in submodules") + raises("Cannot partition a param in flight"),
     ),
     crash("profiler-gathers-on-one-rank", ("stage3-nothing-kept-profiled-recurrent",), "0.20.3", OUT_OF_STEP),
     crash(
