@@ -160,6 +160,13 @@ def test_an_auto_config_goes_through_the_trainer(target, monkeypatch):
     assert set(record.workload["habits"]) == {"uneven-labels", "masked-step", "evaluation", "short-accumulation"}
 
 
+def test_in_fp16_its_overflow_may_fall_on_a_step_without_labels(target, monkeypatch):
+    monkeypatch.setattr(checking, "measure", functools.partial(measure, timed=False, metered=False))
+    config = json.loads((SAMPLES / "trainer-auto.json").read_text()) | {"fp16": {"enabled": True}, "bf16": {}}
+    (record,) = check(target, config).scenarios
+    assert (record.status, "a step that overflowed was skipped" in record.proofs) == ("pass", True), record.reason
+
+
 def test_the_api_gives_no_pass_for_a_key_that_was_not_judged(model_file):
     config = {"zero_optimization": {"stage": 2, "zero_quantized_gradients": True}}
     result = package.check(config, model=f"{model_file}:build", device="cpu")

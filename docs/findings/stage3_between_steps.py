@@ -49,15 +49,15 @@ def gathering_after_a_failed_forward(stage, layer=0):
         if step == 3:
             with contextlib.suppress(RuntimeError):  # as after running out of memory
                 engine(torch.randn(2, 3, 5))
-            with deepspeed.zero.GatheredParameters(list(model[layer].parameters())):
+            with deepspeed.zero.GatheredParameters(list(model[layer:].parameters())):
                 pass
 
-    model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(3)))
-    train(model, stage, fail_and_gather, stage3_param_persistence_threshold=0)
+    model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4)))
+    train(model, stage, fail_and_gather, stage3_param_persistence_threshold=0, stage3_prefetch_bucket_size=72)
 
 
 def the_same_of_a_prefetched_layer(stage):
-    gathering_after_a_failed_forward(stage, layer=2)
+    gathering_after_a_failed_forward(stage, layer=1)
 
 
 def main(rank, folder):

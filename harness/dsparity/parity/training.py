@@ -112,6 +112,10 @@ class TrainingJudge:
         made = choices.Made([view.choices for view in after.ranks], self._roundoff)
         self._reference.choices = self._yardstick.choices = made
         reference, yardstick = self._replay(batches)
+        if any(feature.overflows_in(step) for feature in self._features):
+            reference = replace(
+                reference, gradients={name: one + torch.inf for name, one in reference.gradients.items()}
+            )
         self.reached = sum(self._seeded[name].numel() for name in reference.reached)
         runs = _Runs(reference, yardstick, functools.partial(self._replay_nudged, before, batches))
         # Once the ranks have different weights, rank 0's say nothing of what the others should compute.
@@ -167,8 +171,6 @@ class TrainingJudge:
         weights = next(filter(None, (feature.loss_weights(batches) for feature in self._features)), ())
         for batch, weight in zip(itertools.chain(*batches), itertools.chain(*weights), strict=False):
             batch[WEIGHT] = torch.tensor(weight, dtype=torch.double)
-        if any(feature.overflows_in(step) for feature in self._features):
-            batches[0][0][WEIGHT] = torch.tensor(torch.inf)
         return batches
 
     def _load(self, weights: dict[str, Tensor]) -> None:

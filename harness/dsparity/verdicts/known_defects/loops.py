@@ -90,7 +90,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "stage3-remembers-failed-forward",
         ("stage3-failed-forward-generating", "stage3-failed-forward-gathering"),
         "0.20.3",
-        raises("while it is still active in submodules") + raises("Cannot partition a param in flight"),
+        (*raises("still active in submodules"), Sign(symptoms=("exception",), raised_at="*a param in flight*")),
     ),
     crash("profiler-gathers-on-one-rank", ("stage3-nothing-kept-profiled-recurrent",), "0.20.3", OUT_OF_STEP),
     crash(
