@@ -99,7 +99,7 @@ def test_an_fp16_check_has_a_step_that_overflows(target, faulty, model_file, mon
 def test_an_fp16_check_finds_ranks_that_keep_an_overflow_to_themselves(launcher, new, old):
     config = {"zero_optimization": {"stage": 1}, "fp16": {"enabled": True}, "gradient_clipping": 0}
     with open_release(launcher, "0.17.6") as target:
-        assert check(target, config).scenarios[0].faults[0].step == 5
+        assert "out of step" in check(target, config).scenarios[0].reason
     assert [one.status for one in check(new, config, base=old).scenarios] == ["pass", "pass"]
 
 

@@ -47,6 +47,7 @@ def test_the_references_schedules_are_deepspeeds(target):
         "stage2-resume-rmsprop",
         "stage1-bf16-fp32-accumulation-masked-step",
         "stage2-universal",
+        "stage0-autotp-masked-step-sharded-head",
         "stage2-accumulation-critic",
         "stage3-optimizer-function",
         "stage2-fp16-overflow-step-lr-scheduler-object",

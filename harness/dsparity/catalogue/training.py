@@ -50,7 +50,7 @@ _TOGETHER = (
     *(f"stage3 cpu-optimizer nvme-optimizer {more}" for more in ("rolled-back", "fresh-optimizer")),
     *(f"stage3 cpu-optimizer nvme-optimizer groups {more}" for more in ("", "fresh-optimizer")),
     *("stage3 bf16 bf16-wire odd-sizes one-bucket", "stage3 odd-sizes bf16-wire one-bucket"),
-    "stage2 experts timers logged",
+    *("stage2 experts timers logged", "stage0 autotp sharded-head masked-step"),
     *(f"stage0 autocast fp16-autocast overflow {more}" for more in ("warmup", "resume")),
     "stage2 autocast fp16-autocast read-gradients",
     *("stage3 sub-groups universal", "stage3 failed-forward generating", "stage3 failed-forward gathering"),

@@ -220,9 +220,9 @@ class TrainingJudge:
                 for name, (replica, rank, micro) in places.items()
             }
 
-        # A mean over no tokens is NaN in plain PyTorch too.
+        # A mean over no tokens is NaN in plain PyTorch. DeepSpeed's own losses make it 0.
         empty = {name for name, loss in losses_of(runs.reference).items() if loss.isnan().all()}
-        losses = {name: loss for name, loss in losses.items() if not (name in empty and loss.isnan().all())}
+        losses = {name: loss for name, loss in losses.items() if name not in empty or loss.nan_to_num(0.0).any()}
         # A loss is one number, summed in fp32: its yardstick can be exact by luck, and nothing pools with it.
         self._compare("loss", losses, runs, losses_of, self._roundoff + FLOOR * FP32_ROUNDOFF, step)
         if all(feature.gives_logits for feature in self._features):
