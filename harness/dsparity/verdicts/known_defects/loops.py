@@ -69,6 +69,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "data-loader-refuses-ulysses", ("stage2-data-loader-ulysses-hf",), "0.20.3", raises("get_data_parallel_world")
     ),
     KnownDefect(
+        name="module-call-overlaps-too-early",
+        scenarios=("training/stage1-accumulation-outside-loss-*overlap*",),
+        since="0.20.3",
+        signs=(Sign(symptoms=("wrong",), quantity="gradient", tensor="critic.*"),),
+    ),
+    KnownDefect(
         name="sparse-gradients-skip-predivide",
         scenarios=("training/stage0-predivide-sparse",),
         since="0.20.3",
