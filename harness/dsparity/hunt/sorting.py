@@ -19,8 +19,8 @@ Sort = Literal["new", "standing", "refused"]
 
 _STAGES = {name for name, trait in TRAITS.items() if trait.axis == "stage"}
 _REFUSING = re.compile(
-    r"not (yet |currently )?(be )?(support|compatible|allowed|implemented|used)|unsupported|incompatible|requires?\b|needs\b"
-    r"|only (support|work|appl)|supported only|must (be|have)|illegal|please",
+    r"not (yet |currently )?(be )?(support|compatible|allowed|implemented|used)|unsupported|incompatible|requires?\b"
+    r"|needs\b|only (support|work|appl)|supported only|must (be|have)|illegal|please",
     re.IGNORECASE,
 )
 
