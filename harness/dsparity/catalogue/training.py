@@ -45,7 +45,7 @@ _TOGETHER = (
     *("stage1 bf16 resume fp32-accumulation adagrad", "stage3 zero-init bypassed-hooks"),
     "stage3 accumulation one-element reentrant-checkpointing",
     *(f"stage{stage} accumulation overlap module-call" for stage in (1, 2)),
-    "stage1 accumulation overlap outside-loss tiny-buckets",
+    *("stage1 accumulation overlap outside-loss tiny-buckets", "stage2 tiled-mlp ragged"),
     *(f"stage{stage} scalar universal" for stage in (1, 2, 3)),
     *("stage0 timers failed-forward", "stage0 timers module-call", "stage3 nothing-kept profiled recurrent"),
     *(f"stage3 cpu-optimizer nvme-optimizer {more}" for more in ("rolled-back", "fresh-optimizer")),

@@ -52,5 +52,6 @@ DEFECTS: tuple[KnownDefect, ...] = (
         since="0.18.2",
         signs=(Sign(symptoms=("missing",), quantity="weight", tensor="1.*"),),
     ),
+    crash("tiled-mlp-skips-reduction", ("stage2-tiled-mlp-ragged",), "0.20.3", OUT_OF_STEP),
     crash("skipping-on-one-rank-aborts", ("stage[12]-unused-on-one-rank",), "0.20.3", OUT_OF_STEP),
 )
