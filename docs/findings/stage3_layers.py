@@ -33,6 +33,20 @@ class Wrapper(torch.nn.Module):
         return self.inner(inputs)
 
 
+class Leaf(torch.nn.Sequential):
+    def forward(self, inputs):
+        return {"states": super().forward(inputs)}
+
+
+class AroundALeaf(torch.nn.Sequential):
+    def __init__(self, inner):
+        super().__init__(torch.nn.Linear(4, 4), Leaf(inner))
+        deepspeed.utils.set_z3_leaf_modules(self, [Leaf])
+
+    def forward(self, inputs):
+        return super().forward(inputs)["states"]
+
+
 def train(kind, stage):
     """A stage of 0 is plain PyTorch."""
     zero = {"stage": stage, "reduce_bucket_size": 100, "stage3_param_persistence_threshold": 0}
@@ -51,7 +65,7 @@ if __name__ == "__main__":
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    for kind in (Mapped, Forces, Wrapper):
+    for kind in (Mapped, Forces, Wrapper, AroundALeaf):
         train(kind, 0)
         train(kind, 2)
         try:

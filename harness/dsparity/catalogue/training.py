@@ -46,6 +46,7 @@ _TOGETHER = (
     "stage3 accumulation one-element reentrant-checkpointing",
     *(f"stage{stage} accumulation overlap module-call" for stage in (1, 2)),
     *("stage1 accumulation overlap outside-loss tiny-buckets", "stage2 tiled-mlp ragged"),
+    "stage3 nested-output leaf-modules",
     *(f"stage{stage} scalar universal" for stage in (1, 2, 3)),
     *("stage0 timers failed-forward", "stage0 timers module-call", "stage3 nothing-kept profiled recurrent"),
     *(f"stage3 cpu-optimizer nvme-optimizer {more}" for more in ("rolled-back", "fresh-optimizer")),

@@ -99,6 +99,7 @@ def _names(draw: Draw) -> set[str]:
         "three-batches": (draw.accumulation or 0) % 2,
         "sub-groups": "zero_optimization.sub_group_size" in draw.settings,
         "live-logits": any(isinstance(TRAITS[name].model, Llama) for name in draw.traits),
+        "universal": {"grown", "reshaped"}.intersection(draw.traits),
         "export": "export-script" in draw.traits,
         "offload-states": "offload-some-states" in draw.traits,
     }

@@ -53,5 +53,11 @@ DEFECTS: tuple[KnownDefect, ...] = (
         signs=(Sign(symptoms=("missing",), quantity="weight", tensor="1.*"),),
     ),
     crash("tiled-mlp-skips-reduction", ("stage2-tiled-mlp-ragged",), "0.20.3", OUT_OF_STEP),
+    crash(
+        "leaf-that-returns-a-dict-is-not-reduced",
+        ("stage3-nested-output-leaf-modules",),
+        "0.20.3",
+        (Sign(symptoms=("exception",), raised_at="*: p.grad.record_stream(*"),),
+    ).replace(devices=("cpu",)),
     crash("skipping-on-one-rank-aborts", ("stage[12]-unused-on-one-rank",), "0.20.3", OUT_OF_STEP),
 )
