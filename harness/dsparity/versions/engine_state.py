@@ -1,5 +1,6 @@
 """Reads whole weights and optimizer state out of an engine, wherever this version and stage keep them."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -87,8 +88,7 @@ def loss_scale(engine: Any) -> float | None:
         return float(internals.read(engine.optimizer, "loss_scale"))
     if engine.zero_optimization():
         return internals.read(engine, "sharded_scaler").get_scale()
-    scales = "GradScaler" in inspect.getsource(deepspeed.runtime.engine)
-    return internals.read(engine, "scaler").get_scale() if scales else None
+    return internals.read(engine, "scaler").get_scale() if _scales_without_zero() else None
 
 
 def gradient_norm(engine: Any) -> float | None:
@@ -99,6 +99,11 @@ def gradient_norm(engine: Any) -> float | None:
 def first_moments(engine: Any, keys: tuple[str, ...]) -> list[Tensor]:
     """This rank's part of them. `keys` are those of the optimizer's state."""
     return [state[key] for state in basic_optimizer(engine).state.values() for key in keys[:1] if key in state]
+
+
+@functools.cache
+def _scales_without_zero() -> bool:
+    return "GradScaler" in inspect.getsource(deepspeed.runtime.engine)
 
 
 def _accessors_mislead(engine: Any) -> bool:
