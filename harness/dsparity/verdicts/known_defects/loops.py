@@ -49,7 +49,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="stage0-autocast-misses-skipped-steps",
-        scenarios=("training/stage0-autocast-overflow-*fp16-autocast",),
+        scenarios=("training/stage0-autocast-overflow-resume-fp16-autocast",),
         since="0.18.2",
         signs=(Sign(symptoms=("miscounted",)),),
     ),
@@ -57,7 +57,10 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="stage0-autocast-misses-skipped-steps",
         scenarios=("training/stage0-autocast-overflow-warmup-fp16-autocast",),
         since="0.18.2",
-        signs=(Sign(symptoms=("scaled",), quantity="update", steps=(3, 4), factor=(1, 4.2)),),
+        signs=(
+            Sign(symptoms=("miscounted",)),
+            Sign(symptoms=("scaled",), quantity="update", steps=(3, 4), factor=(1, 4.2)),
+        ),
     ),
     KnownDefect(
         name="autocast-scale-is-not-saved",
