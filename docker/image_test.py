@@ -19,7 +19,7 @@ IMAGE = "dsparity-test"
 DEBIAN = "dsparity-debian"
 DEBIAN_WITH_CUDA = "dsparity-debian-cuda"
 #: Two releases, and a scenario that asv runs on each.
-RELEASES, TRACKED = ("0.20.2", "0.20.3"), "zero/stage3-fp32-mlp-torch-adam"
+RELEASES, TRACKED = ("0.20.3", "0.20.4"), "zero/stage3-fp32-mlp-torch-adam"
 #: An id with no entry in the image's /etc/passwd.
 STRANGER = 4242
 

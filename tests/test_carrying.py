@@ -11,6 +11,7 @@ from dsparity.runner.launcher import open_target
 from dsparity.selection import select
 from dsparity.storage.results import RecordFolder
 from dsparity.versions import blocks, specs, tree
+from trials import PINNED
 
 STAGE_1, STAGE_3 = "zero/stage1-fp32-mlp-torch-adam", "zero/stage3-fp32-mlp-torch-adam"
 SOURCE = """\
@@ -97,7 +98,7 @@ def test_only_what_a_change_can_reach_runs_and_the_rest_is_marked(launcher, targ
 
 @pytest.mark.slow
 def test_track_carries_from_commit_to_commit_until_told_to_run_all(tmp_path, monkeypatch):
-    root = shutil.copytree(specs.resolve("0.20.3", None).root, tmp_path / "fork", symlinks=True)
+    root = shutil.copytree(specs.resolve(PINNED, None).root, tmp_path / "fork", symlinks=True)
     (root / ".gitignore").write_text("__pycache__\n")
     git(root, "init")
     for change in (lambda _: None, lambda _: (root / "README.md").write_text("new"), break_stage_3):

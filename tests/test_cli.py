@@ -10,6 +10,7 @@ import pytest
 from junitparser import JUnitXml
 
 from commands import DSPARITY, dsparity, git, run
+from trials import PINNED
 
 CHEAP = "zero/stage0-fp32-mlp-torch-adam"
 
@@ -112,7 +113,7 @@ def test_a_finding_exits_1_with_plain_output_and_json(copy, tmp_path):
         "nodes": 1,
         "shared_gpu": False,
     }
-    assert (passed["provenance"]["seed"], passed["provenance"]["deepspeed"]["version"]) == (5, "0.20.3")
+    assert (passed["provenance"]["seed"], passed["provenance"]["deepspeed"]["version"]) == (5, PINNED)
 
 
 def test_a_run_that_is_cut_short_names_what_did_not_run(tmp_path):

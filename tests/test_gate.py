@@ -14,7 +14,7 @@ from dsparity.report import bisection as view
 from dsparity.runner import interleaving
 from dsparity.schemas.errors import UsageError
 from dsparity.selection import select
-from trials import planting
+from trials import PINNED, planting
 
 CHEAP = "zero/stage1-fp32-mlp-torch-adam"
 
@@ -64,7 +64,7 @@ def test_compare_reports_each_kind_in_each_form(fork, edited, tmp_path):
     (tmp_path / "ok.toml").write_text('[[change]]\nscenario = "zero/*"\nkind = "traffic"\nreason = "It is needed."\n')
     files = ["--json", "out.json", "--markdown", "out.md", "--junit", "out.xml", "--acknowledged", "ok.toml"]
 
-    done = dsparity("compare", planting.RELEASE, fork, "-k", CHEAP, *files, cwd=tmp_path)
+    done = dsparity("compare", PINNED, fork, "-k", CHEAP, *files, cwd=tmp_path)
 
     assert done.returncode == 1, done.stderr
     document = json.loads((tmp_path / "out.json").read_text())

@@ -14,7 +14,7 @@ from dsparity.schemas.record import Record
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
 from measuring import open_release, untimed
-from trials import planting
+from trials import PINNED, planting
 
 
 @pytest.mark.parametrize(
@@ -119,6 +119,6 @@ def test_another_interpreter_runs_the_ranks_without_having_dsparity(tmp_path):
     (next(tmp_path.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     python = tmp_path / "bin" / "python"
     assert run([python, "-c", "import dsparity.rank"], PYTHONPATH="").returncode == 1
-    with open_launcher(Settings(device="cpu"), python) as launcher, open_release(launcher, planting.RELEASE) as target:
+    with open_launcher(Settings(device="cpu"), python) as launcher, open_release(launcher, PINNED) as target:
         assert target.parent.run([Process(name="rank 0", entry="jobs:prefix")], 60).values == (str(tmp_path),)
         assert untimed("zero/stage2-fp32-mlp-torch-adam", target).status == "pass"

@@ -1,1 +1,8 @@
 """Measurements of dsparity itself: what it catches, how often it errs, and what it costs."""
+
+import re
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[1]
+#: The release of DeepSpeed that `make` installs.
+PINNED: str = re.findall(r"^deepspeed==(\S+)", (CHECKOUT / "constraints.txt").read_text(), re.MULTILINE)[0]

@@ -17,7 +17,7 @@ from dsparity.schemas.settings import Settings
 from dsparity.selection import select
 from dsparity.versions import specs
 from dsparity.versions.tree import Tree
-from trials import planting
+from trials import PINNED, planting
 
 #: The cheapest trainings. Their steps take milliseconds, so they are also the noisiest.
 SCENARIOS = "zero/stage[0-3]-fp32-mlp-torch-adam"
@@ -69,7 +69,7 @@ def tally(title: str, contrasts: Iterator[Contrast]) -> Counter[str]:
 
 
 def main(whole: Annotated[bool, typer.Option(help="Judge and meter again in every comparison.")] = False) -> None:
-    release = specs.resolve(planting.RELEASE, None)
+    release = specs.resolve(PINNED, None)
     with tempfile.TemporaryDirectory() as folder, open_launcher(Settings(device="cpu")) as launcher:
         slow = planting.Copy(Path(folder, "slow")).turn_on(("slower_by", 0.2)).tree
         copy = planting.Copy(Path(folder, "same")).tree

@@ -25,7 +25,7 @@ from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
 from dsparity.selection import select
 from dsparity.versions import specs
-from trials import planting
+from trials import PINNED, planting
 from trials.gate import SCENARIOS
 
 _FITTED = (
@@ -82,7 +82,7 @@ def gate(launcher: Launcher) -> None:
     with tempfile.TemporaryDirectory() as folder:
         copy = planting.Copy(Path(folder, "copy"))
         with (
-            open_target(launcher, specs.resolve(planting.RELEASE, None)) as base,
+            open_target(launcher, specs.resolve(PINNED, None)) as base,
             open_target(launcher, copy.tree) as head,
         ):
             sound = {one.id: contrast(one, base, head).base for one in scenarios}

@@ -10,16 +10,16 @@ from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
 from dsparity.versions import specs
 from dsparity.versions.git import git
+from trials import PINNED
 from trials.cost.row import Row
 
-_RELEASE = "0.20.3"
 #: Uses DeepSpeed's own Adam, which is a native op.
 _SCENARIO = "zero/stage2-fp32-mlp"
 
 
 def measure(_reduced: bool) -> list[Row]:
     with temporary_folder() as folder, open_launcher(Settings()) as launcher:
-        fork = shutil.copytree(specs.resolve(_RELEASE, None).root, folder / "DeepSpeed", symlinks=True)
+        fork = shutil.copytree(specs.resolve(PINNED, None).root, folder / "DeepSpeed", symlinks=True)
         git("init", "--quiet", fork)
         builds = [_builds_at_a_new_commit(fork, launcher) for _ in range(2)]
     what = "a second commit whose native sources are unchanged"

@@ -10,16 +10,16 @@ from pathlib import Path
 from dsparity.processes.leftovers import temporary_folder
 from dsparity.selection import select
 from dsparity.versions import specs
+from trials import PINNED
 from trials.cost.row import Row, seconds
 
-_RELEASE = "0.20.3"
 _MOST = 1.25
 
 
 def measure(reduced: bool) -> list[Row]:
     """Without the scenarios that compile, whose length would hide what asv adds."""
     ids = [one.id for one in select("quick") if not (one.workload.compiles or one.cuda_only)][: 2 if reduced else None]
-    specs.resolve(_RELEASE, None)
+    specs.resolve(PINNED, None)
     direct, through_asv = [], []
     for _ in range(1 if reduced else 2):  # the first may have native ops to build
         with temporary_folder() as out:
@@ -35,7 +35,7 @@ def measure(reduced: bool) -> list[Row]:
 
 
 def _dsparity_run(ids: list[str], out: Path) -> None:
-    _call(["dsparity", "run", "--deepspeed", _RELEASE, "--json", "run.json", *(f"-k{name}" for name in ids)], out)
+    _call(["dsparity", "run", "--deepspeed", PINNED, "--json", "run.json", *(f"-k{name}" for name in ids)], out)
 
 
 def _asv_run(ids: list[str], out: Path) -> None:
@@ -43,7 +43,7 @@ def _asv_run(ids: list[str], out: Path) -> None:
 
     with driver.workplace(out, {}) as folder:
         _call(
-            ["asv", "run", "--no-pull", f"v{_RELEASE}^!", *(f"--bench={re.escape(repr(name))}" for name in ids)], folder
+            ["asv", "run", "--no-pull", f"v{PINNED}^!", *(f"--bench={re.escape(repr(name))}" for name in ids)], folder
         )
 
 

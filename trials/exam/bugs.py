@@ -8,6 +8,7 @@ from dsparity.runner.measure import measure
 from dsparity.schemas.record import Record
 from dsparity.selection import catalogue
 from dsparity.versions import specs
+from trials import PINNED
 from trials.exam.marks import Mark, compared, of_verdict
 
 
@@ -89,24 +90,22 @@ SHIPPED = (
 )
 
 STANDING = (
-    Bug(
-        "backward through a fusion adapter", "0.20.3", None, "multimodal/llava-batch-backward", r"projection\.\S+, cut"
-    ),
+    Bug("backward through a fusion adapter", PINNED, None, "multimodal/llava-batch-backward", r"projection\.\S+, cut"),
     Bug(
         "backward through the ViT wrapper",
-        "0.20.3",
+        PINNED,
         None,
         "multimodal/vit-cls-5patches-backward",
         r"cut at the all-gather",
     ),
     Bug(
         "stage 3, a no_grad forward",
-        "0.20.3",
+        PINNED,
         None,
         "training/stage3-no-grad-forward-nothing-kept",
         r"gathered at once",
     ),
-    Bug("fp16 autocast, fp16 masters", "0.20.3", None, "autocast/stage2-fp16-masters-mlp", r"unscale FP16 gradients"),
+    Bug("fp16 autocast, fp16 masters", PINNED, None, "autocast/stage2-fp16-masters-mlp", r"unscale FP16 gradients"),
 )
 
 

@@ -9,7 +9,7 @@ from dsparity.runner.launcher import Launcher, Target, open_target
 from dsparity.runner.measure import measure
 from dsparity.selection import catalogue
 from dsparity.versions import specs
-from trials import planting
+from trials import PINNED, planting
 from trials.exam.faults import BF16, PLAIN, Planted
 from trials.exam.marks import Mark, compared, of_verdict
 
@@ -59,6 +59,6 @@ class Examiner:
 
 @contextlib.contextmanager
 def open_examiner(launcher: Launcher, root: Path) -> Iterator[Examiner]:
-    copy, release = planting.Copy(root), specs.resolve(planting.RELEASE, None)
+    copy, release = planting.Copy(root), specs.resolve(PINNED, None)
     with open_target(launcher, release) as sound, open_target(launcher, copy.tree) as faulty:
         yield Examiner(copy, sound, faulty)

@@ -1,8 +1,7 @@
 """`make gpu-test`: every CUDA path in a few minutes. `make gpu-kit` packs what a host without a network lacks."""
 
-from pathlib import Path
+from trials import CHECKOUT, PINNED
 
-CHECKOUT = Path(__file__).parents[2]
 KIT = CHECKOUT / "gpu-kit"
 #: The two that stock asv walks.
-RELEASES = ("0.20.2", "0.20.3")
+RELEASES = ("0.20.3", PINNED)

@@ -8,7 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from trials.gpu import CHECKOUT, KIT
+from trials import CHECKOUT
+from trials.gpu import KIT
 
 
 def main() -> None:

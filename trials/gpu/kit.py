@@ -14,7 +14,8 @@ from packaging.requirements import Requirement
 
 from dsparity.storage.files import cache_dir
 from dsparity.versions import sdists, toolchain
-from trials.gpu import CHECKOUT, KIT, RELEASES
+from trials import CHECKOUT
+from trials.gpu import KIT, RELEASES
 
 _MOST_BYTES = 60_000_000
 #: The host has the first three. Only `compare` needs SciPy, and DeepSpeed has no wheel to download.

@@ -21,7 +21,8 @@ from dsparity.processes.leftovers import temporary_folder
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
 from dsparity.selection import select
-from trials.gpu import CHECKOUT, RELEASES
+from trials import CHECKOUT
+from trials.gpu import RELEASES
 
 #: The float64 reference of a larger model would crowd the other parts off the GPU.
 _MOST_PARAMETERS = 200_000_000

@@ -24,7 +24,7 @@ from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
 from dsparity.verdicts.known_defects import DEFECTS
 from dsparity.versions import specs, statements
-from trials import reach
+from trials import CHECKOUT, reach
 from trials.mutants import changes
 from trials.mutants.changes import Mutant
 from trials.reach import Reach
@@ -101,7 +101,7 @@ def main(
     jobs: int | None = None,
     out: Path = Path("dsparity-out/mutants"),
 ) -> None:
-    os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])  # the warm parents import this package
+    os.environ["PYTHONPATH"] = str(CHECKOUT)  # the warm parents import this package
     file, settings = out / f"seed{seed}-most{most}.jsonl", Settings(device="cpu", jobs=jobs)
     out.mkdir(parents=True, exist_ok=True)
     file.touch()

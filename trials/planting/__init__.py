@@ -9,8 +9,8 @@ from pathlib import Path
 
 from dsparity.versions import specs, tree
 from dsparity.versions.tree import Tree
+from trials import PINNED
 
-RELEASE = "0.20.3"
 #: A name, or a name and its arguments.
 Fault = str | tuple[str | float | None, ...]
 
@@ -23,7 +23,7 @@ class Copy:
     """
 
     def __init__(self, root: Path) -> None:
-        self.root = shutil.copytree(specs.resolve(RELEASE, None).root, root, symlinks=True)  # with its bytecode
+        self.root = shutil.copytree(specs.resolve(PINNED, None).root, root, symlinks=True)  # with its bytecode
         self._package = root / "deepspeed"
         shutil.copytree(Path(__file__).with_name("planted"), self._package / "planted")
         first = self._package / "__init__.py"
