@@ -10,7 +10,11 @@ import dsparity as package
 from checks import STAGE_3, check
 from commands import DSPARITY, dsparity, run
 from dsparity.analysis import checking
+from dsparity.analysis.comparison import Comparison
+from dsparity.analysis.contrast import Contrast
+from dsparity.cli.run import exit_code
 from dsparity.configs import given, project, vetting
+from dsparity.configs.setup import Setup
 from dsparity.report.check import summary
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
@@ -189,17 +193,71 @@ def test_a_projects_check_is_listed_and_tracked(tmp_path, model_file):
     assert record["status"] == "pass"
     assert f"DSPARITY_PROJECT={tmp_path}/dsparity.toml dsparity run -k project/ours" in record["reproduce"]["native"]
     assert list(tmp_path.glob("dsparity-out/html/graphs/**/project.Project.track_score.json"))
-    listed = run(
+    listing = run(
         [*DSPARITY[:1], "-X", "importtime", *DSPARITY[1:], "list"], DSPARITY_PROJECT=tmp_path / "dsparity.toml"
     )
-    assert "net.py:build with 420 parameters" in listed.stdout
-    assert " torch\n" not in listed.stderr
+    assert "net.py:build with 420 parameters" in listing.stdout
+    assert " torch\n" not in listing.stderr
+
+
+def listed(folder, config):
+    (folder / "ds.json").write_text(json.dumps(config))
+    (folder / "dsparity.toml").write_text('[checks.ours]\nconfig = "ds.json"\n')
+    return project.scenarios(folder / "dsparity.toml")[0]
+
+
+@pytest.mark.parametrize("gpus", [(), ("a", "b")])
+@pytest.mark.parametrize(
+    "config",
+    [
+        json.loads((SAMPLES / "trainer-auto.json").read_text()),
+        {"zero_optimization": {"stage": 3, "zero_quantized_weights": True}, "fp16": {"enabled": True}, "team": "x"},
+    ],
+)
+def test_a_projects_check_is_the_training_that_check_runs(target, tmp_path, monkeypatch, config, gpus):
+    ours = listed(tmp_path, config)
+    reception = vetting.vet(given.load(config, {}), target)
+    monkeypatch.setattr(vetting, "vet", lambda *_: reception)  # the GPUs are not there to ask it on
+    target = target.replace(launcher=target.launcher.replace(gpus=gpus)).with_settings(device=None)
+    fitted, checked = ours.fitted_to(target), Setup("check/ds", tmp_path / "ds.json", {}, None).fit(target).scenario
+    assert (fitted.workload, fitted.caveat) == (checked.workload, checked.caveat)
+    assert "masked-step" in fitted.workload.loop_options
+    assert ("zero_optimization.zero_quantized_weights" in fitted.workload.settings) == bool(gpus and "team" in config)
+
+
+def test_a_projects_check_finds_an_overflow_that_is_ignored(target, faulty, tmp_path):
+    ours = listed(tmp_path, {"zero_optimization": {"stage": 2}, "fp16": {"enabled": True}, "team": "x"})
+    sound = measure(ours, target, timed=False, metered=False)
+    assert (sound.status, sound.fingerprint) == ("pass", ours.fingerprint), sound.reason
+    assert sound.notes[0].endswith("ignores `team`")
+    assert measure(ours, faulty("overflow_ignored"), timed=False, metered=False).status == "fail"
+
+
+def test_a_projects_check_takes_a_torch_schedulers_own_keys(target, tmp_path):
+    ours = listed(tmp_path, {"scheduler": {"type": "OneCycleLR", "params": {"max_lr": 1e-3, "total_steps": 500}}})
+    record = measure(ours, target, timed=False)
+    assert record.status == "pass", record.reason
+
+
+def test_a_run_with_a_check_that_has_no_verdict_exits_2(target, tmp_path):
+    misspelt = measure(listed(tmp_path, {"zero_optimisation": {"stage": 2}}), target)
+    assert (misspelt.status, "did you mean `zero_optimization`" in misspelt.reason) == ("skip", True)
+    passed = misspelt.replace(id="zero/sound", status="pass")
+    unjudged, own_unjudged = passed.replace(status="unjudged"), misspelt.replace(status="unjudged")
+    assert [exit_code(records) for records in ([passed, unjudged], [unjudged], [passed, misspelt])] == [0, 2, 2]
+    own_passed = misspelt.replace(status="pass")
+    assert [exit_code([own_passed], [older]) for older in (misspelt, own_unjudged)] == [0, 2]
+
+    def compared(*records):
+        return Comparison.of([Contrast(base=one, head=one, changes=()) for one in records]).exit_code
+
+    assert [compared(passed, unjudged), compared(unjudged), compared(passed, own_unjudged)] == [0, 2, 2]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[checks.a]\nconfig = "misspelt.json"', "checks.a: misspelt.json: .*did you mean `zero_optimization`"),
+        ('[checks.a]\nconfig = "absent.json"', "checks.a: cannot read .*absent.json"),
         ('[checks.a]\nconfg = "x"', "`checks.a.confg`: not one of config"),
         ('[checks.A]\nconfig = "x"', "lower-case"),
         ('[check.a]\nconfig = "x"', "`check` is out of place"),
@@ -207,7 +265,6 @@ def test_a_projects_check_is_listed_and_tracked(tmp_path, model_file):
     ],
 )
 def test_a_wrong_project_file_is_refused(tmp_path, text, message):
-    (tmp_path / "misspelt.json").write_bytes((SAMPLES / "misspelt.json").read_bytes())
     (tmp_path / "dsparity.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
         project.scenarios(tmp_path / "dsparity.toml")

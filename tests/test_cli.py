@@ -136,7 +136,7 @@ def test_nothing_measured_exits_2():
     done = dsparity("run", "-k", "zero/*llama1b")
     assert done.returncode == 2
     assert "needs a CUDA GPU" in done.stdout
-    assert "nothing was measured" in done.stderr
+    assert "nothing was judged" in done.stderr
 
 
 def test_on_a_terminal_there_is_a_bar_and_the_table_fits():

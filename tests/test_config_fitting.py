@@ -15,10 +15,10 @@ SAMPLES = Path(__file__).parent / "data" / "configs"
 STAGE_2 = {"zero_optimization": {"stage": 2}}
 
 
-def fit(config, overrides=None, arguments=None, **wishes):
+def fit(config, overrides=None, arguments=None, **conditions):
     source = SAMPLES / config if isinstance(config, str) else config
     return fitting.fit(
-        load(source, overrides or {}, arguments=arguments), "check/config", None, fitting.Wishes(**wishes)
+        load(source, overrides or {}, arguments=arguments), "check/config", None, fitting.Conditions(**conditions)
     )
 
 
@@ -147,6 +147,7 @@ def test_an_auto_that_nothing_fills_has_its_default_and_a_sub_group_size_of_0_is
         ("WarmupDecayLR", {"warmup_num_steps": 500, "total_num_steps": 500}, "=++++++"),
         ("OneCycle", {"cycle_min_lr": 1e-3, "cycle_max_lr": 1, "cycle_first_stair_count": 1000}, "=++--=="),
         ("OneCycle", {"cycle_min_lr": 1e-3, "cycle_max_lr": 1, "decay_step_size": 99, "decay_lr_rate": 1}, "+++----"),
+        ("OneCycleLR", {"max_lr": 1, "total_steps": 9000}, "+++===="),
         ("MultiStepLR", {"milestones": [3000, 8000]}, "=-=-==="),
     ],
 )
@@ -180,15 +181,12 @@ def test_the_reference_follows_the_optimizer_that_deepspeed_would_build(optimize
     assert (found.rule, found.weight_decay, found.source) == (rule, decay, "deepspeed")
 
 
-def test_an_overflow_is_planted_only_where_it_can_be_skipped_and_no_series_is_stored():
-    def overflows(section, **wishes):
-        return (
-            "overflowing-step" in fit({"fp16": {"enabled": True, **section}}, **wishes).scenario.workload.loop_options
-        )
+def test_an_overflow_is_planted_only_where_it_can_be_skipped():
+    def overflows(section):
+        return "overflowing-step" in fit({"fp16": {"enabled": True, **section}}).scenario.workload.loop_options
 
     assert overflows({})
     assert not overflows({"min_loss_scale": 1024})
-    assert not overflows({}, overflows=False)
 
 
 def test_what_the_config_leaves_to_the_optimizer_stays_unsaid_and_its_series_goes_on():

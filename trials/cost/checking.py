@@ -29,7 +29,7 @@ def measure(reduced: bool) -> list[Row]:
         file = Path(folder, "config.json")
         file.write_text(json.dumps(_CONFIG))
         for loop in ("engine", "trainer"):
-            scenario = fitting.fit(given.load(file, {}), "check/config", None, fitting.Wishes(loop=loop)).scenario
+            scenario = fitting.fit(given.load(file, {}), "check/config", None, fitting.Conditions(loop=loop)).scenario
             command = [sys.executable, "-m", "dsparity", "check", str(file), "--loop", loop]
             check = functools.partial(subprocess.run, command, capture_output=True, check=True)
             launch = functools.partial(cold.launch, "job", scenario, target)

@@ -136,7 +136,9 @@ def _confirm(
         version = (good if side == "BASE" else bad).tree.revision.spec
         raise HarnessError(f"{record.id} could not be run at {version}, an end of the range: {record.reason}")
     if ends.measured_nothing:
-        raise HarnessError(f"nothing was measured at either end: {ends.scenarios[0].reason}")
+        raise HarnessError(f"nothing was judged at the ends: {ends.scenarios[0].reason}")
+    if ends.why_no_verdict and not ends.findings:
+        raise HarnessError(ends.why_no_verdict)
     return ends
 
 

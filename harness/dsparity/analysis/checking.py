@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import dataclasses
 import hashlib
 import json
 import re
@@ -16,16 +15,17 @@ from dsparity.analysis import comparison
 from dsparity.analysis.changes import Change
 from dsparity.analysis.comparison import Comparison
 from dsparity.analysis.timing import Timing
-from dsparity.configs import fitting, given, models, reading, vetting
+from dsparity.configs import models, reading, vetting
+from dsparity.configs.setup import Setup
 from dsparity.runner import reproduce
 from dsparity.runner.explain import explain
-from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
+from dsparity.runner.launcher import Target, open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.check import Adjustment
-from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
+from dsparity.schemas.training import Training
 from dsparity.schemas.user_models import Function
 from dsparity.storage.files import cache_dir, write_whole
 from dsparity.versions.tree import Tree
@@ -75,8 +75,6 @@ def check_id(stem: str, otherwise: str) -> str:
 
 
 class Check(Checking):
-    """Making one reads the config and finds the model, so that most bad input is refused before torch is imported."""
-
     def __init__(
         self,
         config: Path | dict[str, Any],
@@ -86,27 +84,21 @@ class Check(Checking):
         arguments: Path | None = None,
     ) -> None:
         """`arguments` is a file of the user's `TrainingArguments`."""
-        if loop not in (None, *fitting.LOOPS) or (arguments and loop not in (None, "trainer")):
-            raise UsageError(f"the loop is {loop!r}: give {'trainer' if arguments else ', '.join(fitting.LOOPS)}")
-        self._config, self._overrides, self._choice, self._loop = config, overrides, choice, loop
-        self._given = given.load(config, overrides, arguments=arguments)
-        self._source = choice and models.locate(choice)
-        stem = config.stem if isinstance(config, Path) else ""
-        self._id = check_id(stem, "config")
-        fitting.fit(self._given, self._id, None, fitting.Wishes(loop=loop))
+        self._config, self._overrides = config, overrides
+        scenario_id = check_id(config.stem if isinstance(config, Path) else "", "config")
+        self._setup = Setup(scenario_id, config, overrides, choice, loop, arguments)
 
     def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome:
-        targets = [head, base] if base else [head]
-        receptions = [vetting.vet(self._given, target) for target in targets]
-        clippings = [found.clipping if found else fitting.CLIPPING for found in receptions]
-        received = vetting.as_received(self._given, receptions[0], head.tree.revision.version)
-        fitted = self._fit(received, head.launcher, clippings[0], watcher)
-        scenario = fitted.scenario
-        notes = []
-        if base and clippings[0] != clippings[1]:
+        older = base and vetting.vet(self._setup.given, base)
+        if choice := self._setup.choice:
+            watcher.begin(f"trying {choice.model} in plain PyTorch")
+        fitted = self._setup.fit(head)
+        scenario, notes = fitted.scenario, []
+        assert isinstance(scenario.workload, Training)
+        if base and older and older.clipping != (clipping := scenario.workload.clipping):
             was, now = (target.tree.revision.version for target in (base, head))
             notes.append(
-                f"`gradient_clipping` is not set, and its default is {clippings[1]:g} in {was} but {clippings[0]:g} in "
+                f"`gradient_clipping` is not set, and its default is {older.clipping:g} in {was} but {clipping:g} in "
                 f"{now}: the change of version will change your training unless you set it"
             )
         compared = None
@@ -136,19 +128,6 @@ class Check(Checking):
             comparison=compared.replace(scenarios=outcome.scenarios, base_scenarios=bases),
         )
 
-    def _fit(
-        self, received: given.Given, launcher: Launcher, clipping: float, watcher: comparison.Watcher
-    ) -> fitting.Fitted:
-        model, changed = None, []
-        if self._choice and self._source:
-            watcher.begin(f"trying {self._choice.model} in plain PyTorch")
-            model = models.inspect(self._choice, self._source, launcher, swaps=fitting.swaps(self._given))
-            changed = models.adjustments(self._source, model)
-        placement = launcher.place()
-        wishes = fitting.Wishes(self._loop, clipping, placement.ranks, gpu=placement.device == "cuda")
-        fitted = fitting.fit(received, self._id, model, wishes)
-        return dataclasses.replace(fitted, adjustments=(*fitted.adjustments, *changed))
-
     def _resume(self, scenario: Scenario, base: Target, head: Target, watcher: comparison.Watcher) -> Record:
         older, newer = (head, base) if _is_older(head.tree, base.tree) else (base, head)
         saved, loaded = (target.tree.revision.spec or target.tree.revision.version for target in (older, newer))
@@ -164,19 +143,19 @@ class Check(Checking):
 
     def _repeatable(self, record: Record, target: Target, base: Target | None = None) -> Record:
         """With the commands that repeat it."""
-        paths = [self._file(), *filter(None, [self._given.launch and self._given.launch.file])]
+        paths = [self._file(), *filter(None, [self._setup.given.launch and self._setup.given.launch.file])]
         words = ["check", str(paths[0])]
         for key, value in self._overrides.items():
             words += ["--set", f"{key}={json.dumps(value)}"]
-        words += ["--loop", self._loop] if self._loop else []
-        if arguments := self._given.arguments.file:
+        words += ["--loop", self._setup.loop] if self._setup.loop else []
+        if arguments := self._setup.given.arguments.file:
             paths.append(arguments)
             words += ["--training-args", str(arguments)]
-        if choice := self._choice:
+        if choice := self._setup.choice:
             model = choice.model
-            if isinstance(self._source, Function):
-                model = f"{self._source.file}:{self._source.function}"
-                paths.append(Path(self._source.file).parent)
+            if isinstance(self._setup.source, Function):
+                model = f"{self._setup.source.file}:{self._setup.source.function}"
+                paths.append(Path(self._setup.source.file).parent)
             elif Path(model).expanduser().exists():
                 paths.append(Path(model).expanduser().absolute())
                 model = str(paths[-1])

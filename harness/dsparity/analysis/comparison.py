@@ -17,6 +17,7 @@ from dsparity.runner.measure import lines_of_import
 from dsparity.schemas.lines import LinesRun, add
 from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
+from dsparity.verdicts import silence
 from dsparity.versions.tree import Tree
 
 
@@ -111,16 +112,26 @@ class Comparison(Document):
 
     @property
     def measured_nothing(self) -> bool:
-        """Whether every scenario was skipped on both sides, or died there of no listed defect."""
+        """Whether every scenario was without a verdict on the head, or died on both sides of no listed defect."""
         return not self.findings and all(
-            record.status == "skip" or (record.status == "fail" and crashed(record)) or head.is_skipped_by_machine
+            head.status in ("skip", "unjudged")
+            or record.status == "skip"
+            or (record.status == "fail" and crashed(record))
             for base, head in zip(self.base_scenarios, self.scenarios, strict=True)
             for record in (base, head)
         )
 
     @property
+    def why_no_verdict(self) -> str | None:
+        """A feature that the head has lost is a finding, though it leaves a skip."""
+        lost = {one.scenario for one in self.findings if one.measure == "status"}
+        records = [one for one in self.scenarios if not (one.status == "skip" and one.id in lost)]
+        return silence.why_no_verdict(records) if any(one.is_users for one in records) else None
+
+    @property
     def exit_code(self) -> int:
-        return 2 if self.errors or self.unmeasured or self.measured_nothing else int(bool(self.findings))
+        unanswered = self.errors or self.unmeasured or self.measured_nothing or self.why_no_verdict
+        return 2 if unanswered else int(bool(self.findings))
 
 
 def contrasts(

@@ -21,6 +21,7 @@ from dsparity.schemas.record import Record, RunDocument
 from dsparity.schemas.scenario import Scenario
 from dsparity.selection import select
 from dsparity.storage.files import write_whole
+from dsparity.verdicts.silence import why_no_verdict
 from dsparity.versions import specs
 
 Spec = Annotated[
@@ -141,11 +142,12 @@ def _report(document: RunDocument, json_file: Path | None, junit_file: Path | No
     terminal.show_records(document.scenarios, document.unmeasured)
 
 
-def exit_code(records: Sequence[Record], *, findings_count: bool = True) -> int:
-    statuses = {record.status for record in records}
-    if statuses <= {"skip"}:
-        terminal.tell("nothing was measured: every scenario was skipped")
+def exit_code(records: Sequence[Record], earlier: Sequence[Record] = (), *, findings_count: bool = True) -> int:
+    """`earlier` are of the older commits of a range."""
+    if reason := why_no_verdict(records, earlier):
+        terminal.tell(reason)
         return 2
+    statuses = {record.status for record in (*records, *earlier)}
     return 2 if "error" in statuses else int(findings_count and "fail" in statuses)
 
 

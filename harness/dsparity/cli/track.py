@@ -61,7 +61,8 @@ def track(
             history = tracking.records()
         terminal.show_history(history)
         dashboard.write(repository, out)
-    raise typer.Exit(exit_code([record for _, records in history for record in records], findings_count=False))
+    earlier = [record for _, records in history[:-1] for record in records]
+    raise typer.Exit(exit_code(history[-1][1], earlier, findings_count=False))
 
 
 def _slice(shard: str | None) -> slice:

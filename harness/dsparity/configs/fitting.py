@@ -41,7 +41,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Conditions:
     """What decides a scenario, beside the config and the model."""
 
     #: A key of `LOOPS`. None goes by the config.
@@ -50,10 +50,6 @@ class Wishes:
     clipping: float = CLIPPING
     ranks: int = 2
     gpu: bool = False
-    #: False gives the plainer training that a project's stored series hold: detached logits, and no masked labels.
-    lifelike: bool = True
-    #: Whether an fp16 training has a step that overflows. No stored series has.
-    overflows: bool = True
 
 
 def swaps(given: Given) -> bool:
@@ -61,22 +57,22 @@ def swaps(given: Given) -> bool:
     return given.values.get(f"{ZERO}.stage") == 3 and "nvme" in devices
 
 
-def fit(given: Given, scenario_id: str, model: UserModel | None, wishes: Wishes | None = None) -> Fitted:
-    draft, wishes = Draft(given), wishes or Wishes()
+def fit(given: Given, scenario_id: str, model: UserModel | None, conditions: Conditions | None = None) -> Fitted:
+    draft, conditions = Draft(given), conditions or Conditions()
     with naming(given.name):
-        training, ranks = _training(draft, model, wishes)
+        training, ranks = _training(draft, model, conditions)
         mesh = Features(training).mesh
     if (replica_ranks := mesh.replica_ranks) > 1:  # with data parallelism beside it, as the user's run has
-        ranks = max(wishes.ranks // replica_ranks, 2) * replica_ranks
-    if (ranks or wishes.ranks) % mesh.model_ranks:
-        ranks = math.ceil((ranks or wishes.ranks) / mesh.model_ranks) * mesh.model_ranks
-    config = deepspeed_config(training, ranks or wishes.ranks)
+        ranks = max(conditions.ranks // replica_ranks, 2) * replica_ranks
+    if (ranks or conditions.ranks) % mesh.model_ranks:
+        ranks = math.ceil((ranks or conditions.ranks) / mesh.model_ranks) * mesh.model_ranks
+    config = deepspeed_config(training, ranks or conditions.ranks)
     if "train_batch_size" in (*given.values, *given.autos):  # DeepSpeed works it out
         config["train_batch_size"] = (
-            training.model.batch * training.accumulation * (ranks or wishes.ranks) // replica_ranks
+            training.model.batch * training.accumulation * (ranks or conditions.ranks) // replica_ranks
         )
     left_out = (given.launch.left_out if given.launch else {}) | given.arguments.left_out
-    adjustments = [*draft.adjustments(config), *_assumed(given, training, wishes)]
+    adjustments = [*draft.adjustments(config), *_assumed(given, training, conditions)]
     adjustments += [Adjustment(key=key, given=value, why=NOT_JUDGED) for key, value in left_out.items()]
     names = ", ".join(f"`{key}`" for key in (*draft.not_judged, *left_out))
     caveat = f"not judged, since the run had to leave it out: {names}; all else is within every bound"
@@ -92,12 +88,12 @@ def fit(given: Given, scenario_id: str, model: UserModel | None, wishes: Wishes 
     return Fitted(scenario, tuple(adjustments), tuple(draft.warnings))
 
 
-def _training(draft: Draft, own: UserModel | None, wishes: Wishes) -> tuple[Training, int | None]:
+def _training(draft: Draft, own: UserModel | None, conditions: Conditions) -> tuple[Training, int | None]:
     """With the number of ranks, where it needs one of its own."""
     given, stage = draft.given, draft.take(f"{ZERO}.stage", 0)
     offload_optimizer, offload_parameters = _offload(draft, "optimizer", stage), _offload(draft, "param", stage)
     rows, accumulation = scaling.batch(draft, own)
-    model = own or (WIDE_MODELS if swaps(given) else MODELS)["llama"].replace(detached=not wishes.lifelike)
+    model = own or (WIDE_MODELS if swaps(given) else MODELS)["llama"]
     fields: dict[str, Any] = {"model": model.replace(batch=rows), "precision": recipe.precision(draft), "settings": {}}
     if given.launch and given.launch.sequence_ranks > 1:
         draft.left["sequence_parallel_size"] = given.launch.sequence_ranks
@@ -108,9 +104,9 @@ def _training(draft: Draft, own: UserModel | None, wishes: Wishes) -> tuple[Trai
         if given.values.get(f"{section}.{switch}") in (None, 0, keys.OFF[f"{section}.{switch}"]):
             draft.drop(f"{section}.", "it is off")
     for feature in FEATURES:
-        feature.adopt(draft.left, fields, wishes.gpu)
+        feature.adopt(draft.left, fields, conditions.gpu)
     draft.settings |= fields.pop("settings")
-    loop = _loop(given, wishes, fields)
+    loop = _loop(given, conditions, fields)
     optimizer = recipe.optimizer(draft, offload_optimizer is not None, loop)
     schedule = schedules.schedule(draft, optimizer.lr)
     if loop == "trainer" and "scheduler.type" not in given.values:
@@ -129,30 +125,30 @@ def _training(draft: Draft, own: UserModel | None, wishes: Wishes) -> tuple[Trai
         offload_optimizer=offload_optimizer,
         offload_parameters=offload_parameters,
         accumulation=accumulation,
-        clipping=draft.take("gradient_clipping", wishes.clipping, "not set, so DeepSpeed's default"),
+        clipping=draft.take("gradient_clipping", conditions.clipping, "not set, so DeepSpeed's default"),
         schedule=schedule,
     )
     training = training.replace(
         steps=schedules.STEPS if schedule else training.steps,
-        loop_options=training.loop_options + (_loop_options(training) if wishes.lifelike else ()),
+        loop_options=training.loop_options + _loop_options(training),
     )
-    if wishes.overflows and _can_overflow(given, training):
+    if _can_overflow(given, training):
         options = (*training.loop_options, overflowing.OverflowingStep.option)
         training = training.replace(loop_options=options, steps=max(training.steps, overflowing.STEPS))
     for feature in FEATURES:
         training = feature.adapt(draft.left, training, draft.explain)
     scaling.sizes(draft, training)
-    ranks = _pass_on(draft, wishes.gpu)
+    ranks = _pass_on(draft, conditions.gpu)
     _settle_the_rest(draft)
     made = keys.flatten(deepspeed_config(training, Features(training).mesh.replica_ranks))
     settings = {key: value for key, value in draft.settings.items() if made.get(key) != value}
     return training.replace(settings=settings), ranks
 
 
-def _loop(given: Given, wishes: Wishes, fields: dict[str, Any]) -> str:
+def _loop(given: Given, conditions: Conditions, fields: dict[str, Any]) -> str:
     """The one that such a config is written for, where that can run this training."""
-    if wishes.loop:
-        return LOOPS[wishes.loop]
+    if conditions.loop:
+        return LOOPS[conditions.loop]
     model = fields["model"]
     able = isinstance(model, Llama) or model.takes_labels
     engine_only = any(fields.get(name) for name in ("sequence", "compiler", "tensor_ranks", "experts"))
@@ -185,10 +181,10 @@ def _checkpointing(model: Model, reentrant: bool) -> Model:
     return model.replace(options=(option,))
 
 
-def _assumed(given: Given, training: Training, wishes: Wishes) -> list[Adjustment]:
+def _assumed(given: Given, training: Training, conditions: Conditions) -> list[Adjustment]:
     """What the config does not say."""
     loop = next(name for name, stored in LOOPS.items() if stored == training.loop)
-    why = "as asked" if wishes.loop else "it suits this config and model; --loop chooses another"
+    why = "as asked" if conditions.loop else "it suits this config and model; --loop chooses another"
     found = [Adjustment(key="loop", used=loop, why=why)]
     if training.optimizer.source == "torch":
         why = f"the config has none, so one is passed in, with lr {training.optimizer.lr:g}"

@@ -2,24 +2,21 @@
 
 import contextlib
 import functools
-import hashlib
-import importlib.metadata
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PrivateAttr, ValidationError
 
 from dsparity.catalogue.draws import Draw
-from dsparity.configs import fitting, given, keys, models, reading
-from dsparity.runner.launcher import Launcher, open_launcher
+from dsparity.configs import given, models, reading
+from dsparity.configs.setup import Setup
+from dsparity.runner.launcher import Launcher, Target, open_launcher
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
-from dsparity.schemas.user_models import UserModel, digest_of
-from dsparity.storage.files import cache_dir, write_whole
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,79}")
 _Table = TypeVar("_Table", bound=Data)
@@ -35,6 +32,23 @@ class _Entry(Data):
     training_args: str | None = None
     set: dict[str, Any] = Field(default_factory=dict)
     unset: tuple[str, ...] = ()
+
+
+class _Check(Scenario):
+    """Listed in outline, and run as `dsparity check` would run it on each DeepSpeed."""
+
+    _setup: Setup = PrivateAttr()
+    _asked_ranks: int | None = PrivateAttr()
+    _fitted: dict[str, Scenario] = PrivateAttr(default_factory=dict)
+
+    def fitted_to(self, target: Target) -> Scenario:
+        target = target.with_settings(ranks=self._asked_ranks or target.launcher.settings.ranks)
+        key = f"{target.tree!r} {target.launcher.stack!r} {target.launcher.place()!r}"
+        if key not in self._fitted:
+            fitted = self._setup.fit(target)
+            ranks = fitted.scenario.ranks or self._asked_ranks
+            self._fitted[key] = fitted.scenario.replace(ranks=ranks, notes=fitted.warnings)
+        return self._fitted[key]
 
 
 def scenarios(file: Path) -> list[Scenario]:
@@ -76,34 +90,11 @@ def _tables(document: dict[str, Any], section: str, kind: type[_Table]) -> dict[
 
 
 def _scenario(name: str, entry: _Entry, folder: Path, launcher: Callable[[], Launcher]) -> Scenario:
-    arguments = Path(entry.training_args) if entry.training_args else None
-    config = given.load(Path(entry.config), entry.set | dict.fromkeys(entry.unset), folder, arguments)
-    # One scenario serves every version, so there is no DeepSpeed to ask. Any other unknown key leaves it unjudged.
-    for key in config.values.keys() - keys.KNOWN:
-        if hint := keys.suggestion(key):
-            raise UsageError(f"{config.name}: DeepSpeed would ignore `{key}`{hint}")
     choice = models.choose(entry.model, entry.full_size, entry.trust_remote_code)
-    model = _model(choice, folder, fitting.swaps(config), launcher) if choice else None
-    loop = entry.loop or ("trainer" if arguments else None)
-    if model and loop is None:  # so that its fingerprint stays that of the stored series
-        model = model.replace(takes_labels=False, counts_tokens=False, dtypes={}, trains_in_16_bits=False)
-    wishes = fitting.Wishes(loop=loop or "engine", ranks=entry.ranks or 2, lifelike=loop is not None, overflows=False)
-    scenario = fitting.fit(config, f"project/{name}", model, wishes).scenario
-    return scenario.replace(ranks=scenario.ranks or entry.ranks)
-
-
-def _model(choice: models.Choice, folder: Path, swaps: bool, launcher: Callable[[], Launcher]) -> UserModel:
-    """Kept in the cache until one of its files changes, since building it takes an import of torch."""
-    source = models.locate(choice, folder)
-    versions = [importlib.metadata.version(name) for name in ("dsparity", "torch", "transformers")]
-    key = hashlib.sha256(
-        f"{choice!r} {source!r} {swaps} {versions} {list(UserModel.model_fields)}".encode()
-    ).hexdigest()[:24]
-    kept = cache_dir("models") / key
-    with contextlib.suppress(OSError, ValidationError):
-        model = UserModel.model_validate_json(kept.read_bytes())
-        if all(digest_of(Path(file)) == digest for file, digest in model.digests.items()):
-            return model
-    model = models.inspect(choice, source, launcher(), swaps=swaps)
-    write_whole(kept, model.model_dump_json())
-    return model
+    arguments = Path(entry.training_args) if entry.training_args else None
+    overrides = entry.set | dict.fromkeys(entry.unset)
+    setup = Setup(f"project/{name}", Path(entry.config), overrides, choice, entry.loop, arguments, folder)
+    outline = setup.outline(launcher, entry.ranks or Settings().ranks)
+    listed = _Check.model_validate(dict(outline) | {"ranks": outline.ranks or entry.ranks})
+    listed._setup, listed._asked_ranks = setup, entry.ranks
+    return listed

@@ -12,6 +12,7 @@ from dsparity.schemas.training import Optimizer, Schedule
 #: The length of a run that has a schedule, whose first steps may have a rate of 0.
 STEPS = 8
 
+_ENDLESS = 2**30
 _PREFIX = "scheduler.params."
 _SHORTENED = f"the schedule is shortened to fit {STEPS} steps"
 _WARM_UP = ("warmup_num_steps", "warmup_type")
@@ -32,10 +33,10 @@ _SCHEDULERS = {
         ("lr_range_test_min_lr", "lr_range_test_step_size", "lr_range_test_step_rate", "lr_range_test_staircase"),
     ),
 }
-#: Those of torch's that need nothing but numbers, and can step for as long as the meters ask.
+#: Those of torch's that need nothing but numbers.
 _TORCHS = (
     *("StepLR", "MultiStepLR", "ConstantLR", "LinearLR", "ExponentialLR", "PolynomialLR", "CosineAnnealingLR"),
-    *("CosineAnnealingWarmRestarts", "CyclicLR"),
+    *("CosineAnnealingWarmRestarts", "CyclicLR", "OneCycleLR"),
 )
 #: The most steps that each phase may take, and whether it is long by default.
 _PHASES = {
@@ -61,9 +62,11 @@ def schedule(draft: Draft, rate: float) -> Schedule | None:
     if name in _TORCHS:
         names = [key.removeprefix(_PREFIX) for key in draft.left if key.startswith(_PREFIX)]
         params = _shortened(draft, {key: draft.take(_PREFIX + key) for key in names}, ())
+        if name == "OneCycleLR":
+            params = _endless(draft, params)
         return Schedule(type=name, params=params, in_config=True)
     if name not in _SCHEDULERS:
-        if name not in ("OneCycleLR", "ReduceLROnPlateau", "LambdaLR", "MultiplicativeLR"):
+        if name not in ("ReduceLROnPlateau", "LambdaLR", "MultiplicativeLR"):
             refuse_if_misspelt("scheduler.type", name, (*_SCHEDULERS, *_TORCHS))
         draft.leave_out("scheduler.type", f"not judged: the reference has no {name}")
         draft.drop("scheduler.", f"{name} is left out")
@@ -82,6 +85,17 @@ def schedule(draft: Draft, rate: float) -> Schedule | None:
     peaks = {"warmup_max_lr": rate if name == "WarmupLR" else 1e-3, "lr_range_test_min_lr": 1e-3}
     params = {key: value for key, value in peaks.items() if key in optional} | params
     return Schedule(type=name, params=_shortened(draft, params, (*needed, *optional)))
+
+
+def _endless(draft: Draft, params: dict[str, Any]) -> dict[str, Any]:
+    """`OneCycleLR` raises past its last step, so only its rise is shortened."""
+    lengths = ("total_steps", "epochs", "steps_per_epoch")
+    if "max_lr" not in params or not (params.get("total_steps") or all(map(params.get, lengths[1:]))):
+        raise UsageError(f"OneCycleLR needs `{_PREFIX}max_lr` and `total_steps`, or `epochs` and `steps_per_epoch`")
+    for key in (*lengths, "pct_start"):
+        draft.explain(_PREFIX + key, "the rate rises for 3 steps, and the cycle outlasts the measuring")
+    rest = {key: value for key, value in params.items() if key not in lengths}
+    return rest | {"total_steps": _ENDLESS, "pct_start": 4 / _ENDLESS}
 
 
 def trainers_own(draft: Draft) -> Schedule:

@@ -8,7 +8,7 @@ from dsparity.processes.job import Failure
 from dsparity.runner.blame import Stopped
 from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
 from dsparity.runner.requirements import require
-from dsparity.schemas.errors import HarnessError
+from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
 from dsparity.versions.tree import Tree
@@ -67,7 +67,10 @@ def _import(target: Target) -> Check:
 
 def _forecast(scenario: Scenario, target: Target) -> Forecast:
     try:
+        scenario = scenario.fitted_to(target)
         require(scenario, scenario.workload, target)
+    except UsageError as refusal:
+        return Forecast(id=scenario.id, runs=False, reason=str(refusal))
     except Stopped as stop:
         return Forecast(id=scenario.id, runs=False, reason=stop.reason)
     return Forecast(id=scenario.id, runs=True)

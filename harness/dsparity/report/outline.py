@@ -168,7 +168,9 @@ def summary(comparison: Comparison) -> str:
     }
     lead = f"{scenarios(comparison.findings) or 'none'} worse"
     if comparison.measured_nothing:
-        lead = "nothing was measured"
+        lead = "nothing was judged"
+    elif comparison.why_no_verdict:
+        lead = f"a check of yours has no verdict, {lead}"
     total = counted(len(comparison.scenarios) + len(comparison.unmeasured))
     return f"{total}: {', '.join([lead, *(f'{count} {what}' for what, count in counts.items() if count)])}"
 

@@ -23,8 +23,10 @@ Drop = tuple[str, Training | None]
 
 def explain(scenario: Scenario, record: Record, target: Target, notify: Notify = lambda _: None) -> Explanation | None:
     """None for a scenario that did not fail, or that has no traits."""
-    training = scenario.workload
-    if record.status != "fail" or record.stopped_by == "version" or not isinstance(training, Training):
+    if record.status != "fail" or record.stopped_by == "version":
+        return None
+    scenario = scenario.fitted_to(target)
+    if not isinstance(training := scenario.workload, Training):
         return None
     kinds, reasons = {fault.kind for fault in record.faults}, [record.reason]
 

@@ -89,7 +89,7 @@ class _Side:
         address = parent.address.with_name(f"turns-{folder.name}")  # the cache's disk may be one that holds no sockets
         self._listener = stack.enter_context(messages.listen(address))
         stack.callback(address.unlink, missing_ok=True)
-        job = _job(Jobs(scenario, target, folder, notify), str(address))
+        job = _job(Jobs(scenario.fitted_to(target), target, folder, notify), str(address))
         self._size = len(job.processes)
         submitted = stack.enter_context(parent.submit(job))
         self._outcome = stack.enter_context(ThreadPoolExecutor(1)).submit(parent.outcome, submitted, notify)

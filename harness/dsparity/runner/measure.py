@@ -26,7 +26,7 @@ from dsparity.runner.jobs import Jobs
 from dsparity.runner.launcher import Launcher, Target
 from dsparity.runner.plan import Launches, plan
 from dsparity.runner.requirements import require
-from dsparity.schemas.errors import HarnessError
+from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.provenance import Provenance
@@ -55,9 +55,7 @@ def measure(
     Without `metered` as well, it has its verdict alone. `saver` is the DeepSpeed that trains the first half of a
     training that resumes, where that is another one. `lines` gains the lines of DeepSpeed that the judged runs ran.
     """
-    planned = plan(scenario, target.launcher.place(scenario.ranks, cluster).backend, timed)
-    planned = [launches for launches in planned if metered or launches.purpose != "costs"]
-    attempt = functools.partial(_measure, scenario, target, notify, cluster, planned, saver, lines)
+    attempt = functools.partial(_measure, scenario, target, notify, cluster, saver, lines, timed=timed, metered=metered)
 
     def once() -> Record:
         with contextlib.suppress(ParentDied):
@@ -99,27 +97,33 @@ def lines_of_import(launcher: Launcher, tree: Tree) -> Lines:
 
 def time_launch(scenario: Scenario, target: Target, notify: Notify = lambda _: None) -> tuple[float, ...]:
     """The step times of one more launch. Raises `Stopped` if it fails."""
+    scenario = scenario.fitted_to(target)
     with target.launcher.parent.folder() as folder:
         readings = Jobs(scenario, target, folder, notify).run(Launches("costs", scenario.workload, (("time",),)))
     return metrics.of_timing(readings)["step_samples"][0]
 
 
 def _measure(
-    scenario: Scenario,
+    listed: Scenario,
     target: Target,
     notify: Notify,
     cluster: Cluster | None,
-    planned: list[Launches],
     saver: Target | None,
     lines: Lines | None,
     *,
+    timed: bool,
+    metered: bool,
     last: bool,
 ) -> Record:
     started, clock = datetime.now(UTC), time.monotonic()
-    launcher, workload = target.launcher, scenario.workload
-    placement = launcher.place(scenario.ranks, cluster)
+    launcher, (scenario, refusal) = target.launcher, _fitted(listed, target)
+    workload, placement = scenario.workload, launcher.place(scenario.ranks, cluster)
+    planned = [one for one in plan(scenario, placement.backend, timed) if metered or one.purpose != "costs"]
     gathering = Gathering(scenario, placement)
+    gathering.notes += scenario.notes
     try:
+        if refusal:
+            raise refusal
         require(scenario, workload, target, cluster, saver)
         with launcher.parent.folder() as folder, _keeping(folder, lines) as traces:
             jobs = Jobs(scenario, target, folder, notify, cluster, saver, traces)
@@ -154,12 +158,22 @@ def _measure(
         reproduce=reproduce.commands(scenario.id, provenance, launcher.settings.timeout),
         workload=workload.model_dump(mode="json"),
         config=deepspeed_config(workload, placement.ranks) if _has_config(workload) else None,
-        fingerprint=scenario.fingerprint,
+        fingerprint=listed.fingerprint,
         provenance=provenance,
         started=started,
         seconds=time.monotonic() - clock,
     )
     return derived(record)
+
+
+def _fitted(listed: Scenario, target: Target) -> tuple[Scenario, Exception | None]:
+    """With what keeps it from running. One version's refusal of a config must not end a range or a suite."""
+    try:
+        return listed.fitted_to(target), None
+    except UsageError as error:
+        return listed, Stopped("version", str(error))
+    except (HarnessError, OSError) as error:
+        return listed, error
 
 
 @contextlib.contextmanager

@@ -35,8 +35,8 @@ def keep_traces(scenario: Scenario, target: Target, out: Path) -> None:
 
 
 def _run(entry: str, scenario: Scenario, target: Target, folder: Path) -> Any:
-    jobs = Jobs(scenario, target, folder)
-    ranks = jobs.ranks(jobs.launch(scenario.workload, ("time",)), f"dsparity.rank.profiling:{entry}")
+    jobs = Jobs(scenario.fitted_to(target), target, folder)
+    ranks = jobs.ranks(jobs.launch(jobs.scenario.workload, ("time",)), f"dsparity.rank.profiling:{entry}")
     if isinstance(target.parent, Failure):
         raise blame(target.parent)
     with scheduling.machine(alone=entry != "of_memory"):

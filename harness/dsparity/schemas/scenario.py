@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue
 
@@ -48,6 +48,12 @@ class Scenario(Data):
     cuda_only: bool = False
     #: Too big to start and step in seconds.
     large: bool = False
+    #: What its record should tell the user, whatever the status.
+    notes: tuple[str, ...] = ()
+
+    def fitted_to(self, target: Any) -> "Scenario":
+        """What runs on that `runner.launcher.Target`. A user's config depends on the DeepSpeed and the device."""
+        return self
 
     @property
     def family(self) -> str:
