@@ -12,7 +12,7 @@ from dsparity.runner.launcher import Target
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Record
-from dsparity.schemas.scenario import Probe, Scenario
+from dsparity.schemas.scenario import Probe, Sandbox, Scenario
 
 _LIMITS = (
     "taken from the script as it gave them, and not judged: its data, its loss's gradient at the model's outputs, "
@@ -21,7 +21,9 @@ _LIMITS = (
 
 
 class ScriptCheck(Checking):
-    def __init__(self, script: Path, words: Sequence[str], launch_file: Path | None = None) -> None:
+    def __init__(
+        self, script: Path, words: Sequence[str], launch_file: Path | None = None, *, allow_writes: bool = False
+    ) -> None:
         """`launch_file` is Accelerate's, for a script that `accelerate launch` starts."""
         if not script.is_file():
             raise UsageError(f"--script: there is no file {script}")
@@ -30,11 +32,14 @@ class ScriptCheck(Checking):
             raise UsageError(f"a script names its DeepSpeed config itself, and {launch_file} is no launch file")
         files = [str(file.absolute()) for file in (launch_file, script) if file]
         self._request = reproduce.Request(
-            ["check", *files[:-1], "--script", files[-1]], (*files[:-1], str(script.absolute().parent)), ending=words
+            ["check", *files[:-1], "--script", files[-1], *(["--allow-writes"] if allow_writes else [])],
+            (*files[:-1], str(script.absolute().parent)),
+            ending=words,
         )
         self._warnings = launch.warnings if launch else ()
         arguments: dict[str, Any] = {"file": files[-1], "words": list(words), "folder": str(Path.cwd())}
         arguments["environment"] = launch.environment if launch else {}
+        sandbox = Sandbox(folder=str(Path.cwd()), words=(str(script.absolute().parent), *words))
         self._scenario = Scenario(
             id=check_id(script.stem, "script"),
             description=f"The first steps of {script}",
@@ -43,6 +48,7 @@ class ScriptCheck(Checking):
                 name="script.running:Script",
                 arguments=arguments,
                 compiles=True,
+                sandbox=None if allow_writes else sandbox,
             ),
         )
 

@@ -46,6 +46,7 @@ Arguments = Annotated[
     Path | None, typer.Option("--training-args", metavar="FILE", help="Your TrainingArguments, as JSON or YAML.")
 ]
 FullSize = Annotated[bool, typer.Option("--full-size", help="Do not shrink a Hugging Face architecture.")]
+AllowWrites = Annotated[bool, typer.Option("--allow-writes", help="Let --script change your real files.")]
 Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Run the code that comes with a Hugging Face model.")]
 
 
@@ -61,6 +62,7 @@ def check(
     arguments: Arguments = None,
     full_size: FullSize = False,
     trust_remote_code: Trust = False,
+    allow_writes: AllowWrites = False,
     device: options.Device = None,
     ranks: options.Ranks = None,
     seed: options.Seed = 0,
@@ -88,13 +90,15 @@ def check(
         if json_file and json_file.exists() and file.exists() and json_file.samefile(file):
             raise UsageError(f"--json would overwrite {'the config, ' * (file in files)}{file}")
     wanted: Checking
+    if script is None and allow_writes:
+        raise UsageError("--allow-writes is for --script")
     if script is None:
         choice = models.choose(model, full_size, trust_remote_code)
         wanted = Check(files[0], dict(map(_override, overrides or ())), choice, loop, arguments)
     elif model or overrides or loop or arguments or full_size or trust_remote_code:
         raise UsageError("a script brings its own model, loop and settings: give it only its arguments, after --")
     else:
-        wanted = ScriptCheck(script, words[len(files) :], *files)
+        wanted = ScriptCheck(script, words[len(files) :], *files, allow_writes=allow_writes)
     head = specs.resolve(deepspeed, None if deepspeed is None else options.repository(repo), progress.each)
     base = None if against is None else specs.resolve(against, options.repository(repo), progress.each)
     with progress.Bar(1 if base is None else 2) as bar:

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from dsparity.schemas.base import Data
+from dsparity.schemas.scenario import Sandbox
 
 #: The pause of a process that has become a warm parent. Its job then lasts as long as the caller wants.
 SERVING = "serving"
@@ -22,6 +23,8 @@ class Process(Data):
     entry: str
     payload: JsonValue = None
     env: dict[str, str] = Field(default_factory=dict)
+    #: A job's processes share the first one's, and so see each other's files.
+    sandbox: Sandbox | None = None
 
 
 class Job(Data):

@@ -16,9 +16,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from dsparity.processes import messages, process
-from dsparity.processes.job import SERVING, Job
+from dsparity.processes import messages, process, sandbox
+from dsparity.processes.job import SERVING, Failure, Job, Outcome, class_name
 from dsparity.processes.supervisor import Supervisor
+from dsparity.schemas.errors import HarnessError
 
 
 def serve(listener: socket.socket, lifeline: int) -> None:
@@ -57,9 +58,18 @@ def _handle(client: socket.socket, listener: socket.socket) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with contextlib.suppress(ConnectionError, StopIteration):
         job = Job.model_validate(next(messages.receive(client)))
-        with process.owning_descendants(), Supervisor(job) as supervisor:
-            outcome = supervisor.watch(client, lambda note: messages.send(client, {"note": note}))
-        messages.send(client, {"outcome": outcome.model_dump(mode="json")})
+        messages.send(client, {"outcome": _run(job, client).model_dump(mode="json")})
+
+
+def _run(job: Job, client: socket.socket) -> Outcome:
+    if wanted := job.processes[0].sandbox:
+        try:
+            sandbox.enter(wanted, job.folder)
+        except HarnessError as error:
+            classes = (class_name(HarnessError),)
+            return Outcome(failure=Failure(cause="exit", processes=("sandbox",), message=str(error), classes=classes))
+    with process.owning_descendants(), Supervisor(job) as supervisor:
+        return supervisor.watch(client, lambda note: messages.send(client, {"note": note}))
 
 
 def main(entry: str, listener_fd: str, private: str, scratch: str) -> None:

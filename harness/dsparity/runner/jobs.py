@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from dsparity.features.registry import Features
 from dsparity.meters import nvml
 from dsparity.processes import placement as placements
+from dsparity.processes import sandbox
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.job import Failure, Job, Process
 from dsparity.processes.parent import Notify
@@ -102,7 +103,10 @@ class Jobs:
             role = "deepspeed" if launch.uses_deepspeed else BASELINE
             outcome = self.cluster.run(parent, role, self.ranks(launch), self.timeout, self.notify)
         else:
-            outcome = parent.run(self.ranks(launch), self.timeout, self.notify)
+            outcome = parent.run(ranks := self.ranks(launch), self.timeout, self.notify)
+            if (box := ranks[0].sandbox) and outcome.failure and sandbox.needs_copies(outcome.failure):
+                in_copies = [rank.replace(sandbox=box.replace(overlay=False)) for rank in ranks]
+                outcome = parent.run(in_copies, self.timeout, self.notify)
         if outcome.failure:
             raise blame(outcome.failure, without_deepspeed=not launch.uses_deepspeed)
         return [Reading.model_validate(value) for value in outcome.values]
@@ -162,4 +166,5 @@ class Jobs:
         env = placements.rank_environment(launch.placement, rank, gpus, seat)
         if launch.placement.device == "cuda" and scheduling.has_company():
             env |= placements.rotated_gpus(gpus, scheduling.slot() * self.target.launcher.settings.ranks)
-        return Process(name=name, entry=entry, payload=launch.model_dump(mode="json"), env=env)
+        box = None if isinstance(launch.workload, Training) else launch.workload.sandbox
+        return Process(name=name, entry=entry, payload=launch.model_dump(mode="json"), env=env, sandbox=box)

@@ -17,6 +17,17 @@ _DEFINING = ("workload", "counterpart", "ranks", "caveat")
 _INCIDENTAL = "unstated"
 
 
+class Sandbox(Data):
+    """Keeps the user's files safe from their script."""
+
+    #: The working directory.
+    folder: str
+    #: The script's folder and its arguments, any of which may be a path that it writes.
+    words: tuple[str, ...] = ()
+    #: False has it work in copies even where the kernel offers an overlay.
+    overlay: bool = True
+
+
 class Probe(Data):
     """A part of DeepSpeed exercised without training, by a class that brings its own reference."""
 
@@ -25,6 +36,8 @@ class Probe(Data):
     name: str
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     compiles: bool = False
+    #: A record says that there was one among its accommodations.
+    sandbox: Sandbox | None = Field(default=None, exclude=True)
 
 
 Workload = Annotated[Training | Probe, Field(discriminator="kind")]

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import runpy
+import subprocess
 import sys
 import traceback
 from collections.abc import Callable
@@ -17,8 +18,8 @@ from dsparity.loops.work import Context
 from dsparity.parity.rule import Checker
 from dsparity.probes.probe import ProbeWork
 from dsparity.probes.script import judging
-from dsparity.probes.script.diversion import Diversion
 from dsparity.probes.script.recording import Recorder
+from dsparity.processes import sandbox
 from dsparity.schemas.errors import HarnessError, Unsuited
 from dsparity.schemas.verdict import Claim
 from dsparity.versions import accelerate_on_cpu
@@ -57,20 +58,28 @@ class Script(ProbeWork):
         if importlib.util.find_spec("accelerate"):
             accelerate_on_cpu.allow(self._context.group.device.type)
         _swap_into(Path.cwd())
-        Diversion(Path.cwd()).install()
-        os.chdir(self._folder)
-        sys.argv, sys.dont_write_bytecode = [self._file, *self._words], True
-        sys.path.insert(0, str(Path(self._file).parent))
+        os.environ["PWD"] = sandbox.seen(self._folder)
+        os.chdir(os.environ["PWD"])
+        file = Path(sandbox.seen(str(Path(self._file).parent)), Path(self._file).name)
+        sys.argv, sys.dont_write_bytecode = [str(file), *map(sandbox.seen, self._words)], True
+        sys.path.insert(0, str(file.parent))
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False)
         vars(dist).update(dict.fromkeys(("init_process_group", "destroy_process_group"), lambda *_, **__: None))
         self._initialize, deepspeed.initialize = deepspeed.initialize, self._watch_initialize
         try:
-            runpy.run_path(self._file, run_name="__main__")
+            runpy.run_path(str(file), run_name="__main__")
         except SystemExit as leaving:
             if leaving.code:
-                sys.stderr.flush()
-                said = Path("/proc/self/fd/2").read_text(errors="replace").strip().rpartition("\n")[2]
-                raise HarnessError(f"the script exited with {leaving.code}: {said}") from leaving
+                said = _last_words()
+                raise HarnessError(
+                    sandbox.advice(said) or f"the script exited with {leaving.code}: {said}"
+                ) from leaving
+        except Exception as error:
+            # A refusal that comes through `save_checkpoint` is no crash of DeepSpeed's.
+            said = _last_words() if isinstance(error, subprocess.CalledProcessError) else ""
+            if advice := sandbox.advice(f"{error}\n{said}"):
+                raise HarnessError(advice) from error
+            raise
 
     def _watch_initialize(
         self,
@@ -117,8 +126,13 @@ class Script(ProbeWork):
         self._pausing.pause()
 
 
+def _last_words() -> str:
+    sys.stderr.flush()
+    return Path("/proc/self/fd/2").read_text(errors="replace").strip().rpartition("\n")[2]
+
+
 def _swap_into(folder: Path) -> None:
-    """NVMe offload writes natively, so its folder is changed in the config itself."""
+    """The config's folder may be on a disk that only the user's cluster has."""
     read = deepspeed.DeepSpeedConfig.__init__
 
     def read_and_move(config: Any, *arguments: Any, **options: Any) -> None:
