@@ -160,8 +160,8 @@ def test_a_standing_defect_is_named_with_the_way_round_it(target, model_file, mo
 def test_an_auto_config_goes_through_the_trainer(target, monkeypatch):
     monkeypatch.setattr(checking, "measure", functools.partial(measure, timed=False))
     (record,) = check(target, SAMPLES / "trainer-auto.json").scenarios
-    assert (record.status, record.workload["engine"]) == ("pass", "trainer"), record.reason
-    assert set(record.workload["habits"]) == {"uneven-labels", "masked-step", "evaluation", "short-accumulation"}
+    assert (record.status, record.workload["loop"]) == ("pass", "trainer"), record.reason
+    assert set(record.workload["loop_options"]) == {"uneven-labels", "masked-step", "evaluation", "short-accumulation"}
 
 
 def test_in_fp16_its_overflow_may_fall_on_a_step_without_labels(target, monkeypatch):

@@ -49,7 +49,7 @@ def test_an_architecture_gets_the_inputs_of_its_task(launcher, tmp_path, kind, t
 def test_an_architecture_is_shrunk_and_passes_on_stage_3(target, tmp_path, name):
     getattr(transformers, name)().save_pretrained(tmp_path)
     outcome = check(target, STAGE_3, str(tmp_path))
-    assert (outcome.exit_code, outcome.scenarios[0].reason) == (0, "within every bound")
+    assert (outcome.exit_code, outcome.scenarios[0].status) == (0, "pass"), outcome.scenarios[0].reason
     assert outcome.scenarios[0].workload["model"]["parameters"] < 150_000
     assert sum(one.used == "frozen" for one in outcome.adjustments) == (2 if name in ("BertConfig", "ViTConfig") else 0)
 

@@ -6,6 +6,7 @@ from commands import git
 from dsparity.report.dashboard.events import grouped
 from dsparity.report.dashboard.stages import Stages, figures_of
 from dsparity.report.dashboard.timeline import Stored, timelines
+from dsparity.schemas.evidence import RULE, Evidence
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.measurement import Metrics
 from dsparity.storage.results import RecordFolder
@@ -54,7 +55,13 @@ def test_a_crash_hides_no_change_in_traffic():
 
 
 def test_a_scenario_that_was_defined_anew_is_not_compared_with_its_old_self():
-    assert found([SOUND, record(buckets=7, slower=3).replace(fingerprint="other")]) == []
+    assert found([SOUND, record(buckets=7, slower=3).replace(workload=SOUND.workload | {"steps": 9})]) == []
+
+
+def test_what_a_stricter_rule_finds_is_no_change_but_figures_are_still_compared():
+    earlier = SOUND.replace(evidence=Evidence(rule=RULE - 1), fingerprint="as it was then")
+    assert found([earlier, WRONG, SOUND]) == [(1, 2, "better", "parity")]
+    assert found([earlier, record(buckets=7)]) == [(0, 1, "worse", "traffic")]
 
 
 def test_a_slowdown_with_more_python_calls_is_listed_once_as_confirmed():

@@ -9,13 +9,14 @@ from playwright.sync_api import expect
 
 import browsing
 from commands import CHECKOUT, dsparity
+from dsparity.schemas.evidence import Evidence, Stop
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.measurement import Metrics
 from dsparity.storage.results import RecordFolder
 from trials import synthetic
 
 MARKUP = '</script><img src="nowhere.png"> <b>&amp; "é"</b>'
-DEFECT = "muon-clips-its-update"
+DEFECT, SHOWS_IT = "muon-clips-its-update", "training/stage1-read-gradients-muon"
 COMMITS, SCENARIOS = 55, 16
 FOUR_RANKS = synthetic.SERIES.replace(facts=synthetic.SERIES.facts | {"ranks": "4"})
 
@@ -24,8 +25,14 @@ def record(number, **traits):
     return synthetic.record(number, random.Random(number), **traits)
 
 
-def without_verdict(number, status, **more):
-    return record(number).replace(status=status, reason=MARKUP, metrics=Metrics(), margins={}, **more)
+def with_the_defect(made):
+    fault = Fault(kind="numbers", message="in one way", symptom="wrong", quantity="gradient norm")
+    provenance = made.provenance.replace(deepspeed=made.provenance.deepspeed.replace(version="0.20.4"))
+    return made.replace(id=SHOWS_IT, faults=(fault,), provenance=provenance)
+
+
+def without_verdict(number, **more):
+    return record(number).replace(metrics=Metrics(), margins={}, **more)
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +41,16 @@ def history(tmp_path_factory):
     repository, hashes = synthetic.repository(out / "repo", [*(["Plain"] * (COMMITS - 1)), MARKUP])
     *older, newest = synthetic.history(SCENARIOS, COMMITS)
     older[-1][4] = record(4, wrong=True)
-    crash = {"faults": (Fault(kind="crash", message=MARKUP),), "detail": MARKUP, "notes": (MARKUP,)}
+    crash = {"faults": (Fault(kind="crash", message=MARKUP),), "detail": MARKUP, "evidence": Evidence(notes=(MARKUP,))}
     newest[12:] = [
-        without_verdict(12, "fail", **crash, description=MARKUP, config={MARKUP: MARKUP}, reproduce={"native": MARKUP}),
-        record(13, wrong=True).replace(status="known", reason=f"{DEFECT}: in one way"),
-        without_verdict(14, "skip"),
-        without_verdict(15, "error"),
+        without_verdict(12, **crash, description=MARKUP, config={MARKUP: MARKUP}, reproduce={"native": MARKUP}),
+        with_the_defect(record(13)),
+        without_verdict(14, evidence=Evidence(stop=Stop(cause="machine", reason=MARKUP))),
+        without_verdict(15, evidence=Evidence(stop=Stop(cause="error", reason=MARKUP))),
     ]
     newest[0] = older[-1][0].replace(carried_from=record(0).provenance.deepspeed.replace(commit=hashes[-2]))
+    for records in older:
+        records[13] = records[13].replace(id=SHOWS_IT)
     for commit, records in zip(hashes, [*older, newest], strict=True):
         synthetic.store(out / "results", commit, records)
     RecordFolder.of(out / "results", synthetic.SERIES, hashes[-1]).path(record(4).id).write_text('{"schema": 1, "id')
@@ -218,7 +227,7 @@ def test_a_failed_publishing_leaves_the_last_site_and_a_damaged_file_is_named(hi
 
 def test_a_known_cell_leads_to_its_defect_which_find_knows(page, history):
     page.fill("#find", "muon-cl?ps")
-    expect(names(page)).to_have_text([record(13).id])
+    expect(names(page)).to_have_text([SHOWS_IT])
     page.click(".grid td.known")
     expect(page.locator("h1")).to_have_text(DEFECT)
     expect(page.locator("#state")).to_contain_text(re.compile("To avoid it.*gradient_clipping"))

@@ -12,6 +12,7 @@ import browsing
 from commands import dsparity, git, run
 from dsparity.catalogue.draws import Draw
 from dsparity.hunt.notebook import Finding, Notebook
+from dsparity.schemas.evidence import RULE, Evidence
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.provenance import Placement
 from trials import planting, synthetic
@@ -41,9 +42,9 @@ def made_up(tmp_path_factory):
     repository, (first, second) = synthetic.repository(out / "repo", ["First", "Second"])
     aside = git(repository.path, "commit-tree", f"{first}^{{tree}}", "-p", first, "-m", "On the side")
     git(repository.path, "branch", "side", aside)
-    unjudged = on_a_gpu(1).replace(status="unjudged", reason="the reference is too noisy")
+    unjudged = on_a_gpu(1).replace(evidence=Evidence(doubt="the reference is too noisy"))
     unjudged = unjudged.replace(started=unjudged.started.replace(year=2025))  # so that this branch opens first
-    synthetic.store(out / "results", first, [on_a_gpu(0), on_a_gpu(1)])
+    synthetic.store(out / "results", first, [on_a_gpu(0), on_a_gpu(1).replace(evidence=Evidence(rule=RULE - 1))])
     synthetic.store(out / "results", second, [on_a_gpu(0, 2**31), unjudged])
     broken = on_a_gpu(0, wrong=True)
     synthetic.store(out / "results", aside, [broken])
@@ -84,9 +85,15 @@ def test_an_unjudged_result_is_not_shown_as_a_pass(page):
     expect(page.locator(".verdict")).to_contain_text(re.compile("unjudged at .*too noisy"))
 
 
+def test_a_chart_marks_where_a_scenario_became_stricter(page):
+    page.click(".grid td.unjudged")
+    expect(page.locator("#chart-memory .break")).to_have_text(["judged more strictly from here"])
+
+
 def test_a_rise_in_gpu_memory_is_listed_and_drawn(page):
     page.locator("#changes li", has_text="peak on the GPU").last.locator("a[href^='#scenario']").first.click()
     expect(page.locator("#chart-memory")).to_be_focused()
+    expect(page.locator(".break")).to_have_count(0)
     stroke = page.get_attribute("[data-line='peak on the GPU'] .stroke", "d")
     before, after = (float(y) for y in re.findall(r",([\d.]+)", stroke))
     assert after < before  # y runs downwards

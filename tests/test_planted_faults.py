@@ -25,7 +25,8 @@ def assert_faults_match_their_messages(record):
     """Older records have only the message, from which the migration must read the same fault."""
     older = [fault.model_dump(include={"kind", "message", "step", "quantity", "tensor"}) for fault in record.faults]
     older = [fault | {"message": fault["message"].partition(" (at deepspeed/")[0]} for fault in older]
-    for fault, migrated in zip(record.faults, migrations.upgraded({"faults": older})["faults"], strict=True):
+    stored = record.model_dump(mode="json") | {"schema": 1, "faults": older}
+    for fault, migrated in zip(record.faults, migrations.upgraded(stored)["faults"], strict=True):
         if fault.symptom != "miscounted" and "scale stayed" not in fault.message:  # which came with format 2
             assert fault.symptom and Fault(**migrated).signature == fault.signature
 

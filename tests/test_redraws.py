@@ -55,7 +55,7 @@ def judged(traits, seed, factors=None):
             replayer.load(weights)
 
     judge = TrainingJudge(training, features, lambda: models.seeded(training.model, seed), batches_of, CPU)
-    return judge.judge(snapshots())
+    return judge.judge(snapshots(), training.steps)
 
 
 def outcome_of(judgement):

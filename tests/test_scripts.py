@@ -57,6 +57,8 @@ def test_trl(target, method):
     ("fault", "words", "reason"),
     [
         ("micro_batches_summed", "", r"^step 1: gradient"),
+        (("negated_from", 6), "", r"^step 6: gradient"),
+        (("negated_every", 1000), "", r"^step 11,520,001: gradient"),
         ("no_broadcast", "", r"^step 0: weight .* differs"),
         ("no_weight_decay", "", r"has the `weight_decay` that it was given"),
         (("all_scaled", 7), "--stage 0 --clipping 0.001", r"^step 1: gradient norm"),

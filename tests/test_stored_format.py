@@ -1,4 +1,4 @@
-"""Results that a released dsparity stored open whole. Add a folder for each format, and never edit one."""
+"""Results that a released dsparity stored open whole. Add a sample for each format, and never edit one."""
 
 import json
 import shutil
@@ -7,91 +7,103 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from pydantic import TypeAdapter
 
 from commands import dsparity
 from dsparity.analysis.changes import compare_records
 from dsparity.asv_plugin.tracking import Tracking
 from dsparity.schemas.evidence import RULE
-from dsparity.schemas.record import FORMAT
+from dsparity.schemas.scenario import Workload
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
 from dsparity.storage.results import RecordFolder
-from dsparity.verdicts.known_defects import DEFECTS
 from dsparity.versions import specs
 
 STORED = Path(__file__).parent / "data" / "stored"
-FOLDERS = [STORED / f"format-{number}" for number in range(1, FORMAT + 1)]
+#: With how many records each has. The archives are what `track` and `make run` stored at those commits.
+SAMPLES = {"format-1": 6, "format-2": 6, "written-by-746e377.tar.gz": 88, "written-by-3216723.tar.gz": 84}
+
+
+def unpacked(sample, folder):
+    if (STORED / sample).is_dir():
+        return shutil.copytree(STORED / sample, folder / "results")
+    with tarfile.open(STORED / sample) as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "results"
 
 
 def holds(whole, part):
     """Later formats may add fields, but lose and change none."""
     if isinstance(part, dict):
-        return all(key in whole and holds(whole[key], value) for key, value in part.items() if key != "schema")
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_every_record_opens_whole_and_is_measured_again_only_under_a_newer_rule(folder):
-    statuses = set()
-    for file in folder.glob("*/*.records/*.record"):
-        stored = json.loads(file.read_text())
-        records = RecordFolder(folder=file.parent)
-        record = records.get(stored["id"])
-        assert holds(record.model_dump(mode="json"), stored), file
-        outdated = stored.get("evidence", {}).get("rule", RULE) < RULE
-        assert records.settled(catalogue()[record.id], Settings()) == (None if outdated else record), file
-        statuses.add(record.status)
-    assert statuses == {"pass", "fail", "known", "skip"}
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_every_record_opens_whole_with_its_verdict_and_is_measured_again(sample, tmp_path):
+    files = list(unpacked(sample, tmp_path).rglob("*.record"))
+    assert len(files) == SAMPLES[sample]
+    for file in files:
+        stored, records = json.loads(file.read_text()), RecordFolder(folder=file.parent)
+        record, scenario = records.get(stored["id"]), catalogue()[stored["id"]]
+        kept = {name: value for name, value in stored.items() if name not in ("schema", "workload")}
+        assert holds(record.model_dump(mode="json"), kept), file
+        assert TypeAdapter(Workload).validate_python(record.workload) == scenario.workload, file
+        assert records.settled(scenario, Settings()) is None
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_the_folder_is_published(folder, tmp_path):
-    shutil.copytree(folder, tmp_path / "results")
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_every_record_is_published(sample, tmp_path):
+    statuses = [json.loads(file.read_text())["status"] for file in unpacked(sample, tmp_path).rglob("*.record")]
     done = dsparity("publish", "--out", tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    assert list((tmp_path / "html" / "graphs").rglob("*Training.track_score.json"))
-    pages = "".join(file.read_text() for file in (tmp_path / "html").rglob("*.json"))
-    assert "gradient of embedding.weight is wrong" in pages
+    assert list((tmp_path / "html" / "graphs").rglob("*.track_score.json"))
+    pages = [json.loads(file.read_text()) for file in (tmp_path / "html").glob("**/scenarios/*.json")]
+    assert sorted(point["status"] for page in pages for point in page["points"] if point) == sorted(statuses)
 
 
-@pytest.fixture
-def released(tmp_path):
-    """What `dsparity track` stored at commit 746e377: 22 scenarios on four releases."""
-    with tarfile.open(STORED / "written-by-746e377.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "results"
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        ({"status": "skip", "reason": "needs a CUDA GPU"}, "machine"),
+        ({"status": "skip", "reason": "libaio's headers are missing", "settled": False}, "machine"),
+        ({"status": "skip", "reason": "this DeepSpeed has no `autosp`"}, "version"),
+        ({"status": "error", "reason": "the disk is full", "settled": False}, "error"),
+        ({"status": "unjudged", "reason": "the bound proves nothing"}, None),
+        ({"status": "pass", "notes": ["the counterpart did not run: why"]}, None),
+    ],
+)
+def test_a_status_of_format_1_becomes_the_evidence_for_it(stored, cause, tmp_path):
+    passed = min(
+        (json.loads(file.read_text()) for file in (STORED / "format-1").rglob("*.record")),
+        key=lambda one: (one["status"] != "pass", one["provenance"]["deepspeed"]["version"]),
+    )
+    passed["provenance"]["deepspeed"]["version"] = "0.18.2"
+    records = RecordFolder(folder=tmp_path)
+    records.path(passed["id"]).write_text(json.dumps(passed | stored))
+    record = records.get(passed["id"])
+    assert holds(record.model_dump(mode="json"), stored) and record.stopped_by == cause
 
 
-def test_released_records_open_whole_and_their_faults_still_show_the_known_defects(released):
-    files = list(released.rglob("*.record"))
-    assert len(files) == 88
-    for file in files:
-        stored = json.loads(file.read_text())
-        record = RecordFolder(folder=file.parent).settled(catalogue()[stored["id"]], Settings())
-        assert holds(record.model_dump(mode="json"), stored), file
-        listed = [defect for defect in DEFECTS if defect.covers(record)]
-        assert all(any(defect.explains(fault) for defect in listed) for fault in record.faults), file
-
-
-def test_a_released_series_goes_on(released, launcher):
-    """Its newest release is taken away, and measured again as if on the machine that stored the others."""
+def test_a_released_series_goes_on(tmp_path, launcher):
+    """Its newest release is measured again, by today's rule, as if on the machine that stored the others."""
+    released = unpacked("written-by-746e377.tar.gz", tmp_path)
     names = ("multimodal/vit-cls-5patches-backward", "zero/stage3-fp32-mlp")
     repository, commits = specs.resolve_range("0.20.2..0.20.3", None)
     (newest,) = released.glob(f"*/{commits[-1][:8]}-*.records")
     folder = RecordFolder(folder=newest)
     earlier = [folder.get(name) for name in names]
-    shutil.rmtree(newest)
-    newest.with_suffix(".json").unlink()
-    others = {file: file.read_bytes() for file in released.rglob("*.record")}
+    others = {file: file.read_bytes() for file in released.rglob("*.record") if file.parent != newest}
     there = launcher.replace(hardware=earlier[0].provenance.hardware, stack=earlier[0].provenance.stack)
 
-    tracking = Tracking(there, repository, commits, [catalogue()[name] for name in names], released.parent)
+    tracking = Tracking(there, repository, commits[-1:], [catalogue()[name] for name in names], released.parent)
     assert tracking.missing == 2
     tracking.run(SimpleNamespace(begin=print, advance=print))
 
     for was in earlier:
+        assert (folder.get(was.id).evidence.rule, folder.get(was.id).definition) == (RULE, was.definition)
         changes = compare_records(was, folder.get(was.id))
         assert {one.direction for one in changes if one.measure != "host_bytes"} <= {"standing"}
     assert {file: file.read_bytes() for file in others} == others

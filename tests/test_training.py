@@ -93,8 +93,8 @@ def test_an_op_that_a_release_lacks_on_cpu_is_a_skip(launcher):
 def test_a_lossy_training_is_measured_but_never_passes(target):
     scenario = of_traits(["stage2"])
     settings = {"communication_data_type": "bf16"}  # of which the yardstick is not told
-    record = untimed(scenario.replace(workload=scenario.workload.replace(settings=settings, lossy="it rounds")), target)
-    assert (record.status, record.reason) == ("unjudged", "it rounds")
+    record = untimed(scenario.replace(workload=scenario.workload.replace(settings=settings, lossy=True)), target)
+    assert (record.status, "on purpose" in record.reason) == ("unjudged", True)
     assert record.margins["gradient"].error > 1e-3
 
 

@@ -29,7 +29,7 @@ OTHER = DEFECT.replace(name="other", signs=(Sign(symptoms=("not-finite",)),))
 @pytest.fixture(scope="module")
 def passed():
     record = Record.model_validate_json((Path(__file__).parent / "data" / "passing.record").read_text())
-    return record.replace(format=2, evidence=Evidence(), fingerprint=catalogue()[record.id].fingerprint)
+    return record.replace(evidence=Evidence(), fingerprint=catalogue()[record.id].fingerprint)
 
 
 def at(version, record, cause=None, **evidence):
@@ -121,11 +121,11 @@ def test_a_defect_that_comes_back_is_a_regression_even_beside_another(passed, mo
     assert directions(one, derived(failed(passed, HALVED.replace(excess=50.0)))) == ["worse"]
 
 
-def test_a_stored_status_follows_the_list_of_defects_unless_it_is_of_format_1(passed, tmp_path, monkeypatch):
+def test_a_stored_status_follows_the_list_of_defects(passed, tmp_path, monkeypatch):
     folder, record = RecordFolder(folder=tmp_path), failed(passed, HALVED)
-    for stored, statuses in ((record, ["fail", "known"]), (record.replace(format=1, evidence=None), ["fail", "fail"])):
+    for stored in (record, record.replace(evidence=Evidence(rule=0))):
         folder.put(stored)
-        for defects, status in zip([(), (DEFECT,)], statuses, strict=True):
+        for defects, status in (((), "fail"), ((DEFECT,), "known")):
             monkeypatch.setattr(known_defects, "DEFECTS", defects)
             assert folder.get(record.id).status == status
 

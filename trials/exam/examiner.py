@@ -30,7 +30,7 @@ class Examiner:
         if planted.fault == ("hang",):
             target = target.with_settings(timeout=_HANG_SECONDS)
         if planted.lossy:
-            scenario = scenario.replace(workload=scenario.workload.replace(lossy="it rounds on purpose"))
+            scenario = scenario.replace(workload=scenario.workload.replace(lossy=True))
         with self._copy.lacking(*planted.lacking) if planted.lacking else contextlib.nullcontext():
             return of_verdict(about, measure(scenario, target, timed=timed), planted.reason)
 

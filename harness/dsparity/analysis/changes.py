@@ -153,7 +153,7 @@ def _of_effects(base: Record, head: Record) -> list[Change]:
             fault=fault,
         )
         for direction, acting, idle in sides
-        for effect in (idle.evidence.absent if idle.evidence else ())
+        for effect in idle.evidence.absent
         if effect.statement in acting.proofs and promises.unkept(effect) not in idle.faults
     ]
 
@@ -174,7 +174,7 @@ def _further_faults(base: Record, head: Record) -> list[Fault]:
             return True
         if any(defect.explains(fault) for defect in arrived):
             return True
-        if head.status == "known" and base.evidence is None and not fault.stops:  # an earlier rule saw less of it
+        if head.status == "known" and base.evidence.rule < head.evidence.rule and not fault.stops:  # which saw less
             return False
         alike = [old.excess or 1.0 for old in base.faults if _manner(old) == _manner(fault)]
         return not alike or (fault.excess or 1.0) > _DEEPER * max(alike)
@@ -237,11 +237,12 @@ def _of_memory(base: Record, head: Record) -> Iterator[Change]:
 
 
 def _of_work(base: Record, head: Record) -> Iterator[Change]:
-    """Calls include dsparity's own, so they are not compared between records of which only one has its work counted."""
+    """Calls include dsparity's own, so they are compared only between records of one rule."""
     was, now = base.metrics, head.metrics
     measure = "step_work" if was.step_work or now.step_work else "python_calls"
     before, after = getattr(was, measure), getattr(now, measure)
-    if base.format == head.format and before and after and max(after / before, before / after) > WORK_MARGINS[measure]:
+    alike = base.evidence.rule == head.evidence.rule
+    if alike and before and after and max(after / before, before / after) > WORK_MARGINS[measure]:
         moves = [
             f"{_COUNTS.get(name, name)} {now.work[name] / was.work[name] - 1:+.1%}"
             for name in was.work

@@ -137,7 +137,6 @@ def _cut_short(found: Contrast, side: int, stop: Stopped, launches: int) -> Cont
         return found.replace(timing=timed)
     records = [found.base, found.head]
     record = records[side]
-    assert record.evidence is not None
     faults = [stop.fault.replace(message=reason, while_timed=True)] if stop.fault else []
     evidence = record.evidence.replace(stop=None if stop.fault else Stop(cause="error", reason=reason))
     records[side] = derived(

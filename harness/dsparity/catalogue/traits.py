@@ -31,7 +31,7 @@ def compose(traits: Iterable[Trait]) -> Training:
     traits = sorted(traits, key=lambda trait: trait.name)
     model = next((trait.model for trait in traits if trait.model), Blocks())
     # Torch's optimizer needs no native build, so most traits are cheap to try on any release.
-    fields = Training(model=model, optimizer=Optimizer(source="torch")).model_dump(by_alias=False)
+    fields = Training(model=model, optimizer=Optimizer(source="torch")).model_dump()
     for trait in traits:
         fields = _overlay(fields, trait.change)
     return Training.model_validate(fields)

@@ -97,6 +97,8 @@ class RankState:
     engine: Any = None
     #: Whether a layer's parameters are whole only while it runs, and hooks may watch that.
     gathers_layers: bool = False
+    #: How many steps the engine has counted without taking them.
+    leapt: int = 0
     #: Those of each judged step so far. There are none in a training that compiles.
     collectives: list[list[Collective]] = field(default_factory=list)
 
@@ -136,6 +138,8 @@ class Feature(Expectations):
     needs_shared_folder: ClassVar[bool] = False
     #: False where DeepSpeed runs some of it in a process of its own, whose lines are not seen.
     is_traced: bool = True
+    #: False where the counts of steps cannot be moved ahead, so that only the first steps are judged.
+    can_leap: ClassVar[bool] = True
     #: False where the loop calls the engine's `step` once, and not after every micro-batch.
     steps_each_micro_batch: ClassVar[bool] = True
 
@@ -247,6 +251,9 @@ class Feature(Expectations):
 
     def saw_step(self, results: list[Result]) -> None:
         """After each step, and with no results before the first."""
+
+    def leap(self, engine: Any) -> None:
+        """Once the engine's counts have been moved ahead, before the late steps."""
 
     def reading_state(self) -> contextlib.AbstractContextManager[Any]:
         """What the optimizer's moments are read inside."""

@@ -13,6 +13,7 @@ _PARTNERS = ("clipping", "odd-sizes", "tied", "frozen", "reused", "buffers", "ch
 
 
 class Fsdp2(Feature):
+    can_leap = False  # it has no engine
     traits = (
         Trait(
             "fsdp2",

@@ -69,7 +69,10 @@ class Logged(Feature):
             holds = math.isclose(logged, mean, rel_tol=_LOGGED)
             yield Claim.of("the monitor has the step's mean loss", holds, f"{logged:.4g} for {mean:.4g}")
         if self.mesh.replica_ranks == 1 and "ramped-batch" not in self.training.loop_options:
-            steps, counted = len(self.rank.collectives), self.rank.engine.global_samples - self._samples
+            steps, counted = (
+                len(self.rank.collectives) + self.rank.leapt,
+                self.rank.engine.global_samples - self._samples,
+            )
             seen = steps * self.training.accumulation * self.training.model.batch * self.rank.group.size
             yield Claim.of("the engine counts every sample once", counted == seen, f"{counted} of {seen}")
 

@@ -104,7 +104,7 @@ class RatesByHand(Feature):
     )
 
     def before_step(self, batch: Batch) -> None:
-        done = self.rank.engine.global_steps - self.rank.engine.skipped_steps
+        done = self.rank.engine.global_steps - self.rank.engine.skipped_steps - self.rank.leapt
         for group in self.rank.engine.optimizer.param_groups:
             group["lr"] = group.setdefault("first_lr", group["lr"]) / (1 + done)
 

@@ -35,10 +35,7 @@ internals = Internals(
 class Precision(Feature):
     traits = (
         Trait("fp32", "", axis="precision"),
-        *(
-            Trait(name, name, {"precision": PRECISIONS[name].model_dump(by_alias=False)}, "precision")
-            for name in ("bf16", "fp16")
-        ),
+        *(Trait(name, name, {"precision": PRECISIONS[name].model_dump()}, "precision") for name in ("bf16", "fp16")),
         Trait("autocast", "bf16 autocast", {"precision": {"autocast": "bf16"}}, "precision"),
         Trait(
             "fp16-autocast",

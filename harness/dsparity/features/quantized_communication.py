@@ -17,8 +17,7 @@ _WEIGHT_BITS, _GRADIENT_BITS = 8, 4
 
 
 def _lossy(name: str, key: str) -> Trait:
-    # The text is part of the released scenarios' fingerprints.
-    change = {"settings": zero(**{key: True}), "lossy": f"`{key}` rounds on purpose, so no bound is sound"}
+    change = {"settings": zero(**{key: True}), "lossy": True}
     # The quantizer has no CPU kernels.
     return Trait(name, f"ZeRO++: {key}", change, excluded="it is lossy", tried_with=("stage3 fp16",), cuda_only=True)
 

@@ -91,6 +91,7 @@ from dsparity.features.zero.effects import ZeroEffects
 from dsparity.features.zero_init import ZeroInit
 from dsparity.parity.expectations import MicroBatches
 from dsparity.schemas import training as schema
+from dsparity.schemas.course import EARLY_STEPS, LATE_STEP, LATE_STEPS, Course
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.mesh import Mesh
 from dsparity.schemas.scenario import Device
@@ -152,6 +153,12 @@ class Features(tuple[Feature, ...]):
     def warm_up_steps(self) -> int:
         return max(_WARM_UP_STEPS, *(feature.warm_up_steps() for feature in self))
 
+    @property
+    def course(self) -> Course:
+        """The steps of its judged run."""
+        leaps = all(feature.can_leap for feature in self)
+        return Course(early=max(self.training.steps, EARLY_STEPS), late=LATE_STEPS if leaps else 0)
+
     def segments(self) -> tuple[Segment, ...]:
         whole: tuple[Segment, ...] = (Segment(first=0, last=self.training.steps),)
         return functools.reduce(lambda segments, feature: feature.segments(segments), self, whole)
@@ -169,7 +176,7 @@ class Features(tuple[Feature, ...]):
             "train_micro_batch_size_per_gpu": self.training.model.batch,
             "gradient_accumulation_steps": self.training.accumulation,
             "gradient_clipping": self.training.clipping,  # even at 0, since the default differs between versions
-            "steps_per_print": 10**9,
+            "steps_per_print": LATE_STEP,  # so that the judged run prints, and no measured step does
             "zero_optimization": {},
         }
         for feature in self:

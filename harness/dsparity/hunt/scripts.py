@@ -112,7 +112,8 @@ def _tolerance(training: Training, draw: Draw) -> float:
 
 def _constants(features: Features, ranks: int, judged: bool) -> dict[str, Any]:
     training, model = features.training, features.training.model
-    segments = features.segments()
+    *earlier, last = features.segments()
+    segments = [*earlier, last.replace(last=features.course.early)]
     marks = training.experts and training.optimizer.source == "torch" and training.stage in (1, 2)
     found: dict[str, Any] = {
         "ACCUMULATION": training.accumulation,
@@ -146,7 +147,8 @@ def _rates(features: Features) -> list[list[dict[str, Any]]]:
         return []
     names = ("weight", "bias", ".5.weight") if "groups" in training.loop_options else ("weight",)
     specs = [
-        [optimizer_of(features, training.optimizer, name, done) for done in range(training.steps)] for name in names
+        [optimizer_of(features, training.optimizer, name, done) for done in range(features.course.early)]
+        for name in names
     ]
     wanted = {"lr", "betas", "momentum"} & algorithm_of(training.optimizer).arguments.keys()
     return [[{key: algorithm_of(spec).arguments[key] for key in sorted(wanted)} for spec in own] for own in specs]

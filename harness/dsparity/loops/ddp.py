@@ -26,6 +26,9 @@ class DdpLoop(Loop):
         self.model, self.step = models.seeded(training.model, context.seed).to(device), self._step
         for feature in self.features:
             feature.adapt_for_ddp(self.model)
+        for module in self.model.modules():
+            if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag):
+                module.sparse = False  # NCCL reduces no sparse tensor
         self._ddp: Any = self._distributed()
         #: Of the last step's gradients, if it was clipped.
         self.norm: Tensor | None = None

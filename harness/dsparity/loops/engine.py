@@ -22,6 +22,7 @@ from dsparity.features.feature import (
     plain_forward,
 )
 from dsparity.loops import assembling
+from dsparity.loops.leaping import Leap
 from dsparity.loops.loop import Loop
 from dsparity.loops.work import Context
 from dsparity.meters import dispatcher
@@ -76,6 +77,16 @@ class EngineLoop(Loop):
         with dispatcher.counting() as collectives:
             self._rank.collectives.append(collectives)
             yield
+
+    @functools.cached_property
+    def _leap(self) -> Leap:
+        return Leap(self.engine, self.features)
+
+    def note_counts(self) -> None:
+        self._leap.note()
+
+    def leap(self, taken: int) -> None:
+        self.leapt = self._rank.leapt = self._leap.take(taken)
 
     def view(self, results: list[Result], checksums: dict[str, int]) -> RankView:
         layout = next((feature.output_layout for feature in self.features if feature.output_layout), None)

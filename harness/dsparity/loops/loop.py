@@ -27,6 +27,8 @@ class Loop(Work):
     gathers_layers = False
     #: The features whose hooks run in this rank. They need DeepSpeed's engine.
     hooked: Sequence[Feature] = ()
+    #: How many steps the engine has counted without taking them.
+    leapt = 0
 
     def __init__(self, training: Training, context: Context) -> None:
         self.training, self.context, self.features = training, context, Features(training)
@@ -51,6 +53,13 @@ class Loop(Work):
     def watching(self) -> contextlib.AbstractContextManager[None]:
         """What a step of the judged run is taken inside."""
         return contextlib.nullcontext()
+
+    def note_counts(self) -> None:
+        """After each step of the judged run."""
+
+    def leap(self, taken: int) -> None:
+        """After `taken` steps, have the engine count all the rest up to the late ones."""
+        raise NotImplementedError
 
     def view(self, results: list[Result], checksums: dict[str, int]) -> RankView:
         """What this rank saw in the step that gave these results. Every rank must ask."""

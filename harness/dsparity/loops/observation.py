@@ -14,15 +14,23 @@ _MOST_ELEMENTS = 2**16
 
 
 def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
-    """The state after each step of its segment, of which 0 is the start. Only rank 0's snapshots hold anything."""
-    group, parted = loop.context.group, False
-    for step in loop.segment.steps:
+    """The state after each step of its segment, of which 0 is the start. Only rank 0's snapshots hold anything.
+
+    The last segment of a judged run goes on to the end of its course.
+    """
+    group, parted, course = loop.context.group, False, loop.features.course
+    goes_on = judged and loop.segment.last == loop.training.steps
+    for step in range(loop.segment.first, course.length + 1) if goes_on else loop.segment.steps:
+        if goes_on and step == course.early + 1:
+            loop.leap(course.early)
         take = loop.next_step() if step else list
         with loop.watching() if judged and step else contextlib.nullcontext():
             results = take()
+        if judged:
+            loop.note_counts()
         for feature in loop.hooked if judged else ():
             feature.saw_step(results)
-        snapshot, checksums = Snapshot(axes=dict(loop.features.mesh.sizes)), {}
+        snapshot, checksums = Snapshot(axes=dict(loop.features.mesh.sizes), leapt=loop.leapt), {}
         for name, (working, master) in loop.weights():
             checksums[name] = _checksum(working) + _checksum(master)
             if group.rank == 0:

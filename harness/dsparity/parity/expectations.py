@@ -36,6 +36,8 @@ class Expectations:
     other_dtypes: Mapping[str, Dtype] = MappingProxyType({})
     #: True where it rounds on purpose, and tells the yardstick how.
     knows_rounding = False
+    #: False where the optimizer counts its steps out of reach, so that a leap leaves its count behind.
+    optimizer_leaps = True
 
     def saw_model(self, model: nn.Module) -> None:
         """The reference's own, before anything else is asked."""
@@ -79,6 +81,16 @@ class Expectations:
     def loss_scale(self) -> float | None:
         """The largest that the config allows in the step to come, where the feature decides it."""
         return None
+
+    def saw_leap(self) -> None:
+        """The steps that follow are the late ones."""
+
+    def gradient_factors(self) -> tuple[float, ...]:
+        """By which a listed defect may scale all gradients of the step to come, and be told of instead of failing."""
+        return ()
+
+    def saw_gradient_factor(self) -> None:
+        """One of those fitted the step better than 1."""
 
     def check_start(self, checker: Checker, start: Snapshot) -> None:
         """Whatever else must hold before the first step."""

@@ -25,6 +25,8 @@ class Replayed:
     gradients: dict[str, Tensor]
     #: The parameters that some loss depends on. The gradients of the others are zero.
     reached: frozenset[str]
+    #: Those of them whose gradient is sparse.
+    sparse: frozenset[str]
     #: Each replica's, after the step.
     buffers: list[dict[str, Tensor]]
     #: What it ranked, where the run ranked the same.
@@ -84,7 +86,7 @@ class Replayer:
         outputs: list[list[Tensor]] = [[] for _ in batches]
         total: dict[str, Tensor] = {}
         scores: dict[str, Tensor] = {}
-        reached, buffers = set(), []
+        reached, sparse, buffers = set(), set[str](), []
         for replica, micro_batches in enumerate(batches):
             for name, buffer in self.buffers[min(replica, len(self.buffers) - 1)].items():
                 owner, _, leaf = name.rpartition(".")
@@ -101,13 +103,14 @@ class Replayer:
             for name, parameter in self._model.named_parameters():
                 if parameter.grad is not None:
                     reached.add(name)
+                    sparse |= {name} if parameter.grad.is_sparse else set()
                 gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
                 share = self._sent(gradient.to(self._reduced)) / len(batches)
                 total[name] = total[name] + share if name in total else share
                 parameter.grad = None
         wide = torch.promote_types(self._reduced, torch.float32)
         gradients = {name: self._sent(gradient).to(wide) / loss_scale for name, gradient in total.items()}
-        return Replayed(losses, outputs, gradients, frozenset(reached), buffers, scores)
+        return Replayed(losses, outputs, gradients, frozenset(reached), frozenset(sparse), buffers, scores)
 
     def _backward(self, loss: Tensor) -> None:
         if self._precision:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,7 @@ from dsparity.parity.keeping import telling
 from dsparity.parity.redraws import FEW, Redraw, Redraws
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.fault import Fault, FaultKind
-from dsparity.schemas.verdict import Judgement, Margin
+from dsparity.schemas.verdict import Departure, Judgement, Margin
 
 #: How many times the yardstick's distance is allowed.
 FACTOR = 3.0
@@ -27,6 +28,8 @@ VACUOUS = 0.25
 DOUBTFUL = 100.0
 
 _LARGEST_EXCESS = 1e30
+#: A relative error counts for no more than this in a mean, so that one tensor cannot drown the rest.
+_LARGEST_SHARE = 100.0
 #: A tensor this much smaller than the rest is 0 but for rounding, so that a relative bound says nothing of it.
 _INERT = 1e-12
 
@@ -70,6 +73,9 @@ class Checker:
         self._margins: dict[str, Margin] = {}
         self._bounds: dict[tuple[str, str], list[float]] = {}
         self._unclear: str | None = None
+        self._departures: dict[tuple[str, int | None], Departure] = {}
+        #: The numbers of the steps that were judged.
+        self.steps: list[int] = []
 
     @property
     def saw_nan(self) -> bool:
@@ -86,8 +92,10 @@ class Checker:
     def fault(self, symptom: str, words: str, kind: FaultKind = "numbers", **fields: Any) -> None:
         """`fields` are a `Fault`'s. Its message is the words, after whichever of step, quantity and tensor it has."""
         step, what = fields.get("step"), " of ".join(filter(None, [fields.get("quantity"), fields.get("tensor")]))
-        message = f"{f'step {step}: ' if step is not None else ''}{what}{' ' if what else ''}{words}"
+        message = f"{f'step {step:,}: ' if step is not None else ''}{what}{' ' if what else ''}{words}"
         self._faults.append(Fault(kind=kind, message=message, symptom=symptom, **fields))
+        if "excess" not in fields:
+            self._depart(symptom, step, fields.get("size", 1.0))
 
     def compare(
         self,
@@ -130,6 +138,7 @@ class Checker:
         total = math.hypot(*(found.size for found in measured.values()))
         # One small tensor's yardstick can be exact by luck, so none is held to less than the pooled error.
         pooled = math.hypot(*(found.yardstick for found in measured.values())) / total if total else 0.0
+        shares = []
         for name, found in measured.items():
             bound = FACTOR * max(found.yardstick, pooled * found.size) + FLOOR * roundoff * found.size + found.slack
             if found.elements <= FEW and _in_doubt(found.error, bound):
@@ -138,6 +147,7 @@ class Checker:
                     found, bound = replace(found, yardstick=usual), FACTOR * usual
             if found.size > _INERT * total:
                 self._note_margin(quantity, name, step, found, bound)
+                shares.append((min(found.error / found.size, _LARGEST_SHARE), bound / found.size))
             # After a fault the verdict is settled, and is worth no more redraws.
             if not before and _in_doubt(found.error, bound) and found.error <= FACTOR * redraws.distance(name).largest:
                 self._note_unclear(quantity, name, step)
@@ -152,11 +162,18 @@ class Checker:
                 self.fault(how.symptom, how.words, "numbers", excess=excess, size=size, factor=how.factor, **where)
         if check_scale and total and len(self._faults) == before:
             self._check_scale(quantity, list(measured.values()), total, roundoff, step, redraws)
+        if shares and len(self._faults) > before:
+            self._depart(quantity, step, *map(statistics.fmean, zip(*shares, strict=True)))
 
     def judgement(self) -> Judgement:
         unjudged = self._unclear or self._vacuous()
         return Judgement(
-            faults=telling(self._faults), unjudged=unjudged, max_diffs=self._max_diffs, margins=self._margins
+            faults=telling(self._faults),
+            unjudged=unjudged,
+            max_diffs=self._max_diffs,
+            margins=self._margins,
+            steps=tuple(self.steps),
+            departures=tuple(self._departures.values()),
         )
 
     def _measure(self, quantity: str, name: str, triple: Triple, step: int | None) -> _Distances | None:
@@ -191,6 +208,11 @@ class Checker:
             yardstick_along=(yardstick * reference).sum().item(),
         )
 
+    def _depart(self, of: str, step: int | None, size: float, allowed: float = 0.0) -> None:
+        """A step may compare one quantity several times, as for each rank."""
+        held = self._departures.get((of, step), Departure(of=of, step=step, size=0.0))
+        self._departures[of, step] = held.replace(size=held.size + size, allowed=held.allowed + allowed)
+
     def _note_diff(self, quantity: str, error: Tensor) -> None:
         if error.numel():
             self._max_diffs[quantity] = max(self._max_diffs.get(quantity, 0.0), error.abs().max().item())
@@ -208,8 +230,8 @@ class Checker:
 
     def _note_unclear(self, quantity: str, name: str, step: int | None) -> None:
         self.doubt(
-            f"step {step}: the {quantity} of {name} breaks its bound, but rounding alone can move it about as far, "
-            "as when it flips a choice that the reference could not follow: try fp32, or another seed"
+            f"step {step or 0:,}: the {quantity} of {name} breaks its bound, but rounding alone can move it "
+            "about as far, as when it flips a choice that the reference could not follow: try fp32, or another seed"
         )
 
     def _keep_closest(self, quantity: str, margin: Margin) -> None:

@@ -51,6 +51,8 @@ class Snapshot:
     ranks: list[RankView] = field(default_factory=list)
     #: The sizes of their mesh, which may change when a training resumes.
     axes: dict[str, int] = field(default_factory=dict)
+    #: How many steps the loop has had the engine count without taking them.
+    leapt: int = 0
 
     @property
     def mesh(self) -> Mesh:

@@ -62,5 +62,6 @@ def check_counts(checker: Checker, step: int, snapshot: Snapshot, skipped: int) 
     for rank, view in enumerate(snapshot.ranks):
         if view.counts and view.counts not in ((step, skipped), (step, skipped if view.loss_scale else 0)):
             words = f"is {view.counts[0]} on rank {rank}, with {view.counts[1]} skipped: not {step} with {skipped}"
-            checker.fault("miscounted", f"the engine's step count {words}", step=step, rank=rank)
+            off = abs(view.counts[0] - step) + abs(view.counts[1] - skipped)
+            checker.fault("miscounted", f"the engine's step count {words}", step=step, rank=rank, size=off)
             return

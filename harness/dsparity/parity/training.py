@@ -41,6 +41,16 @@ class _Runs:
 
         return pairs
 
+    def scaled(self, factor: float) -> "_Runs":
+        def of(run: Replayed) -> Replayed:
+            return replace(run, gradients={name: gradient * factor for name, gradient in run.gradients.items()})
+
+        def again(seed: int) -> tuple[Replayed, Replayed]:
+            exact, rounded = self.again(seed)
+            return of(exact), of(rounded)
+
+        return _Runs(of(self.reference), of(self.yardstick), again)
+
 
 class TrainingJudge:
     def __init__(
@@ -74,11 +84,11 @@ class TrainingJudge:
         self._checker = checker or Checker()
         self._updates = UpdateJudge(training, features, self._checker, device)
         self.steps: list[StepFacts] = []
-        #: How many elements of the model the last step's loss depended on.
+        #: How many elements of the model the last step's loss gave a dense gradient. A sparse one sends only its rows.
         self.reached = 0
 
-    def judge(self, snapshots: Iterator[Snapshot], first: int = 0) -> Judgement:
-        """`snapshots` gives the state before the first step, and then after each. Steps before `first` do not count."""
+    def judge(self, snapshots: Iterator[Snapshot], length: int, first: int = 0) -> Judgement:
+        """`snapshots` gives the first state, and that after each of `length` steps. None before `first` counts."""
         if (before := next(snapshots, None)) is None:
             return Judgement()
         sound, step = state.check_shapes(self._checker, 0, before, self._seeded), 0
@@ -94,20 +104,32 @@ class TrainingJudge:
                     self._checker.doubt(
                         "the version that saved had already gone wrong, so there is nothing to go on from"
                     )
+            if after.leapt > before.leapt:
+                self._leap(after.leapt)
+            number = step + after.leapt
             # The rest are still taken, so that the ranks can finish.
-            sound = sound and not self._checker.saw_nan and state.check_shapes(self._checker, step, after, self._seeded)
+            sound = (
+                sound and not self._checker.saw_nan and state.check_shapes(self._checker, number, after, self._seeded)
+            )
             if sound:
-                self._judge_step(step, before, after)
+                self._judge_step(number, self._weighed(step, after.replicas), before, after)
             before = after
-        if step < self._training.steps and sound and not self._checker.judgement().faults:
+        if step < length and sound and not self._checker.judgement().faults:
             self._load(before.weights)  # the ranks died in the next step: if this raises, so would any of them
             self._replay(self._weighed(step + 1, before.replicas))
-        if self._updates.applied == 0 and (sound or not first) and step == self._training.steps:
+        if self._updates.applied == 0 and (sound or not first) and step == length:
             self._checker.fault("no-step", "no step was applied")
         return self._checker.judgement() if step >= first else Judgement()
 
-    def _judge_step(self, step: int, before: Snapshot, after: Snapshot) -> None:
-        batches = self._weighed(step, after.replicas)
+    def _leap(self, steps: int) -> None:
+        if all(feature.optimizer_leaps for feature in self._features):
+            self._updates.leap(steps)
+        for feature in self._features:
+            feature.saw_leap()
+
+    def _judge_step(self, step: int, batches: Batches, before: Snapshot, after: Snapshot) -> None:
+        self._checker.steps.append(step)
+        factors = {factor: feature for feature in self._features for factor in feature.gradient_factors()}
         self._load(before.weights)
         made = choices.Made([view.choices for view in after.ranks], self._roundoff)
         self._reference.choices = self._yardstick.choices = made
@@ -116,7 +138,7 @@ class TrainingJudge:
             reference = replace(
                 reference, gradients={name: one + torch.inf for name, one in reference.gradients.items()}
             )
-        self.reached = sum(self._seeded[name].numel() for name in reference.reached)
+        self.reached = sum(self._seeded[name].numel() for name in reference.reached - reference.sparse)
         runs = _Runs(reference, yardstick, functools.partial(self._replay_nudged, before, batches))
         # Once the ranks have different weights, rank 0's say nothing of what the others should compute.
         together = not self._checker.saw_ranks_differ
@@ -145,14 +167,20 @@ class TrainingJudge:
             # A layer that the loss did not reach may be left alone, or stepped with a gradient of zero.
             resting = [name for name in self._seeded if name in unchanged and name not in reference.reached]
             names = [name for name in self._seeded if name not in resting and name not in self._frozen]
-            for rank, view in enumerate(after.ranks if together else ()):
-                self._check_readings(step, rank, view, runs)
             unread = [name for name in names if not self._updates.shows_gradient(name)]
             names = [name for name in names if name not in unread]
+            for rank, view in enumerate(after.ranks if together else ()):
+                self._check_readings(step, rank, view, runs, (1.0, *factors))
+            factor = self._best_factor((1.0, *factors), names, before, after, reference) if factors else 1.0
+            if factor != 1:
+                factors[factor].saw_gradient_factor()
+                runs = runs.scaled(factor)
             if together and not blind:
                 self._check_gradients(step, names, before, after, runs, batches)
             if together and unread:
-                exact, rounded = (self._applied(self._edited(run.gradients)) for run in (reference, yardstick))
+                exact, rounded = (
+                    self._applied(self._edited(run.gradients)) for run in (runs.reference, runs.yardstick)
+                )
                 both = {name: (exact[name], rounded[name]) for name in unread}
                 self._updates.judge_from_gradients(step, both, self._gradient_dtype, before, after)
             if not blind and not self._checker.saw_nan:
@@ -243,7 +271,7 @@ class TrainingJudge:
         floating = {name: buffer for name, buffer in held.items() if buffer.is_floating_point()}
         self._compare("buffer", floating, runs, lambda run: run.buffers[0], self._roundoff, step)
 
-    def _check_readings(self, step: int, rank: int, view: RankView, runs: _Runs) -> None:
+    def _check_readings(self, step: int, rank: int, view: RankView, runs: _Runs, factors: Sequence[float]) -> None:
         """What the engine's accessors told the training loop."""
 
         def labelled(gradients: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -257,7 +285,21 @@ class TrainingJudge:
         self._compare("gradient read", labelled(view.gradients), runs, lambda run: labelled(run.gradients), floor, step)
         if view.gradient_norm is not None:
             norm = {f"rank {rank}": torch.tensor(view.gradient_norm, dtype=torch.double)}
+            exact, reported = norm_of(runs.reference)[f"rank {rank}"].item(), view.gradient_norm
+            runs = runs.scaled(min(factors, key=lambda factor: abs(factor * exact - reported)))
             self._compare("gradient norm", norm, runs, norm_of, floor + FLOOR * FP32_ROUNDOFF, step)
+
+    def _best_factor(
+        self, factors: Sequence[float], names: list[str], before: Snapshot, after: Snapshot, reference: Replayed
+    ) -> float:
+        """The first, of those that bring the reference's gradients nearest to the applied ones."""
+        found = {name: one for name in names if (one := self._updates.gradient(name, before, after)[0]) is not None}
+
+        def distance(factor: float) -> float:
+            exact = self._applied(self._edited({name: one * factor for name, one in reference.gradients.items()}))
+            return sum((one - exact[name]).square().sum().item() for name, one in found.items())
+
+        return min(factors, key=distance)
 
     def _compare(
         self, quantity: str, actual: dict[str, Tensor], runs: _Runs, pick: _Pick, floor: float, step: int

@@ -28,6 +28,7 @@ class UpdateJudge:
         self._training, self._checker, self._device = training, checker, device
         #: The steps applied before the one being judged.
         self.applied = 0
+        #: How far the optimizer's count is ahead of that.
         self._ahead = 0
         #: By tensor, the applied steps that left it alone for want of a gradient.
         self._rests: Counter[str] = Counter()
@@ -38,6 +39,9 @@ class UpdateJudge:
     def is_blind(self) -> bool:
         """Whether this step leaves no trace of its gradient: no moment, and a learning rate of 0."""
         return not self._algorithm("").moments and self._algorithm("").spec.lr == 0
+
+    def leap(self, steps: int) -> None:
+        self._ahead += steps
 
     def shows_gradient(self, name: str) -> bool:
         return self._algorithm(name).shadow(None, 1) is None

@@ -26,8 +26,8 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
 
     features, build = Features(training), functools.partial(models.seeded, training.model, launch.seed)
     judge = TrainingJudge(training, features, build, batches_of, local_device(launch.placement))
-    snapshots = snapshot.take(launch.folder, training.steps, launch.ended)
-    judgement = judge.judge(snapshots, launch.segment.first if launch.segment else 0)
+    snapshots = snapshot.take(launch.folder, features.course.length, launch.ended)
+    judgement = judge.judge(snapshots, features.course.length, launch.segment.first if launch.segment else 0)
     effects = tuple(effect for feature in features for effect in feature.reference_effects(judge.steps))
     reading = Reading(judgement=judgement, effects=effects, reached=judge.reached, steps=tuple(judge.steps))
     return reading.model_dump(mode="json")

@@ -40,8 +40,8 @@ def show(outcome: Outcome) -> None:
 
 def summary(outcome: Outcome) -> str:
     version = outcome.scenarios[0].provenance.deepspeed.version
-    what = "this config" if outcome.scenarios[0].workload["kind"] == "training" else "this script's first steps"
-    sound = f"DeepSpeed {version} trains {what} as plain PyTorch does"
+    what = "this config" if outcome.scenarios[0].workload["kind"] == "training" else "this script"
+    sound = f"In {outcome.scenarios[0].evidence.covered}, DeepSpeed {version} trains {what} as plain PyTorch does"
     if outcome.exit_code == 0:
         return f"{sound}."
     kinds = list(dict.fromkeys(one.kind for one in outcome.findings))

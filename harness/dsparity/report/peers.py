@@ -1,19 +1,15 @@
 """Stage 3 beside FSDP2: the scenarios that differ in nothing but which of the two runs them."""
 
-import json
 from collections.abc import Iterator, Sequence
 
-from pydantic import ValidationError
-
 from dsparity.schemas.record import Record
-from dsparity.schemas.training import Training
+from dsparity.schemas.scenario import fingerprint_of
 
-#: The loop, as a record stores it.
-_LOOP, FSDP2 = "engine", "fsdp2"
+FSDP2 = "fsdp2"
 
 
 def is_peer(record: Record) -> bool:
-    return record.workload.get(_LOOP) == FSDP2
+    return record.workload.get("loop") == FSDP2
 
 
 def pairs(records: Sequence[Record]) -> Iterator[tuple[Record, Record]]:
@@ -24,9 +20,6 @@ def pairs(records: Sequence[Record]) -> Iterator[tuple[Record, Record]]:
 
 def kinship(record: Record) -> str:
     """The same for records that differ in nothing but their stage, or in being run by FSDP2."""
-    try:  # which fills in the fields that an older record lacks
-        workload = Training.model_validate(record.workload).model_dump(mode="json")
-    except ValidationError:
-        workload = dict(record.workload)
-    workload |= {"stage": None} | ({_LOOP: "deepspeed"} if is_peer(record) else {})
-    return json.dumps([record.id.partition("/")[0], record.provenance.placement.ranks, workload], sort_keys=True)
+    workload = record.workload | {"stage": None} | ({"loop": "deepspeed"} if is_peer(record) else {})
+    family, ranks = record.id.partition("/")[0], record.provenance.placement.ranks
+    return fingerprint_of({"family": family, "ranks": ranks, "workload": workload})

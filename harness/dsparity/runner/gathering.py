@@ -9,6 +9,7 @@ from dsparity.rank.launch import Reading
 from dsparity.runner import metrics
 from dsparity.runner.blame import Stopped
 from dsparity.runner.plan import Launches, Purpose
+from dsparity.schemas.course import spans
 from dsparity.schemas.evidence import Evidence, Stop
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.measurement import Metrics, Traffic
@@ -63,13 +64,22 @@ class Gathering:
             stop, crash = Stop(cause="refusal", reason=" ".join((crash.error or "").split())), None
         # A run that ended early may not have come to the step at which an option acts.
         absent = () if stopped else tuple(effect for effect in effects if effect.owed and not effect.shown)
+        steps = spans(step for judgement in self._judgements for step in judgement.steps)
+        departures = tuple(one for judgement in self._judgements for one in judgement.departures)
         return {
             "metrics": Metrics(**self.metrics),
             "faults": (*self._faults(), *filter(None, [crash])),
             "margins": self._margins(),
             "proofs": (*self._proofs(), *(effect.statement for effect in effects if effect.shown)),
             "unproven": self._unproven(effects) if self._steps else (),
-            "evidence": Evidence(stop=stop, doubt=self._doubt(), absent=absent, notes=tuple(self.notes)),
+            "evidence": Evidence(
+                stop=stop,
+                steps=steps,
+                doubt=self._doubt(),
+                absent=absent,
+                departures=departures,
+                notes=tuple(self.notes),
+            ),
             "detail": stopped.detail if stopped else None,
             "settled": stopped.settled if stopped else True,
         }
@@ -121,7 +131,9 @@ class Gathering:
 
     def _unknown_rounding(self) -> str | None:
         features = self._features
-        return features.training.lossy if features and not any(one.knows_rounding for one in features) else None
+        if features and features.training.lossy and not any(one.knows_rounding for one in features):
+            return "it departs from exact training on purpose, so only what must hold exactly was judged"
+        return None
 
     def _doubt(self) -> str | None:
         unjudged = (judgement.unjudged for judgement in self._judgements)
@@ -148,4 +160,7 @@ class Gathering:
 
 def _labelled(judgement: Judgement, label: str) -> Judgement:
     faults = tuple(fault.replace(message=f"{label}: {fault.message}", launch=label) for fault in judgement.faults)
-    return Judgement(faults=faults, unjudged=judgement.unjudged and f"{label}: {judgement.unjudged}")
+    departures = tuple(one.replace(of=f"{label}: {one.of}") for one in judgement.departures)
+    return Judgement(
+        faults=faults, departures=departures, unjudged=judgement.unjudged and f"{label}: {judgement.unjudged}"
+    )

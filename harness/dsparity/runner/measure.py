@@ -34,6 +34,7 @@ from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Device, Scenario, Workload
 from dsparity.schemas.training import Training
 from dsparity.schemas.user_models import UserModel
+from dsparity.verdicts import figures
 from dsparity.verdicts.derivation import derived
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
@@ -55,7 +56,17 @@ def measure(
     Without `metered` as well, it has its verdict alone. `saver` is the DeepSpeed that trains the first half of a
     training that resumes, where that is another one. `lines` gains the lines of DeepSpeed that the judged runs ran.
     """
-    attempt = functools.partial(_measure, scenario, target, notify, cluster, saver, lines, timed=timed, metered=metered)
+
+    def attempt(last: bool) -> Record:
+        record = _measure(scenario, target, notify, cluster, saver, lines, timed=timed, metered=metered, last=last)
+        ranks = scenario.ranks or figures.RANKS
+        conditions = record.provenance.seed, record.provenance.placement.ranks
+        if conditions == (figures.SEED, ranks) or not figures.are_needed(record):
+            return record
+        # A known defect's figures hold for one seed and number of ranks, so they are taken from a run with those.
+        usual = scenario.replace(ranks=ranks), target.with_settings(seed=figures.SEED)
+        again = _measure(*usual, notify, cluster, saver, lines, timed=False, metered=False, last=last)
+        return derived(record.replace(evidence=record.evidence.replace(departures=again.evidence.departures)))
 
     def once() -> Record:
         with contextlib.suppress(ParentDied):
@@ -77,7 +88,7 @@ def measure(
     notify("")
     if record.status == "error" and first.status == "fail" and not all(map(_is_late, first.faults)):
         return first
-    if record.reason != first.reason and record.evidence:  # it may also have been a deadlock that comes and goes
+    if record.reason != first.reason:  # it may also have been a deadlock that comes and goes
         notes = (*record.evidence.notes, f"a first try, beside other jobs, ended in {first.reason}")
         return derived(record.replace(evidence=record.evidence.replace(notes=notes)))
     return record

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 
 class Data(BaseModel):
@@ -15,8 +15,3 @@ class Data(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A variant with some fields changed, validated like the original."""
         return self.model_validate({**dict(self), **changes})
-
-
-def stored_as(name: str) -> Any:
-    """Annotates a field that has another name in JSON. Released results and fingerprints hold that name."""
-    return Field(validation_alias=name, serialization_alias=name)

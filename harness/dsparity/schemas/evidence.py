@@ -3,10 +3,10 @@
 from typing import Final, Literal
 
 from dsparity.schemas.base import Data
-from dsparity.schemas.verdict import Effect
+from dsparity.schemas.verdict import Departure, Effect
 
 #: Raise it when the rule changes what it finds. `track` then measures again what an earlier rule judged.
-RULE: Final = 4
+RULE: Final = 5
 
 #: The first three are skips: what lacks the feature. `refusal` is DeepSpeed's, of a combination that it may refuse.
 Cause = Literal["machine", "version", "stack", "refusal", "error"]
@@ -22,9 +22,19 @@ class Stop(Data):
 class Evidence(Data):
     rule: int = RULE
     stop: Stop | None = None
+    #: The steps that were judged, as the first and the last of each unbroken run. A probe has none.
+    steps: tuple[tuple[int, int], ...] = ()
     #: Why a run with no fault would still prove nothing.
     doubt: str | None = None
     #: The effects that were owed, and not shown.
     absent: tuple[Effect, ...] = ()
+    #: What a known defect's figures are compared with. None under the rules that did not take them.
+    departures: tuple[Departure, ...] | None = None
     #: Those of the record's notes that are about the run, and not about its status.
     notes: tuple[str, ...] = ()
+
+    @property
+    def covered(self) -> str:
+        """Those steps, in words."""
+        runs = (f"{first:,}" if first == last else f"{first:,} to {last:,}" for first, last in self.steps)
+        return f"steps {' and '.join(runs)}"

@@ -28,7 +28,7 @@ class Traffic(Data):
 
     flows: tuple[Flow, ...]
     ranks: int
-    #: How many of the model's elements get a gradient.
+    #: How many of the model's elements get a dense gradient.
     gradient_elements: int
 
     def elements(self, *operations: str, dtype: str | None = None) -> int:

@@ -1,10 +1,10 @@
 """The built-in models, as data."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
-from dsparity.schemas.base import Data, stored_as
+from dsparity.schemas.base import Data
 
 #: The label that cross-entropy ignores.
 IGNORED = -100
@@ -48,16 +48,14 @@ class Llama(Data):
     masked: float = 0.0
     #: Return the logits without their graph, so that the engine sees a model whose one output is its loss.
     detached: bool = False
-    #: Each is the name of a trait. A stored record without any lacks the field.
-    options: tuple[str, ...] = Field(default=(), exclude_if=lambda options: not options)
+    #: Each is the name of a trait.
+    options: tuple[str, ...] = ()
     #: A close relative to build instead, by its `model_type`.
-    relative: Literal["qwen2", "qwen3", "gpt_neox", "phi3", "mixtral", "qwen3_moe"] | None = Field(
-        default=None, exclude_if=lambda relative: not relative
-    )
-    tied: bool = Field(default=False, exclude_if=lambda tied: not tied)
+    relative: Literal["qwen2", "qwen3", "gpt_neox", "phi3", "mixtral", "qwen3_moe"] | None = None
+    tied: bool = False
     #: In a mixture: each layer's experts, and how many of them a token goes to.
-    experts: int = Field(default=0, exclude_if=lambda count: not count)
-    top: int = Field(default=0, exclude_if=lambda count: not count)
+    experts: int = 0
+    top: int = 0
 
     @property
     def parameters(self) -> int:
@@ -85,14 +83,14 @@ class Blocks(Data):
 
     kind: Literal["blocks"] = "blocks"
     #: Each is the name of a trait, which says what it is.
-    options: Annotated[tuple[str, ...], stored_as("quirks")] = ()
+    options: tuple[str, ...] = ()
     batch: int = 4
     length: int = 8
     #: With experts, a mixture follows two of the blocks. A token goes to `top` of them.
-    experts: int = Field(default=0, exclude_if=lambda count: not count)
-    top: int = Field(default=0, exclude_if=lambda count: not count)
+    experts: int = 0
+    top: int = 0
     #: In place of the usual `sizes`.
-    shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = Field(default=None, exclude_if=lambda sizes: not sizes)
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
 
     @property
     def oddities(self) -> dict[str, int]:

@@ -10,10 +10,11 @@ from dsparity.schemas.evidence import Evidence
 from dsparity.schemas.fault import Fault, without_figures
 from dsparity.schemas.measurement import Metrics
 from dsparity.schemas.provenance import Provenance, Revision
+from dsparity.schemas.scenario import fingerprint_of
 from dsparity.schemas.verdict import Margin, Status, score_of
 
-#: The version of a record's stored form. Every earlier one must still open.
-FORMAT: Final = 2
+#: The version of a record's stored form. `storage.migrations` brings every earlier one up to it.
+FORMAT: Final = 3
 
 
 class Explanation(Data):
@@ -33,7 +34,7 @@ class Explanation(Data):
 class Record(Data):
     """`verdicts.derivation` works out its status, reason, defects and notes from the rest."""
 
-    format: Literal[1, 2] = Field(default=FORMAT, alias="schema")
+    format: Literal[3] = Field(default=FORMAT, alias="schema")
     id: str
     description: str
     status: Status
@@ -47,8 +48,7 @@ class Record(Data):
     unproven: tuple[str, ...] = ()
     #: The known defects that it shows.
     defects: tuple[str, ...] = ()
-    #: None in format 1, whose status stands as it was stored.
-    evidence: Evidence | None = None
+    evidence: Evidence = Evidence()
     #: Things to tell the user whatever the status, such as a known defect that no longer shows.
     notes: tuple[str, ...] = ()
     explanation: Explanation | None = None
@@ -73,13 +73,18 @@ class Record(Data):
         return score_of(self.status, self.faults)
 
     @property
+    def definition(self) -> str:
+        """The same for records of one scenario whose figures can be compared, whichever dsparity stored them."""
+        return fingerprint_of({"workload": self.workload, "ranks": self.provenance.placement.ranks})
+
+    @property
     def is_users(self) -> bool:
         """Whether it is of a user's own config, and not of a built-in scenario."""
         return self.id.startswith(("check/", "project/"))
 
     @property
     def stopped_by(self) -> str | None:
-        return self.evidence.stop.cause if self.evidence and self.evidence.stop else None
+        return self.evidence.stop.cause if self.evidence.stop else None
 
     @property
     def is_skipped_by_machine(self) -> bool:

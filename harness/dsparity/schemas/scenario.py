@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue
@@ -12,9 +13,8 @@ from dsparity.schemas.training import Training
 Device = Literal["cpu", "cuda"]
 Suite = Literal["quick", "standard", "full"]
 
-_DEFINING = ("workload", "counterpart", "ranks", "caveat")
-#: It changes no training while DeepSpeed keeps its defaults, so a series goes on with it or without.
-_INCIDENTAL = "unstated"
+#: Fields with keys of their own choice, among which one that is off differs from one that is left out.
+_FREE_FORM = ("settings", "params", "arguments", "config")
 
 
 class Sandbox(Data):
@@ -82,16 +82,19 @@ class Scenario(Data):
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the definition does, but not when a type gains a field that is off by default."""
-        fields = {name: value for name, value in _set_fields(self).items() if name in _DEFINING}
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:12]
+        """Changes with what is run, and with whether that may pass."""
+        defining = self.model_dump(mode="json", include={"workload", "counterpart", "ranks"})
+        return fingerprint_of(defining | {"caveat": bool(self.caveat)})
 
 
-def _set_fields(data: Data) -> dict[str, object]:
-    """By their stored names."""
-    fields = type(data).model_fields
+def fingerprint_of(fields: Mapping[str, JsonValue]) -> str:
+    """It stays the same when a type gains a field that is off by default."""
+    return hashlib.sha256(json.dumps(_set_fields(fields), sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _set_fields(fields: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
     return {
-        fields[name].serialization_alias or name: _set_fields(value) if isinstance(value, Data) else value
-        for name, value in data
-        if value and name != _INCIDENTAL
+        name: _set_fields(value) if isinstance(value, dict) and name not in _FREE_FORM else value
+        for name, value in fields.items()
+        if value
     }

@@ -1,10 +1,10 @@
-"""A training in its stored form. `features/registry.py` reads its features and its mesh from these fields."""
+"""A training, as data. `features/registry.py` reads its features and its mesh from these fields."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from dsparity.schemas.base import Data, stored_as
+from dsparity.schemas.base import Data
 from dsparity.schemas.models import Blocks, Llama, Mlp
 from dsparity.schemas.user_models import UserModel
 
@@ -23,7 +23,7 @@ class Precision(Data):
     masters: Dtype = "fp32"
     moments: Dtype = "fp32"
     #: `communication_data_type` and `grad_accum_dtype`. None leaves each to DeepSpeed.
-    communication: Annotated[Dtype | None, stored_as("wire")] = None
+    communication: Dtype | None = None
     accumulation: Dtype | None = None
     #: Where a dynamic loss scale starts, as a power of two.
     loss_scale_power: int = 0
@@ -51,10 +51,10 @@ class Optimizer(Data):
     weight_decay: float = 0.1
     #: Under the rule `torch`: a class of `torch.optim`, and all its arguments but the rate.
     #: Muon and ZenFlow have `params` too.
-    name: str = Field(default="", exclude_if=lambda name: not name)
-    params: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=lambda params: not params)
+    name: str = ""
+    params: dict[str, JsonValue] = Field(default_factory=dict)
     #: The arguments that the config leaves to DeepSpeed. The fields above hold what its documentation says they are.
-    unstated: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    unstated: tuple[str, ...] = ()
 
 
 class Schedule(Data):
@@ -65,7 +65,7 @@ class Schedule(Data):
 
     type: str
     #: For a `StepLR` that a user's config names.
-    in_config: bool = Field(default=False, exclude_if=lambda named: not named)
+    in_config: bool = False
     params: dict[str, JsonValue]
 
 
@@ -95,7 +95,7 @@ class Training(Data):
     kind: Literal["training"] = "training"
     model: Annotated[Model, Field(discriminator="kind")]
     #: A name in loops/registry.py.
-    loop: Annotated[str, stored_as("engine")] = "deepspeed"
+    loop: str = "deepspeed"
     stage: int = Field(default=0, ge=0, le=3)
     precision: Precision = Precision()
     optimizer: Optimizer = Optimizer()
@@ -106,8 +106,8 @@ class Training(Data):
     deepcompile_offload: Literal["offload_opt_states", "offload_parameters", "offload_activation"] | None = None
     sequence: SequenceParallel | None = None
     #: How many ranks divide each matrix under AutoTP.
-    tensor_ranks: int = Field(default=0, exclude_if=lambda ranks: not ranks)
-    experts: ExpertParallel | None = Field(default=None, exclude_if=lambda experts: not experts)
+    tensor_ranks: int = 0
+    experts: ExpertParallel | None = None
     steps: int = Field(default=5, ge=1)
     accumulation: int = Field(default=1, ge=1)
     #: The largest norm of all gradients together. 0 is no clipping.
@@ -115,13 +115,13 @@ class Training(Data):
     schedule: Schedule | None = None
     #: More of DeepSpeed's config, by dotted key. None of it may change the result, unless `lossy` says so.
     settings: dict[str, JsonValue] = Field(default_factory=dict)
-    #: Says that it rounds on purpose. Unless a feature knows the format, the status is then at best `unjudged`.
-    lossy: str | None = None
+    #: Whether it rounds on purpose. Unless a feature knows the format, the status is then at best `unjudged`.
+    lossy: bool = False
     #: Half-way, save a checkpoint and go on from it in fresh processes. The others go through a universal
     #: checkpoint: to fewer ranks, to more, and to another mesh.
     resume: Literal["checkpoint", "universal", "grown", "reshaped"] | None = None
     #: What the loop does beyond forward, backward and step. Each turns on the feature of that name.
-    loop_options: Annotated[tuple[str, ...], stored_as("habits")] = ()
+    loop_options: tuple[str, ...] = ()
     #: Two pipeline stages.
     pipeline: bool = False
 

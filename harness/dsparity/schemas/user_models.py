@@ -50,14 +50,14 @@ class UserModel(Data):
     dtypes: dict[str, Literal["bf16", "fp16"]] = Field(default_factory=dict)
     trains_in_16_bits: bool = False
     #: Whether it is a `transformers` model that gets `labels` by keyword and gives logits, as the Trainer needs.
-    takes_labels: Annotated[bool, Field(exclude_if=lambda takes: not takes)] = False
+    takes_labels: bool = False
     #: Whether it divides its loss by the Trainer's `num_items_in_batch`.
     counts_tokens: bool = False
     #: Each is the name of a trait.
-    options: tuple[str, ...] = Field(default=(), exclude_if=lambda options: not options)
+    options: tuple[str, ...] = ()
     #: Of its `deepspeed.moe` layers, if it has any: the experts' elements, and what divides every `ep_size`.
-    expert_parameters: int = Field(default=0, exclude_if=lambda count: not count)
-    expert_ranks: int = Field(default=0, exclude_if=lambda ranks: not ranks)
+    expert_parameters: int = 0
+    expert_ranks: int = 0
     #: A hash of each file of the user's code that it was built with.
     digests: dict[str, str] = Field(default_factory=dict)
 

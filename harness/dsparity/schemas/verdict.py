@@ -53,6 +53,17 @@ class Margin(Data):
     bound: float
 
 
+class Departure(Data):
+    """How far off one quantity is in a step that has a fault in it."""
+
+    #: The quantity, or the symptom of a check that is exact; before either, the further judged run that met it.
+    of: str
+    step: int | None
+    #: The mean of its tensors' relative errors, and of their bounds. Of an exact check, the sum over its faults.
+    size: float
+    allowed: float = 0.0
+
+
 class StepFacts(Data):
     """What the reference says of one step."""
 
@@ -70,6 +81,9 @@ class Judgement(Data):
     unjudged: str | None = None
     max_diffs: dict[str, float] = Field(default_factory=dict)
     margins: dict[str, Margin] = Field(default_factory=dict)
+    #: The numbers of the steps that were judged.
+    steps: tuple[int, ...] = ()
+    departures: tuple[Departure, ...] = ()
 
 
 def score_of(status: Status, faults: Iterable[Fault]) -> int | None:

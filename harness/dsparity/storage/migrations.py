@@ -1,14 +1,17 @@
-"""Brings stored records up to today's fields as they are read. The files stay as they are."""
+"""Brings stored records up to today's format as they are read. The files stay as they are."""
 
 import re
 from typing import Any
 
 from dsparity.schemas.fault import WHILE_TIMED
+from dsparity.schemas.record import FORMAT
 
 _NUMBER = r"-?\d[\d.]*(?:e[-+]?\d+)?"
 _WHO = r"(?:rank (?P<rank>\d+)|the import)"
 _MISMATCH = r"(?:: the ranks are out of step, .*)?$"
-#: Released results have faults with only a message to say what they are. The first entry that fits gives the rest.
+#: Formats 1 and 2 have these names in a training's fields, and in those of its precision and model.
+_RENAMED = {"engine": "loop", "habits": "loop_options", "wire": "communication", "quirks": "options"}
+#: They may have faults with only a message to say what they are. The first entry that fits gives the rest.
 _SYMPTOMS = {
     "exception": rf"^crash: {_WHO} raised (?P<exception>\w+): (?P<error>.*?){_MISMATCH}",
     "exit": rf"^crash: {_WHO} (?P<error>.*?){_MISMATCH}",
@@ -55,14 +58,49 @@ _SYMPTOMS = {
 
 def upgraded(record: Any) -> Any:
     """`record` is whatever JSON a file holds. What is no record is returned as it is, for the schema to refuse."""
-    if not (isinstance(record, dict) and isinstance(record.get("faults"), list)):
+    try:
+        if record["schema"] not in range(1, FORMAT):
+            return record
+        return record | {
+            "schema": FORMAT,
+            "workload": _workload(record["workload"]),
+            "faults": list(map(_with_symptom, record["faults"])),
+            "evidence": record.get("evidence") or _evidence(record),
+        }
+    except (KeyError, TypeError, AttributeError):
         return record
-    return record | {"faults": list(map(_with_symptom, record["faults"]))}
 
 
-def _with_symptom(fault: Any) -> Any:
-    if not isinstance(fault, dict) or "symptom" in fault or not isinstance(message := fault.get("message"), str):
+def _workload(stored: dict[str, Any]) -> dict[str, Any]:
+    def renamed(fields: dict[str, Any]) -> dict[str, Any]:
+        return {_RENAMED.get(name, name): value for name, value in fields.items()}
+
+    if stored["kind"] != "training":
+        return stored
+    parts = {name: renamed(stored[name]) for name in ("precision", "model")}
+    return renamed(stored) | parts | {"lossy": bool(stored["lossy"])}
+
+
+def _evidence(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has a status and a reason in its place."""
+    status, reason = record["status"], record["reason"]
+    if reason.startswith(("needs ", "cannot run under")) or not record["settled"]:
+        lacking = "machine"
+    else:
+        lacking = "version" if reason.startswith("this DeepSpeed") else "stack"
+    cause = {"skip": lacking, "error": "error"}.get(status)
+    return {
+        "rule": 0,
+        "stop": cause and {"cause": cause, "reason": reason},
+        "doubt": reason if status == "unjudged" else None,
+        "notes": [note for note in record["notes"] if "known defect" not in note],
+    }
+
+
+def _with_symptom(fault: dict[str, Any]) -> dict[str, Any]:
+    if "symptom" in fault:
         return fault
+    message = fault["message"]
     for symptom, pattern in _SYMPTOMS.items():
         if match := re.search(pattern, message.removeprefix(WHILE_TIMED), re.DOTALL):
             return fault | match.groupdict() | {"symptom": symptom, "while_timed": message.startswith(WHILE_TIMED)}

@@ -61,7 +61,7 @@ class RecordFolder(Data):
         record = self.get(scenario.id)
         if record is None or not record.settled or record.fingerprint != scenario.fingerprint:
             return None
-        if (record.evidence and record.evidence.rule < RULE) or (record.carried_from and not or_carried):
+        if record.evidence.rule < RULE or (record.carried_from and not or_carried):
             return None
         hung = any(fault.kind == "hang" for fault in record.faults)
         return None if hung and settings.deadline(scenario) > (record.provenance.timeout or 0) else record

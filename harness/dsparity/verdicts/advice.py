@@ -7,6 +7,9 @@ from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
 from dsparity.verdicts.signs import KnownDefect
 
+#: Among the proofs of an fp16 training whose loss scale grew, at the end of a long window, in the late steps.
+HALVED_AT_GROWTH = "the step in which the loss scale grew had half its gradient"
+
 
 def _stage_0(*dtypes: str) -> Callable[[Any], bool]:
     return lambda training: training["stage"] == 0 and training["precision"]["weights"] in dtypes
@@ -53,7 +56,7 @@ _ADVICE: dict[str, tuple[Callable[[Any], bool], str]] = {
         "use bf16",
     ),
     "muon-sees-one-slice": (
-        lambda training: _under("muon", 0, 1, 2, 3)(training) and "tensor_ranks" in training,
+        lambda training: _under("muon", 0, 1, 2, 3)(training) and training.get("tensor_ranks"),
         "divide the model by ZeRO, and not by AutoTP",
     ),
     "zenflow-scrambles-matrices": (_under("zenflow", 1, 2), "turn ZenFlow off, or use DeepSpeed 0.19.6"),
@@ -66,6 +69,14 @@ _ADVICE: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
+def of_growth(record: Record) -> Iterator[str]:
+    if HALVED_AT_GROWTH in record.proofs:
+        yield (
+            "once in each `loss_scale_window`, as the loss scale grows, DeepSpeed applies half the gradient: the "
+            "standing defect growing-loss-scale-halves-gradients (docs/findings.md). That step was held to exactly half"
+        )
+
+
 def notes(record: Record, faults: Sequence[Fault], defects: Sequence[KnownDefect]) -> Iterator[str]:
     """A defect's figures follow from its own scenarios' config, so only the kind of fault is asked for here."""
     for defect in defects if record.workload.get("kind") == "training" else ():
@@ -74,7 +85,7 @@ def notes(record: Record, faults: Sequence[Fault], defects: Sequence[KnownDefect
         if defect.stands_in(record) and fits(record.workload) and any(s.fits(one) for s in signs for one in faults):
             yield f"this looks like the standing defect {defect.name} (docs/findings.md). To avoid it, {way}"
     training: Any = record.workload
-    ignores_count = training.get("engine") == "trainer" and training["model"].get("counts_tokens") is False
+    ignores_count = training.get("loop") == "trainer" and training["model"].get("counts_tokens") is False
     if ignores_count and any(fault.quantity in ("gradient", "gradient norm") for fault in faults):
         yield (
             "this model ignores the Trainer's `num_items_in_batch`, so transformers may be summing its micro-batches "

@@ -13,7 +13,7 @@ SYMPTOMS = ("removed", "no-effect")
 
 
 def broken(record: Record) -> Iterator[Fault]:
-    if record.evidence is None or not is_from(record, COMPLETE_SINCE):
+    if not is_from(record, COMPLETE_SINCE):
         return
     stop = record.evidence.stop
     if stop and stop.cause == "version" and not record.is_users:  # whose config may hold a key dropped long ago

@@ -9,6 +9,14 @@ from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Device
 from dsparity.verdicts.releases import is_from
 
+#: These say all that there is to say of a fault, once its place is given.
+_WHOLE = {
+    *("exception", "raises", "exit", "deadline", "out-of-step", "unproven", "no-effect", "gathered"),
+    *("missing", "zeros", "count-ahead", "ranks-differ"),
+}
+#: How wide a range of factors rounding in bf16 needs.
+_NARROW = 1.035
+
 
 class Sign(Data):
     """A way of failing. A fault shows it if it has every field that is given here. Texts are globs."""
@@ -29,6 +37,14 @@ class Sign(Data):
     size: float | None = None
     #: Whether it also counts in a further judged run, such as the one that is not clipped.
     in_sequels: bool = False
+    #: Whether its other fields already pin the fault.
+    is_whole: bool = False
+
+    @property
+    def pins(self) -> bool:
+        """Whether it leaves no room for a second fault. If it does, the scenario's recorded figures must fit too."""
+        narrow = self.factor is not None and self.factor[1] <= _NARROW * self.factor[0]
+        return narrow or self.is_whole or _WHOLE.issuperset(self.symptoms)
 
     def fits(self, fault: Fault) -> bool:
         globs = {name: text for name, text in self if isinstance(text, str)}

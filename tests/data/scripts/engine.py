@@ -40,6 +40,7 @@ if rank == 0:
     np.savetxt("out/log.txt", [1.0])
 Path("out/new").mkdir(parents=True, exist_ok=True)
 for batch in range(400):
+    assert engine.global_steps == batch // 4
     features = torch.randn(8, 16).to(engine.device, next(model.parameters()).dtype)
     loss = nn.functional.cross_entropy(engine(features), torch.randint(4, (8,), device=engine.device))
     engine.backward(loss + model[0].weight.square().sum() if options.penalty else loss)

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from . import dividing, numbers, options, running, telling
+from . import dividing, late, numbers, options, running, telling
 
-FAULTS = vars(dividing) | vars(numbers) | vars(options) | vars(running) | vars(telling)
+FAULTS = vars(dividing) | vars(late) | vars(numbers) | vars(options) | vars(running) | vars(telling)
 
 
 def _switch() -> Any:

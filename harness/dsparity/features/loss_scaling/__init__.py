@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from dsparity.features.feature import Feature, Result
 from dsparity.features.loss_scaling.scaler import Scaler
+from dsparity.schemas.course import EARLY_STEPS
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import AWKWARD, EVERYWHERE, OFFLOADED, model_option, setting
 from dsparity.schemas.verdict import Effect, StepFacts
+from dsparity.verdicts.advice import HALVED_AT_GROWTH
 
 if TYPE_CHECKING:
     from dsparity.parity.rule import Checker
@@ -74,6 +76,10 @@ class LossScaling(Feature):
         #: The readings of the config that the engine has kept to so far.
         self._scalers = [Scaler(section, lag) for lag in (0, 1)]
         self._start, self._moves, self._strayed = self._scalers[0].scale, set[float](), False
+        #: Whether the leap takes the scale to the end of a window that the first steps are too few for.
+        self._hastens = self._scalers[0].window >= EARLY_STEPS
+        self._hastens &= not (self._scalers[0].is_static or training.precision.autocast)
+        self._hastened = self._halved = False
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
@@ -88,13 +94,32 @@ class LossScaling(Feature):
 
         view.loss_scale = engine_state.loss_scale(self.rank.engine)
 
+    def leap(self, engine: Any) -> None:
+        from dsparity.versions import loss_scaler
+
+        if self._hastens:
+            loss_scaler.near_growth(engine, self._scalers[0].window)
+
+    def saw_leap(self) -> None:
+        self._hastened = self._hastens
+        for scaler in self._scalers if self._hastens else ():
+            scaler.near_growth()
+
+    def gradient_factors(self) -> tuple[float, ...]:
+        """ZeRO unscales by the scale that has just grown. That fails a training only if its window is short."""
+        grows = self._hastened and any(scaler.grows_next for scaler in self._scalers)
+        return (0.5,) if grows and self.training.stage > 0 else ()
+
+    def saw_gradient_factor(self) -> None:
+        self._halved = True
+
     def loss_scale(self) -> float:
         return max(scaler.scale for scaler in self._scalers)
 
     def check_start(self, checker: Checker, start: Snapshot) -> None:
         if found := next((view.loss_scale for view in start.ranks if view.loss_scale != self._start), None):
             self._stray(
-                checker, "scale-not-as-given", f"starts at {found:g}, where the config gives {self._start:g}", 0
+                checker, "scale-not-as-given", f"starts at {found:g}, where the config gives {self._start:g}", 0, found
             )
 
     def check_step(self, checker: Checker, step: int, before: Snapshot, after: Snapshot, skipped: bool) -> None:
@@ -111,10 +136,13 @@ class LossScaling(Feature):
         elif not self._strayed:
             move = f"stayed at {was:g}" if scales[0] == was else f"went from {was:g} to {scales[0]:g}"
             words = f"{move} in {'a skipped' if skipped else 'an applied'} step"
-            self._stray(checker, "scale-moved", f"{words}, where the config gives {self.loss_scale():g}", step)
+            self._stray(
+                checker, "scale-moved", f"{words}, where the config gives {self.loss_scale():g}", step, scales[0] or 0.0
+            )
 
     def reference_effects(self, steps: Sequence[StepFacts]) -> Iterator[Effect]:
         overflowed, static = any(step.skipped for step in steps), self._scalers[0].is_static
+        yield Effect(option="", statement=HALVED_AT_GROWTH, shown=self._halved)
         if "overflow" in self.training.model_options:
             yield Effect(option="overflow", statement="a step that overflowed was skipped", shown=overflowed)
         for key, statement, shown in (
@@ -125,9 +153,9 @@ class LossScaling(Feature):
             if key in self.training.settings:
                 yield Effect(option=key, statement=statement, shown=shown and not self._strayed)
 
-    def _stray(self, checker: Checker, symptom: str, words: str, step: int) -> None:
+    def _stray(self, checker: Checker, symptom: str, words: str, step: int, found: float) -> None:
         self._strayed = True
-        checker.fault(symptom, f"the loss scale {words}", step=step)
+        checker.fault(symptom, f"the loss scale {words}", step=step, size=abs(found / self.loss_scale() - 1))
 
 
 class ScaledLoss(Feature):

@@ -23,6 +23,7 @@ internals = Internals(
 class SuperOffload(Feature):
     option = "superoffload"
     is_traced = False
+    optimizer_leaps = False
     traits = (
         Trait(
             option,

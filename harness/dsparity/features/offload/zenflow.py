@@ -31,6 +31,7 @@ def _variant(name: str, about: str, section: dict[str, Any], **more: Any) -> Tra
 
 class ZenFlow(Feature):
     is_traced = False
+    can_leap = False  # its counts decide which columns a step moves
     traits = (
         Trait(
             "zenflow",
@@ -67,7 +68,7 @@ class ZenFlow(Feature):
             optimizer=training.optimizer.replace(rule="zenflow", source="deepspeed", params=section),
             accumulation=1,
             clipping=0.0,
-            lossy="ZenFlow departs from Adam on purpose, so its updates are not judged",
+            lossy=True,
         )
 
     def waives(self) -> Iterator[Rule]:

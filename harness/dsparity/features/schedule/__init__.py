@@ -39,6 +39,7 @@ class Scheduling(Feature):
             replace(trait, excluded=AWKWARD, tried_with=("stage2 groups",))
             for trait in (
                 _trait("inherited-warmup", "WarmupLR", warmup_min_lr=5e-4, warmup_num_steps=3),
+                _trait("spent-decay", "WarmupDecayLR", warmup_max_lr=3e-3, warmup_num_steps=2, total_num_steps=7),
                 _trait("stair-cycle", "OneCycle", **_CYCLE, cycle_first_stair_count=2),
                 _trait("all-warmup", "WarmupCosineLR", warmup_min_ratio=0.25, warmup_num_steps=3, total_num_steps=3),
             )

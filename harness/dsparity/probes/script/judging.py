@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from dsparity.loops.leaping import Leap
 from dsparity.loops.loop import Loop
 from dsparity.loops.observation import observe
 from dsparity.loops.work import Context
@@ -21,12 +22,15 @@ from dsparity.parity.snapshot import RankView, Snapshot
 from dsparity.parity.training import TrainingJudge
 from dsparity.probes.script import recipe
 from dsparity.probes.script.recording import Call, Recorder, StepNotes, floating
+from dsparity.schemas.course import EARLY_STEPS, LATE_STEPS
 from dsparity.schemas.training import Segment
 from dsparity.schemas.verdict import Claim
 from dsparity.versions import engine_state
 
-#: It stops once this many have been applied. fp16 may first skip many, while its loss scale falls.
-_APPLIED_STEPS, _MOST_STEPS = 4, 40
+#: Only applied steps count towards the course, and fp16 may first skip many while its loss scale falls.
+_MOST_STEPS = 48
+#: What a script may ask the engine, to choose its data or its rate.
+_PUBLIC_COUNTS = ("global_steps", "global_samples", "micro_steps")
 
 
 class _Obstacle(Exception):
@@ -48,8 +52,11 @@ def judge(recorder: Recorder, take_step: Callable[[], bool], context: Context, c
                 steps.append(loop.notes.steps)
             with torch.random.fork_rng():  # the script's next step must not feel the replay
                 yield state
-            if len(rates.applied) == _APPLIED_STEPS:
+            if len(rates.applied) == EARLY_STEPS + LATE_STEPS:
                 return
+            loop.note_counts()
+            if len(rates.applied) == EARLY_STEPS and not loop.leapt:
+                loop.leap(step)
 
     def batches(_step: int, _replicas: int) -> Batches:
         if obstacle := next(filter(None, (notes.obstacle for notes in everyones)), None):
@@ -67,7 +74,7 @@ def judge(recorder: Recorder, take_step: Callable[[], bool], context: Context, c
         features = [rates, *loop.features]
         judging = TrainingJudge(loop.training, features, build, batches, group.device, checker)
         try:
-            judging.judge(states)
+            judging.judge(states, loop.training.steps)
             clipped = all(one.norm > loop.training.clipping > 0 for one in judging.steps if one.norm)
             if loop.training.clipping and clipped and loop.hid_norm:
                 checker.doubt("every step was clipped and no norm was reported, so a common factor would not show")
@@ -88,6 +95,32 @@ class _ScriptLoop(Loop):
         self.hid_norm, self._noting = True, Noting.around(recorder.engine.module)
         self.model = nn.ModuleDict({"model": recorder.engine.module})
         algorithm_of(self.training.optimizer).expose_gradients(engine_state.basic_optimizer(recorder.engine))
+        self._leap = Leap(recorder.engine, self.features)
+
+    def note_counts(self) -> None:
+        self._leap.note()
+
+    def leap(self, taken: int) -> None:
+        """The script still sees the counts of the steps that it took: they are ahead only inside the engine's calls."""
+        engine = self._recorder.engine
+        before = {name: getattr(engine, name) for name in _PUBLIC_COUNTS}
+        self.leapt = self._leap.take(taken)
+        gains = {name: getattr(engine, name) - count for name, count in before.items()}
+
+        def move(sign: int) -> None:
+            vars(engine).update({name: getattr(engine, name) + sign * gain for name, gain in gains.items()})
+
+        @contextlib.contextmanager
+        def ahead() -> Iterator[None]:
+            move(1)
+            try:
+                yield
+            finally:
+                move(-1)
+
+        move(-1)
+        for name in ("forward", "backward", "step"):
+            setattr(engine, name, ahead()(getattr(engine, name)))
 
     def next_step(self) -> Callable[[], list[Any]]:
         def step() -> list[Any]:

@@ -41,7 +41,7 @@ USUAL = {
 def used_by(record: Record) -> list[str] | None:
     """All but its stage and precision. None for what is no training under DeepSpeed."""
     workload = record.workload
-    is_training = workload.get("kind") == "training" and workload.get("engine") not in ("fsdp2", "ddp")
+    is_training = workload.get("kind") == "training" and workload.get("loop") not in ("fsdp2", "ddp")
     return sorted(set(filter(None, _used(workload)))) if is_training else None
 
 
@@ -55,8 +55,8 @@ def _used(workload: Any) -> Iterator[str | None]:
     flags |= {name: name for name in ("clipping", "schedule", "pipeline", "experts", "resume")}
     yield from (name for field, name in flags.items() if workload.get(field))
     yield from (f"{part}-{to}" for part in ("optimizer", "parameters") if (to := workload.get(f"offload_{part}")))
-    yield from workload.get("habits", ())
-    yield from workload["model"].get("quirks", ())
+    yield from workload.get("loop_options", ())
+    yield from workload["model"].get("options", ())
     yield from (f"{key.rpartition('.')[2]} {value}" for key, value in workload.get("settings", {}).items())
     precision, optimizer = workload["precision"], workload["optimizer"]
     yield from (f"{precision[key]} {key}" for key in ("masters", "moments") if precision.get(key, "fp32") != "fp32")
@@ -67,8 +67,8 @@ def _used(workload: Any) -> Iterator[str | None]:
     yield (workload.get("sequence") or {}).get("method")
     yield workload.get("compiler")
     yield workload.get("deepcompile_offload")
-    yield None if workload.get("engine", "deepspeed") == "deepspeed" else workload["engine"]
+    yield None if workload.get("loop", "deepspeed") == "deepspeed" else workload["loop"]
     yield None if optimizer.get("rule", "adamw") == "adamw" else optimizer.get("name") or optimizer["rule"]
 
 
-_DTYPES = {"wire": "communication", "accumulation": "gradient accumulation"}
+_DTYPES = {"communication": "communication", "accumulation": "gradient accumulation"}

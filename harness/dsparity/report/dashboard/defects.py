@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from dsparity.schemas.record import Record
 from dsparity.verdicts.known_defects import DEFECTS
 
 _PACKAGE = Path(__file__).parents[2]
@@ -25,12 +24,6 @@ def described() -> dict[str, dict[str, Any]]:
             row = dict(zip(_COLUMNS, cells.split(" | "), strict=True))
             found[name] = {"title": title, **row, "about": about, "script": script}
     return found
-
-
-def shown_by(record: Record) -> list[str]:
-    """A record of format 1 has their names only at the start of its reason."""
-    named = record.reason.partition(": ")[0].split(", ") if record.status == "known" else ()
-    return list(record.defects or named)
 
 
 def watched_by(scenario_id: str) -> list[str]:

@@ -40,7 +40,7 @@ class Trail(BaseModel):
     """
 
     scenario: str = ""
-    fingerprint: str | None = None
+    definition: str | None = None
     found: list[Event] = Field(default_factory=list)
     #: The step times since it was last defined anew, by commit.
     times: dict[int, float] = Field(default_factory=dict)
@@ -49,17 +49,19 @@ class Trail(BaseModel):
     interrupted: bool = False
 
     def add(self, index: int, record: Record, earlier: Callable[[int], Record | None]) -> None:
-        if record.fingerprint != self.fingerprint:  # a scenario that was defined anew is not compared with its old self
+        if record.definition != self.definition:  # a scenario that was defined anew is not compared with its old self
             self.found, self.times, self.judged, self.metered = self.events(), {}, None, None
-        self.scenario, self.fingerprint = record.id, record.fingerprint
+        self.scenario, self.definition = record.id, record.definition
         if record.metrics.step_seconds and not record.carried_from:
             self.times[index] = record.metrics.step_seconds
         silent = record.status == "error" or record.is_skipped_by_machine
         bases = {at: base for at in {self.judged, self.metered} if at is not None and (base := earlier(at))}
         changes = {at: compare_records(base, record) for at, base in bases.items()}
         if self.judged in bases and not (silent and self.interrupted):
+            # What only the stricter of two rules finds is no change of DeepSpeed's.
+            alike = bases[self.judged].evidence.rule == record.evidence.rule
             for change in changes[self.judged]:
-                if change.measure == "status" and change.direction != "standing":
+                if change.measure == "status" and change.direction != "standing" and (alike or change.kind == "lost"):
                     wrong = bases[self.judged] if change.direction == "better" else record
                     excess = max((fault.excess for fault in wrong.faults if fault.excess), default=None)
                     excess = excess if change.kind == "parity" else None

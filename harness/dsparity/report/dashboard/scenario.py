@@ -47,6 +47,7 @@ def point(record: Record, share: Callable[[Any], int]) -> dict[str, Any]:
     shared = record.model_dump(mode="json", include=_SHARED) | {
         "traffic": [flow.model_dump() for flow in metrics.traffic],
         "placement": provenance.placement.model_dump(),
+        "judging": [record.evidence.rule, record.definition],
         "needs": record.explanation and record.explanation.sentence,
         "accommodations": provenance.accommodations,
     }

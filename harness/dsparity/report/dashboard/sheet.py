@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from dsparity.report.dashboard import defects, scenario, stages
+from dsparity.report.dashboard import scenario, stages
 from dsparity.report.dashboard.events import Trail
 from dsparity.schemas.record import Record
 from dsparity.storage.files import write_whole
@@ -32,7 +32,7 @@ class Sheet(BaseModel):
     #: The page's data, as JSON: a point for each commit, and the place of each value that points share.
     points: list[str] = Field(default_factory=list)
     shared: dict[str, int] = Field(default_factory=dict)
-    #: By commit, the scenario's fingerprint and the figures that stages are compared by.
+    #: By commit, the scenario's definition and the figures that stages are compared by.
     figures: list[tuple[str | None, dict[str, Any] | None]] = Field(default_factory=list)
     trail: Trail = Field(default_factory=Trail)
 
@@ -69,16 +69,16 @@ class Sheet(BaseModel):
         return f'{{"points":[{",".join(self.points)}],"shared":[{",".join(self.shared)}],"edition":{compact(edition)}}}'
 
     def figures_as(self, newest: Record) -> list[dict[str, Any] | None]:
-        return [found if fingerprint == newest.fingerprint else None for fingerprint, found in self.figures]
+        return [found if definition == newest.definition else None for definition, found in self.figures]
 
     def _add(self, index: int, record: Record | None) -> None:
         self.statuses += record.status[0] if record else " "
         self.points.append(compact(record and scenario.point(record, self._share)))
-        self.figures.append((record.fingerprint, stages.figures_of(record)) if record else (None, None))
+        self.figures.append((record.definition, stages.figures_of(record)) if record else (None, None))
         if record is None:
             return
         if not self.reasons or self.reasons[next(reversed(self.reasons))][0] != record.reason:
-            self.reasons[index] = (record.reason, record.signature, defects.shown_by(record))
+            self.reasons[index] = (record.reason, record.signature, list(record.defects))
         self.carried += [index] if record.carried_from else []
         self.measured = max(self.measured or record.started, record.started)
 

@@ -1,5 +1,6 @@
 """Those of ZeRO, precision, sequence and tensor parallelism, and the training loop."""
 
+from dsparity.schemas.course import LATE_STEP
 from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises
 
 
@@ -16,7 +17,7 @@ _OFF = ("wrong", "scaled", "zeros", "partly-missing")
 _OFF_IN_ANY_WAY = (*_OFF, "missing", "not-zero", "share-lost", "share-scaled")
 #: By one step of weight decay.
 _STEPPED_AT_CONSTRUCTION = (
-    Sign(symptoms=("moved-early",), size=3e-4, in_sequels=True),
+    Sign(symptoms=("moved-early",), size=3e-4, is_whole=True, in_sequels=True),
     Sign(symptoms=("count-ahead",), steps=(1,), in_sequels=True),
 )
 _STAGE_0_FP16 = ("zero/stage0-fp16-*", "autosp/stage0-fp16", "training/stage0-fp16-*")
@@ -32,8 +33,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="stage0-fp16-loss-not-scaled",
         scenarios=_STAGE_0_FP16,
         since="0.18.3",
-        # 1/256, the loss scale
-        signs=(*_scaled(0.00389, 0.00393), Sign(symptoms=("no-effect",), expected="backward starts from the loss *")),
+        # 1/256, the loss scale, and 1/512 once that has grown
+        signs=(
+            *_scaled(0.00389, 0.00393),
+            *_scaled(0.001945, 0.001965, (LATE_STEP + 2,)),
+            Sign(symptoms=("no-effect",), expected="backward starts from the loss *"),
+        ),
     ),
     *(
         KnownDefect(name="stage0-steps-at-construction", scenarios=globs, since=since, signs=_STEPPED_AT_CONSTRUCTION)
@@ -41,7 +46,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         name="stage0-autocast-reduces-in-fp32",
-        scenarios=("autocast/stage0-*",),
+        scenarios=("autocast/stage0-*", "training/stage0-autocast-overflow-*-fp16-autocast"),
         since="0.17.2",
         signs=(_unproven("gradients are reduced as *16", seen="all_reduce of *[0-9] fp32"),),
     ),
@@ -94,7 +99,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         scenarios=("multimodal/vit-*backward*", "multimodal/autowrap-*backward*"),
         since="0.19.0",
         # The probe gives this label only when the cut accounts for every gradient.
-        signs=(Sign(symptoms=_OFF_IN_ANY_WAY, quantity="gradient", tensor="*, cut at the all-gather,"),),
+        signs=(Sign(symptoms=_OFF_IN_ANY_WAY, quantity="gradient", tensor="*, cut at the all-gather,", is_whole=True),),
     ),
     KnownDefect(
         name="vit-wrapper-refuses-positional-mask",

@@ -50,7 +50,10 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="zero-init-breaks-apply",
         scenarios=("training/zero-init-chained-*",),
         since="0.18.2",
-        signs=(Sign(symptoms=("missing",), quantity="weight", tensor="1.*"),),
+        signs=(
+            Sign(symptoms=("missing",), quantity="weight", tensor="1.*"),
+            *raises("'NoneType' object is not callable", "TypeError"),  # in the metered run, which calls that layer
+        ),
     ),
     crash("tiled-mlp-skips-reduction", ("stage2-tiled-mlp-ragged",), "0.20.3", OUT_OF_STEP),
     crash(

@@ -12,9 +12,10 @@ const isNumber = (value) => typeof value === "number";
 
 /**
  * Each line has a `name` and a value for each commit; `spreads` adds error bars, and `guide` draws it as a bound.
+ * `breaks` has words for each commit from which on the scenario was judged otherwise.
  * Links find a chart by a line's `key`. Nothing is drawn where no line was measured.
  */
-export function chart(view, statuses, { title, caption, format, log = false, lines: all }) {
+export function chart(view, statuses, breaks, { title, caption, format, log = false, lines: all }) {
   const lines = all.filter((line) => line.values.some(isNumber));
   if (lines.every((line) => line.guide)) return null;
   const { commits } = view;
@@ -89,6 +90,10 @@ export function chart(view, statuses, { title, caption, format, log = false, lin
       svg("text", { class: "end", x: LEFT - 6, y: y(tick) + 4 }, format(tick))]),
     commits.map((commit, index) => (commits.length - 1 - index) % stride === 0 &&
       svg("text", { class: "middle", x: Math.min(x(index), WIDTH - 28), y: HEIGHT - 6 }, commit.label)),
+    breaks.map((words, index) => words && svg("g", { class: "break" },
+      svg("line", { x1: LEFT + slot * index, x2: LEFT + slot * index, y1: TOP, y2: HEIGHT - BOTTOM }),
+      svg("text", { class: 2 * index > commits.length ? "end" : "", x: LEFT + slot * index, y: TOP + 12,
+        dx: 2 * index > commits.length ? -4 : 4 }, `${words} from here`))),
     cursor, drawn.reverse());
   return h("figure", { class: "card chart" }, h("h2", {}, title), picture, legend, h("figcaption", {}, caption));
 }

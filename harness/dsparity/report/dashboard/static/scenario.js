@@ -13,14 +13,27 @@ export async function scenario(view) {
   if (!points) return [h("h1", {}, "There are newer results"), h("p", {}, "Reload this page.")];
   const point = points[view.index];
   const statuses = points.map((one) => one?.status);
+  const breaks = breaksIn(points);
   return [
     verdict(view, row, point),
     point?.faults.length > 0 && faults(point),
-    h("div", { class: "columns" }, charts(points).map((one) => chart(view, statuses, one))),
+    h("div", { class: "columns" }, charts(points).map((one) => chart(view, statuses, breaks, one))),
     graphs(view, row, points),
     h("section", { class: "card", id: "changes" }, h("h2", {}, "Its changes"), changeList(view, new Set([row.id]))),
     point && h("div", { class: "columns" }, details(point)),
   ];
+}
+
+/** By commit, how its record was judged otherwise than the one before it. */
+function breaksIn(points) {
+  let last = null;
+  return points.map((point) => {
+    const [was, now] = [last, point?.judging];
+    last = now ?? last;
+    if (!was || !now) return null;
+    if (was[1] !== now[1]) return "defined anew";
+    return was[0] === now[0] ? null : `judged ${now[0] > was[0] ? "more" : "less"} strictly`;
+  });
 }
 
 function verdict(view, row, point) {
