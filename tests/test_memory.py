@@ -1,10 +1,12 @@
 import os
+import sys
 from types import SimpleNamespace
 
 import pynvml
 import pytest
 import torch
 
+from commands import run
 from dsparity.meters import live_tensors, memory, nvml
 
 MIB = 2**20
@@ -81,3 +83,34 @@ def test_the_host_peak_sees_a_brief_allocation():
     busy = memory.measure(lambda: torch.ones(200 * MIB, dtype=torch.uint8), cpu, {}, 1)
     assert busy.host_bytes - quiet.host_bytes > 190 * MIB
     assert busy.gpu_bytes is None
+
+
+STARVED = """
+import os, torch, torch.distributed as dist
+from dsparity.meters import dispatcher, live_tensors
+
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+before = set(os.listdir("/proc/self/task"))
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+for thread in set(os.listdir("/proc/self/task")) - before:
+    os.sched_setscheduler(int(thread), os.SCHED_IDLE, os.sched_param(0))
+
+def step():
+    for _ in range(4):
+        dist.all_reduce(torch.ones(256))
+        dist.reduce_scatter_tensor(torch.empty(256), torch.ones(256))
+
+peaks, states = {live_tensors.peak_bytes(step) for _ in range(5)}, set()
+with dispatcher.counting():
+    for _ in range(5):
+        dist.all_reduce(torch.ones(256))
+        states.add(live_tensors.bytes_now())
+    handle = dist.all_reduce(torch.ones(256), async_op=True)
+    print(peaks, states, live_tensors.bytes_now(), handle.wait())
+"""
+
+
+def test_tensors_are_counted_alike_however_late_gloos_threads_run():
+    """They get the core only while the rank waits, as on a very busy machine. A handle that is kept still counts."""
+    done = run([sys.executable, "-c", STARVED], GLOO_SOCKET_IFNAME="lo")
+    assert done.stdout == "{3072} {0} 1024 True\n", done.stderr

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from dsparity.meters import lending
 from dsparity.meters.traffic import DTYPE_NAMES, Collective
 from dsparity.schemas.measurement import Operation
 
@@ -40,13 +41,15 @@ _OPERATORS: dict[str, tuple[Operation, int]] = {
 
 @contextlib.contextmanager
 def counting() -> Iterator[list[Collective]]:
-    """The list grows with each collective issued inside the block."""
+    """The list grows with each collective issued inside the block. There, gloo's threads own no tensor."""
     collectives: list[Collective] = []
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
     def kernel(name: str, keys: Any, *arguments: Any, **options: Any) -> Any:
-        collectives.append(_describe(name, arguments))
-        return getattr(torch.ops.c10d, name).default.redispatch(keys & below, *arguments, **options)
+        collectives.append(collective := _describe(name, arguments))
+        operator = functools.partial(getattr(torch.ops.c10d, name).default.redispatch, keys & below, **options)
+        # These two wait for one peer, who may not be ready, and use no thread of gloo's.
+        return operator(*arguments) if collective.operation in ("send", "recv") else lending.call(operator, arguments)
 
     with torch.library._scoped_library("c10d", "IMPL") as library:
         for name in _OPERATORS:

@@ -1,7 +1,6 @@
 """Live tensor bytes: now, and their peak on CPU, whose allocator keeps no statistics."""
 
 import gc
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,10 +9,14 @@ from torch._C._profiler import _EventType
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.profiler import ProfilerActivity, profile
 
+from dsparity.meters import dispatcher, lending
+
 
 def bytes_now() -> int:
-    """Of every tensor that Python can reach, on the host and on the GPU together."""
-    time.sleep(0.02)  # so that gloo's threads can let go of the last collective's tensors
+    """Of every tensor that Python can reach, on the host and on the GPU together.
+
+    It repeats only if the latest collectives were issued under `dispatcher.counting`.
+    """
     gc.collect()
     return sum(size for size, _ in _storages(("cpu", "cuda")).values())
 
@@ -25,7 +28,7 @@ def peak_bytes(steps: Callable[[], object]) -> int:
     first replaces such storages, and the second is then counted whole.
     """
     before = _storages()
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+    with dispatcher.counting(), profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         steps()
     after = _storages()
     lasting = {address: size for address, (size, ref) in before.items() if address in after and not ref.expired()}
@@ -60,4 +63,7 @@ def _allocations(events: list[Any]) -> Iterator[tuple[int, int, int]]:
     for event in events:
         if event.tag == _EventType.Allocation:
             yield event.start_time_ns, event.extra_fields.ptr, event.extra_fields.alloc_size
-        yield from _allocations(event.children)
+        inner = list(_allocations(event.children))
+        yield from inner
+        if event.name == lending.SPAN:
+            yield from ((event.start_time_ns + event.duration_time_ns, ptr, 0) for _, ptr, size in inner if size > 0)

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable
 
 from dsparity.loops.loop import Loop
-from dsparity.meters import calls, gathered, live_tensors, work
+from dsparity.meters import calls, dispatcher, gathered, live_tensors, work
 from dsparity.schemas.measurement import Footprint
 
 
@@ -15,16 +15,16 @@ def measure(loop: Loop, other_step: Callable[[], None]) -> Footprint:
     between = [live_tensors.bytes_now()]
     other_step()
     between.append(live_tensors.bytes_now())
-    called = calls.count(loop.next_step())
-    between.append(live_tensors.bytes_now())
-
     state: list[int] = []
-    loop.before_update = lambda: state.append(live_tensors.bytes_now())
-    with contextlib.ExitStack() as stack:
+    with dispatcher.counting(), contextlib.ExitStack() as stack:
+        loop.next_step()()
+        between.append(live_tensors.bytes_now())
+        loop.before_update = lambda: state.append(live_tensors.bytes_now())
         whole = stack.enter_context(gathered.watching(loop.model)) if loop.gathers_layers else []
         loop.next_step()()
     between.append(live_tensors.bytes_now())
     loop.before_update = lambda: None
+    called = calls.count(loop.next_step())
     # Dynamo would compile anew under the count, or give up.
     counts = {} if training.compiles else work.Count(loop.next_step()).totals
     on_gpu = loop.context.group.device.type == "cuda"
