@@ -1,5 +1,6 @@
 """A result is carried to another DeepSpeed only where the difference cannot reach it."""
 
+import contextlib
 import shutil
 
 import pytest
@@ -10,7 +11,7 @@ from dsparity.analysis.comparison import compare
 from dsparity.runner.launcher import open_target
 from dsparity.selection import select
 from dsparity.storage.results import RecordFolder
-from dsparity.versions import blocks, specs, tree
+from dsparity.versions import functions, specs, tree
 from trials import PINNED
 
 STAGE_1, STAGE_3 = "zero/stage1-fp32-mlp-torch-adam", "zero/stage3-fp32-mlp-torch-adam"
@@ -19,44 +20,39 @@ LIMIT = 2
 def clip(norm):
     if norm > LIMIT:
         norm = LIMIT
-    elif norm < 0:
-        norm = 0
-        print("negative")
-    try:
-        norm = round(norm)
-    except ValueError:
-        norm = 0
     return abs(norm)
-@torch.jit.script
-def scripted(x):
-    return x
+def unused(x):
+    'Says.'
+    return x + 1
+def hook():
+    ...
+@triton.jit
+def kernel(x):
+    return x * 2
 """
 #: Of the module, and of `clip(1)`.
-RAN = {1, 2, 3, 5, 8, 9, 12, 13, 14}
+RAN = {1, 2, 3, 5, 6, 9, 11, 12}
 
 
 @pytest.mark.parametrize(
     ("old", "new", "reached"),
     [
         ("return abs(norm)", "return abs(\n        norm)  # as before", False),
-        ("norm = LIMIT", "norm = -LIMIT", False),
-        ("norm = LIMIT", "capped = norm = LIMIT", False),
-        ("ValueError:\n        norm = 0", "ValueError:\n        raise", False),
-        ("norm > LIMIT", "norm >= LIMIT", True),
+        ("def clip(norm):", "def clip(norm):\n    'Says.'", False),
+        ("x + 1", "x + 2", False),
+        ("norm = LIMIT", "norm = -LIMIT", True),
         ("LIMIT = 2", "LIMIT = 3", True),
-        ("def clip(norm)", "def clip(norm, /)", True),
-        ('        print("negative")', '    else:\n        print("negative")', True),
-        ('        print("negative")', '    print("negative")', True),
-        ("norm = LIMIT", "norm = abs = LIMIT", True),
-        ("norm = LIMIT", "import os as LIMIT", True),
-        ("norm = LIMIT", "yield", True),
-        ("return x", "return -x", True),
-        ("return x", "return (", True),
+        ("def unused(x)", "def unused(x=print())", True),
+        ("return x + 1", "yield x + 1", True),
+        ("return x + 1", "break", True),
+        ("return x + 1", "return (", True),
+        ("...", "raise", True),
+        ("x * 2", "x * 3", True),
     ],
 )
 def test_a_change_is_reached_if_it_could_alter_the_path(old, new, reached):
-    before, after = (blocks.of_source("a.py", text.encode()) for text in (SOURCE, SOURCE.replace(old, new, 1)))
-    entered = {name: block for name, block in before.items() if block.lines & RAN}
+    before, after = (functions.of_source("a.py", text.encode()) for text in (SOURCE, SOURCE.replace(old, new, 1)))
+    entered = {name: part for name, part in before.items() if not RAN.isdisjoint(part.lines)}
     assert any(name not in after or after[name].meaning != one.meaning for name, one in entered.items()) == reached
 
 
@@ -94,6 +90,71 @@ def test_only_what_a_change_can_reach_runs_and_the_rest_is_marked(launcher, targ
             with (checkout / "deepspeed" / path).open("a") as file:
                 file.write("\nnew = 1\n")
             assert f"{path} has changed" in Carrier.between(target, head).doubt
+
+
+#: When a step calls `spare`, which no other code does.
+CALLERS = {
+    "late": "if self.global_steps == 41: spare()",
+    "metered": "if torch.autograd._profiler_enabled(): spare()",
+    "thread": "import threading; thread = threading.Thread(target=spare); thread.start(); thread.join()",
+    "process": "if self.global_steps == 1 and not os.fork(): spare(); os._exit(0)",
+    "dynamo": "torch.compile(lambda: spare() + torch.ones(1), backend='eager')()",
+    "never": "pass",
+}
+
+
+@pytest.fixture(scope="module")
+def pair(launcher, target, tmp_path_factory):
+    """Two copies that differ in the body of `spare`. The file `caller` beside them says when it is called."""
+    folder = tmp_path_factory.mktemp("pair")
+    head = "    def _take_model_step(self, lr_kwargs"
+    with contextlib.ExitStack() as stack:
+        targets = []
+        for value in (1, 2):
+            root = shutil.copytree(target.tree.package, folder / str(value) / "deepspeed", symlinks=True).parent
+            text = (engine := root / "deepspeed/runtime/engine.py").read_text()
+            line = next(line for line in text.splitlines() if line.startswith(head))
+            call = f"        exec(open({str(folder / 'caller')!r}).read())"
+            engine.write_text(f"{text.replace(line, f'{line}{chr(10)}{call}')}\ndef spare():\n    return {value}\n")
+            targets.append(stack.enter_context(open_target(launcher, tree.of_directory(root))))
+        yield folder / "caller", *targets
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_a_function_counts_wherever_and_whenever_it_is_called(pair, caller, monkeypatch):
+    file, base, head = pair
+    file.write_text(CALLERS[caller])
+    monkeypatch.setenv("DS_CALLER", caller)  # so that no case takes another's notes
+    [scenario], carrier = select(None, [STAGE_1]), Carrier.between(base, head)
+    assert (carrier.doubt, carrier.base.shelf.get(scenario, timed=False)) == (None, None)
+    assert carrier.base.measure(scenario, base, print, timed=False).status == "pass"
+    assert bool(carrier.carried(scenario, timed=False)) == (caller == "never")
+
+
+def test_a_crash_in_a_branch_that_only_timed_steps_take_is_found(launcher, target, checkout, tmp_path):
+    head = "    def _take_model_step(self, lr_kwargs):\n"
+    edit(checkout, "runtime/engine.py", head, f"{head}        if self.global_steps == 9:\n            pass\n")
+    broken = shutil.copytree(checkout, tmp_path / "broken", symlinks=True)
+    edit(broken, "runtime/engine.py", "== 9:\n            pass", "== 9:\n            raise ValueError('late')")
+    with (
+        open_target(launcher, tree.of_directory(checkout)) as old,
+        open_target(launcher, tree.of_directory(broken)) as new,
+    ):
+        found = compare(select(None, [STAGE_1]), old, new, carrier=Carrier.between(old, new))
+    assert (found.exit_code, [one.kind for one in found.findings]) == (1, ["crash"])
+
+
+def test_a_comment_that_changes_how_ranks_are_set_up_is_not_passed_over(target, checkout):
+    def doubt():
+        return Carrier.between(target, target.replace(tree=tree.of_directory(checkout))).doubt
+
+    assert doubt() is None
+    with (checkout / "deepspeed/comm/torch.py").open("a") as file:
+        file.write("# a remark\n")
+    assert doubt() is None
+    text = (file := checkout / "deepspeed/comm/torch.py").read_text()
+    file.write_text(text.replace("device_id=", "device_id ="))
+    assert doubt() == "the ranks are set up differently for the two"
 
 
 @pytest.mark.slow

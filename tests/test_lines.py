@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import sys
 import textwrap
 
 import pytest
 
-from commands import dsparity
+from commands import dsparity, run
 from dsparity.analysis.comparison import Comparison, lines_run
 from dsparity.analysis.contrast import contrast
 from dsparity.analysis.difference import Difference
@@ -76,3 +77,45 @@ def test_run_writes_the_usual_report(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "stage_1_and_2.py" in (tmp_path / "htmlcov" / "index.html").read_text()
     assert json.loads((tmp_path / "out.json").read_text())["scenarios"][0]["status"] == "pass"
+
+
+ON_A_DEVICE = """
+import os, sys, threading, torch
+from pathlib import Path
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+from dsparity.meters import calls, lines
+from deepspeed import hooks
+
+_setup_privateuseone_for_python_backend("toy")
+library = torch.library.Library("aten", "IMPL")
+empty = lambda size, **_: torch._C._acc.create_empty_tensor(size, torch.float)
+library.impl("empty.memory_format", empty, "PrivateUse1")
+with lines.recording(Path("deepspeed"), Path()):
+    lines.follow_backward(torch.device("toy"))
+    hooks.step()
+print(hooks.threads[0] is threading.main_thread(), 9 in lines.collected(Path())["hooks.py"])
+calls.count(hooks.step)
+print(hooks.threads[1] is threading.main_thread(), flush=True)
+os._exit(0)
+"""
+HOOKS = """import threading, torch
+threads = []
+class Layer(torch.autograd.Function):
+    @staticmethod
+    def forward(context, leaf):
+        return torch.empty((), device="toy")
+    @staticmethod
+    def backward(context, gradient):
+        threads.append(threading.current_thread())
+def step():
+    Layer.apply(torch.ones((), requires_grad=True)).backward(torch.empty((), device="toy"))
+"""
+
+
+def test_backward_is_seen_on_the_thread_of_a_device(tmp_path):
+    """Torch gives any device a thread as it does a GPU, so one that is made up in Python will do."""
+    (tmp_path / "deepspeed").mkdir()
+    (tmp_path / "deepspeed/__init__.py").touch()
+    (tmp_path / "deepspeed/hooks.py").write_text(HOOKS)
+    done = run([sys.executable, "-c", ON_A_DEVICE], cwd=tmp_path)
+    assert done.stdout.split() == ["False", "True", "True"], done.stderr

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dsparity.analysis.carrying import Carrier, Version
+from dsparity.analysis.carrying import Carrier, Version, is_followed
 from dsparity.analysis.changes import compare_records
 from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
 from dsparity.runner.plan import build_wait
@@ -61,11 +61,12 @@ def main(
         with open_target(launcher, specs.resolve(None, None)) as target:
             suite = reach.of_standard_suite(target)
             pinned = Version(target.tree, launcher)
-        paths, whole = [pinned.entered(one.lines) for one in suite], sum(one.seconds for one in suite)
+        paths = [pinned.entered(one.lines) if is_followed(one.scenario, timed=False) else None for one in suite]
+        whole = sum(one.seconds for one in suite)
         versions = (Version(specs.tree_at(repository, commit), launcher) for commit in commits)
         for commit, (old, new) in zip(commits[1:], itertools.pairwise(versions), strict=True):
             carrier = Carrier(old, new, Target(launcher=launcher, tree=new.tree, parent=launcher.parent))
-            reached = (one for one, path in zip(suite, paths, strict=True) if carrier.reaches(one.scenario, path))
+            reached = (one for one, path in zip(suite, paths, strict=True) if carrier.reaches(path))
             shares.append(1.0 if carrier.doubt else sum(one.seconds for one in reached) / whole)
             print(f"{commit[:8]} {shares[-1]:4.0%} {carrier.doubt or ''}", flush=True)
             if not carrier.doubt and old.sources != new.sources:

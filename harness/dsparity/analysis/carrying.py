@@ -1,6 +1,9 @@
 """Carries a result to another DeepSpeed, where the difference between the two cannot reach it. See docs/gate.md."""
 
 import functools
+import importlib.metadata
+import os
+import re
 import threading
 from collections.abc import Mapping
 
@@ -9,21 +12,25 @@ from dsparity.features.registry import Features
 from dsparity.processes.job import Failure
 from dsparity.processes.parent import Notify
 from dsparity.runner import reproduce
+from dsparity.runner.blame import Stopped
 from dsparity.runner.launcher import Launcher, Target
 from dsparity.runner.measure import lines_of_import, measure
-from dsparity.schemas.lines import Lines, count
+from dsparity.runner.rehearsal import rehearse
+from dsparity.runner.requirements import require
+from dsparity.schemas.errors import HarnessError
+from dsparity.schemas.lines import UNSEEN, Lines, count
 from dsparity.schemas.record import Record
-from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.scenario import Scenario, Workload
 from dsparity.schemas.training import Training
 from dsparity.storage import paths
 from dsparity.verdicts.derivation import derived
-from dsparity.versions import blocks, sources
-from dsparity.versions.blocks import Block
+from dsparity.versions import functions, marks, sources, statements
+from dsparity.versions.functions import Part
 from dsparity.versions.tree import Tree
 
 #: A checkout has these through links, where no line is traced.
 _UNTRACED = ("ops/op_builder/", "accelerator/")
-_FOR_INFERENCE = ("inference/", "ops/csrc/transformer/inference/")
+_OF_LIBRARIES = re.compile(r"(PY)?TORCH|CUDA|CUBLAS|NCCL|GLOO|OMP_|MKL_|DS_|DEEPSPEED|ACCELERATE|TRANSFORMERS")
 
 
 class Version:
@@ -31,34 +38,29 @@ class Version:
 
     def __init__(self, tree: Tree, launcher: Launcher) -> None:
         self.tree, self.launcher, self.sources = tree, launcher, sources.read(tree.package)
-        facts = f"{launcher.series!r} {launcher.parent.python} {sources.of_dsparity()}"
-        self.shelf = paths.Shelf(sources.digest({"": facts.encode(), **self.sources}))
-        self.blocks = functools.cache(self._blocks)
+        self.shelf = paths.Shelf(sources.digest({"": self._surroundings().encode(), **self.sources}))
+        self.parts = functools.cache(self._parts)
         self._lock, self._imported = threading.Lock(), Lines()
 
     def measure(
         self, scenario: Scenario, target: Target, notify: Notify, *, timed: bool, lines: Lines | None = None
     ) -> Record:
-        """And keeps its path, unless it ended early: a rank that is killed leaves no lines.
-
-        Tracing slows the compiler, so what compiles is traced only if its lines are asked for. Otherwise it counts as
-        having imported every file.
-        """
-        ran = Lines() if lines is None and not scenario.workload.compiles else lines
+        """And keeps its path, unless it ended early: a rank that is killed leaves no lines."""
+        followed = is_followed(scenario, timed)
+        ran = Lines() if lines is None and followed else lines
         record = measure(scenario, target, notify, timed=timed, lines=ran)
         record = record.replace(metrics=record.metrics.replace(lines_run=count(ran or {}) or None))
-        path = frozenset(map(blocks.name_of, self.sources)) if ran is None else self.entered(ran)
-        if path and record.settled and not (record.stopped_by or crashed(record)):
-            self.shelf.put(scenario, timed, paths.Taken(record=record, blocks=path))
+        if record.settled and not (record.stopped_by or crashed(record)):
+            parts = self.entered(ran) if ran and followed else None
+            self.shelf.put(scenario, timed, paths.Taken(record=record, parts=parts))
         return record
 
-    def entered(self, lines: Lines) -> frozenset[str]:
-        known = (file for file in lines if file in self.sources)
+    def entered(self, lines: Lines) -> frozenset[str] | None:
+        """None if it may be any part."""
+        if UNSEEN in lines:
+            return None
         return frozenset(
-            name
-            for file in known
-            for name, block in self.blocks(file).items()
-            if not block.lines.isdisjoint(lines[file])
+            name for file in lines for name, part in self.parts(file).items() if not lines[file].isdisjoint(part.lines)
         )
 
     def imported(self) -> Lines:
@@ -66,21 +68,30 @@ class Version:
             self._imported = self._imported or lines_of_import(self.launcher, self.tree)
         return self._imported
 
-    def _blocks(self, file: str) -> dict[str, Block]:
-        return blocks.of_source(file, self.sources[file]) if file in self.sources else {}
+    def _parts(self, file: str) -> dict[str, Part]:
+        return functions.of_source(file, self.sources[file]) if file in self.sources else {}
+
+    def _surroundings(self) -> str:
+        """All but the sources that a path or a result can depend on."""
+        launcher, text = self.launcher, b"".join(self.sources.values()).decode(errors="replace")
+        quoted = set(re.findall(r"""["']([A-Z][A-Z0-9_]+)["']""", text))
+        variables = sorted(one for one in os.environ.items() if one[0] in quoted or _OF_LIBRARIES.match(one[0]))
+        packages = sorted({f"{one.name}=={one.version}" for one in importlib.metadata.distributions()})
+        own = sources.of_dsparity(), self.tree.revision.version
+        return repr((launcher.series, launcher.parent.python, launcher.settings.timeout, own, variables, packages))
 
 
 class Carrier:
     def __init__(self, base: Version, head: Version, target: Target) -> None:
         """`target` is the head's."""
         self.base, self.head, self._target = base, head, target
-        files = [name for name in base.sources | head.sources if base.sources.get(name) != head.sources.get(name)]
-        python = [name for name in files if name.endswith(".py")]
-        #: By file, the base's blocks that the head has changed or lacks.
-        self._changed = {file: found for file in python if (found := _changed(base.blocks(file), head.blocks(file)))}
-        self._blocks = frozenset().union(*self._changed.values())
+        self._files = [name for name in base.sources | head.sources if base.sources.get(name) != head.sources.get(name)]
+        python = [name for name in self._files if name.endswith(".py")]
+        #: By file, the base's parts that the head has changed or lacks.
+        self._changed = {file: found for file in python if (found := _changed(base.parts(file), head.parts(file)))}
+        self._parts = frozenset().union(*self._changed.values())
         #: Why every scenario must run.
-        self.doubt = self._doubt(files)
+        self.doubt = self._doubt()
 
     @classmethod
     def between(cls, base: Target, head: Target) -> "Carrier":
@@ -89,7 +100,9 @@ class Carrier:
     def carried(self, scenario: Scenario, *, timed: bool) -> tuple[Record, Record] | None:
         """The base's record and the head's. None where the scenario must run, or has not yet run on the base."""
         taken = None if self.doubt else self.base.shelf.get(scenario, timed)
-        if taken is None or self.reaches(scenario, taken.blocks):
+        if taken is None or self.reaches(taken.parts):
+            return None
+        if self._files and (taken := self._on_the_head(scenario, timed, taken)) is None:
             return None
         was, settings = taken.record, self._target.launcher.settings
         before, after = (_of_tree(was, version.tree, settings.timeout) for version in (self.base, self.head))
@@ -100,46 +113,76 @@ class Carrier:
             self.head.shelf.put(scenario, timed, taken.replace(record=after))
         return before, after
 
-    def _doubt(self, files: list[str]) -> str | None:
-        if self.base.launcher.parent != self.head.launcher.parent:
+    def reaches(self, entered: frozenset[str] | None) -> bool:
+        return bool(self._files) if entered is None else not entered.isdisjoint(self._parts)
+
+    def _on_the_head(self, scenario: Scenario, timed: bool, taken: paths.Taken) -> paths.Taken | None:
+        """Its path with the timed and metered steps. None if the head fails in those, or they enter what has changed.
+
+        Up to the first changed part both versions take the same path, so the head can stand for the base.
+        """
+        workloads = _workloads(scenario, timed)
+        try:
+            for workload in workloads:
+                require(scenario, workload, self._target)
+            if taken.rehearsed or not self._parts:
+                return taken
+            later = self.head.entered(rehearse(scenario, workloads, self._target))
+        except (Stopped, HarnessError):  # measuring it says what is wrong
+            return None
+        if later is None or taken.parts is None or self.reaches(later):
+            return None
+        taken = taken.replace(parts=taken.parts | later, rehearsed=True)
+        self.base.shelf.put(scenario, timed, taken)
+        return taken
+
+    def _doubt(self) -> str | None:
+        base, head = self.base, self.head
+        if base.launcher.parent != head.launcher.parent:
             return "the two run in different environments"
-        if untraced := sorted(filter(self._is_untraced, files)):
+        if base.tree.revision.version != head.tree.revision.version:
+            return "the version's number has changed"
+        if untraced := sorted(filter(self._is_untraced, self._files)):
             return f"{untraced[0]} has changed, and no trace shows what runs it"
         if isinstance(self._target.parent, Failure):
             return "HEAD cannot be imported"
-        if not self._blocks:
+        if self._files and _set_up(base.tree) != _set_up(head.tree):
+            return "the ranks are set up differently for the two"
+        if not self._parts:
             return None
-        at_import = self._at_import
+        if not (at_import := base.entered(base.imported())):
+            return "BASE's import could not be traced"
         file = next((file for file, names in sorted(self._changed.items()) if not at_import.isdisjoint(names)), None)
-        return "BASE cannot be imported" if not at_import else file and f"what {file} runs on import has changed"
-
-    @functools.cached_property
-    def _at_import(self) -> frozenset[str]:
-        return self.base.entered(self.base.imported())
-
-    def reaches(self, scenario: Scenario, entered: frozenset[str]) -> bool:
-        workload = scenario.workload
-        in_sight = isinstance(workload, Training) and all(feature.is_traced for feature in Features(workload))
-        if in_sight and not workload.compiles:
-            return not entered.isdisjoint(self._blocks)
-        # Some of its code runs where no tracer sees it, so any file that it has imported counts.
-        return any(blocks.name_of(file) in entered | self._at_import for file in self._changed)
+        return file and f"what {file} runs on import has changed"
 
     def _is_untraced(self, file: str) -> bool:
-        """A file that was absent or empty has left no line."""
-        if (
-            file.endswith(".py")
-            and (outermost := self.base.blocks(file).get(blocks.name_of(file)))
-            and outermost.meaning
-        ):
-            return file.startswith(_UNTRACED)
-        return not file.startswith(_FOR_INFERENCE)
+        """A file that was absent or had no statement has left no line."""
+        has_lines = file.endswith(".py") and statements.of_source(self.base.sources.get(file, b""))
+        return not has_lines or file.startswith(_UNTRACED)
 
 
-def _changed(before: Mapping[str, Block], after: Mapping[str, Block]) -> frozenset[str]:
-    return frozenset(
-        name for name, block in before.items() if name not in after or after[name].meaning != block.meaning
+def is_followed(scenario: Scenario, timed: bool) -> bool:
+    """Whether its path can be known. A project's check is fitted to each DeepSpeed by reading its sources."""
+    if scenario.large or scenario.family == "project":
+        return False
+    return all(
+        isinstance(one, Training) and not one.compiles and all(feature.is_traced for feature in Features(one))
+        for one in _workloads(scenario, timed)
     )
+
+
+def _set_up(tree: Tree) -> tuple[bool, ...]:
+    """All that a rank does differently for what the sources say, as opposed to what they do."""
+    binds = marks.binds_device(tree, 1), marks.binds_device(tree, 2)
+    return *binds, marks.predates_safe_loading(tree.package), tree.mentions("runtime/engine.py", "GradScaler")
+
+
+def _workloads(scenario: Scenario, timed: bool) -> list[Workload]:
+    return [scenario.workload, *([scenario.counterpart] if timed and scenario.counterpart else [])]
+
+
+def _changed(before: Mapping[str, Part], after: Mapping[str, Part]) -> frozenset[str]:
+    return frozenset(name for name, part in before.items() if name not in after or after[name].meaning != part.meaning)
 
 
 def _of_tree(record: Record, tree: Tree, timeout: float | None) -> Record:

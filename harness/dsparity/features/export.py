@@ -95,6 +95,7 @@ class ExportScript(Feature):
         any_model=False,
     )
     needs_zero = needs_shared_folder = True
+    is_traced = False
 
     def require(self, tree: Tree) -> None:
         if not tree.mentions("utils/zero_to_fp32.py", "--safe_serialization"):

@@ -86,7 +86,6 @@ class Resume(Feature):
     def __init__(self, training: Training) -> None:
         super().__init__(training)
         self._universal = training.resume != "checkpoint"
-        self.is_traced = not self._universal
         if self._universal and training.stage == 0:
             raise UsageError("a universal checkpoint needs ZeRO stage 1, 2 or 3")
 

@@ -3,9 +3,11 @@
 import cProfile
 from collections.abc import Callable
 
+import torch
+
 
 def count(step: Callable[[], object]) -> int:
-    """On this thread. On CUDA, backward's hooks run on another, which Python counts only from 3.12 on."""
-    with cProfile.Profile() as profile:
+    """On CUDA, backward's hooks would otherwise run on a thread that is not profiled."""
+    with torch.autograd.set_multithreading_enabled(False), cProfile.Profile() as profile:
         step()
     return sum(entry.callcount for entry in profile.getstats())

@@ -2,15 +2,25 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
+import re
 import sys
+import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from dsparity.schemas import lines
 from dsparity.schemas.lines import Lines
 from dsparity.storage.files import write_whole
+
+if TYPE_CHECKING:
+    import torch
+
+#: In a command line.
+_PYTHON = re.compile(r"\bpython[\d.]*['\" ]|\.py\b")
 
 
 @contextlib.contextmanager
@@ -18,7 +28,7 @@ def recording(package: Path, folder: Path) -> Iterator[None]:
     """Leaves a file in the folder, even if the block raises."""
     import coverage
 
-    monitors = sys.version_info >= (3, 12)  # which also sees the threads of CUDA's backward pass
+    monitors = sys.version_info >= (3, 12)
     os.environ["COVERAGE_CORE"] = "sysmon" if monitors else "ctrace"
     root = package.resolve()
     tracer = coverage.Coverage(
@@ -28,15 +38,36 @@ def recording(package: Path, folder: Path) -> Iterator[None]:
         concurrency=None if monitors else ["greenlet", "thread"],
     )
     tracer.set_option("run:disable_warnings", ["already-imported", "no-data-collected", "trace-changed"])
+    went_unseen = _watch_blind_spots()
     tracer.start()
     try:
         yield
     finally:
         tracer.stop()
         data = tracer.get_data()
-        own = (file for file in data.measured_files() if Path(file).is_relative_to(root))
-        found = {os.path.relpath(file, root): set(data.lines(file) or ()) for file in own}
-        write_whole(folder / f"{uuid.uuid4().hex}.lines", json.dumps(lines.stored(found)))
+        ran = {file: set(data.lines(file) or ()) for file in data.measured_files()}
+        lines.add(ran, _scripted())
+        own = {os.path.relpath(file, root): numbers for file, numbers in ran.items() if Path(file).is_relative_to(root)}
+        found = lines.stored(own)
+        if went_unseen():
+            found[lines.UNSEEN] = []
+        write_whole(folder / f"{uuid.uuid4().hex}.lines", json.dumps(found))
+
+
+def follow_backward(device: "torch.device") -> None:
+    """Backward runs on a thread of torch's for each GPU. Python 3.11 traces it only if told to from inside."""
+    import torch
+
+    class Telling(torch.autograd.Function):
+        @staticmethod
+        def forward(_context: Any, _leaf: torch.Tensor) -> torch.Tensor:
+            return torch.empty((), device=device)
+
+        @staticmethod
+        def backward(_context: Any, *_gradients: torch.Tensor) -> None:
+            sys.settrace(sys.gettrace() or threading.gettrace())
+
+    Telling.apply(torch.empty((), requires_grad=True)).backward(torch.empty((), device=device))
 
 
 def collected(folder: Path) -> Lines:
@@ -44,4 +75,35 @@ def collected(folder: Path) -> Lines:
     found: Lines = {}
     for file in folder.glob("*.lines"):
         lines.add(found, json.loads(file.read_bytes()))
+    return found
+
+
+def _watch_blind_spots() -> Callable[[], bool]:
+    """Gives a test of whether, since now, Dynamo has compiled anything or another Python has been started."""
+    from dsparity.meters import compilation
+
+    graphs, others = compilation.graphs(), []
+    made = _processes_made()
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        starts = event in ("subprocess.Popen", "os.system", "os.posix_spawn")
+        if event == "os.fork" or (starts and _PYTHON.search(str(arguments[:2]))):
+            others.append(event)
+
+    sys.addaudithook(hear)
+    return lambda: bool(others) or compilation.graphs() > graphs or _processes_made() > made + 1
+
+
+def _processes_made() -> int:
+    """With the one that this makes. `multiprocessing` numbers them, and its spawning raises no audit event."""
+    return int(re.findall(r"\d+", multiprocessing.Process().name)[-1])
+
+
+def _scripted() -> Lines:
+    """TorchScript runs these without Python."""
+    from torch.jit._state import _jit_caching_layer
+
+    found: Lines = {}
+    for code in (function.__code__ for function in _jit_caching_layer):
+        lines.add(found, {os.path.realpath(code.co_filename): (line for *_, line in code.co_lines() if line)})
     return found

@@ -36,11 +36,12 @@ class Count(TorchDispatchMode):
         self._in_operator = False
         # On CUDA, backward would otherwise run on a thread that is not traced.
         with torch.autograd.set_multithreading_enabled(False), self:
+            outer = sys.gettrace()
             sys.settrace(self._enter)
             try:
                 step()
             finally:
-                sys.settrace(None)
+                sys.settrace(outer)
 
     @property
     def totals(self) -> dict[str, int]:

@@ -14,8 +14,12 @@ from dsparity.schemas.training import Segment, Training
 from dsparity.schemas.verdict import Claim, Effect, Judgement, StepFacts
 from dsparity.versions.tree import Tree
 
-#: `judge` is the run that the verdict comes from; `trace` records a counterpart's trajectory.
-Phase = Literal["judge", "trace", "time", "meter"]
+#: `judge` is the run that the verdict comes from; `trace` records a counterpart's trajectory; `rehearse`
+#: takes as many steps as any timing does.
+Phase = Literal["judge", "trace", "time", "meter", "rehearse"]
+
+#: After the warm-up, in one launch.
+MOST_TIMED_STEPS = 40
 
 #: The name of the process that holds the reference.
 REFERENCE = "the reference"
@@ -38,7 +42,7 @@ class Launch(Data):
     segment: Segment | None = None
     #: The reference starts when the ranks have ended, as it must where a GPU takes one process.
     judged_afterwards: bool = False
-    #: Where each rank of a judged run leaves the lines of DeepSpeed that it ran.
+    #: Where each rank leaves the lines of DeepSpeed that it ran.
     lines: Path | None = None
 
     @property

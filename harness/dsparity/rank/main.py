@@ -23,7 +23,7 @@ from dsparity.processes import group as groups
 from dsparity.processes.group import Group
 from dsparity.processes.process import pause
 from dsparity.rank import arithmetic, footprint
-from dsparity.rank.launch import Launch, Phase, Reading
+from dsparity.rank.launch import MOST_TIMED_STEPS, Launch, Phase, Reading
 from dsparity.schemas.measurement import Flow
 from dsparity.schemas.scenario import Probe
 from dsparity.versions import loading, marks
@@ -46,6 +46,7 @@ def _run(launch: Launch) -> dict[str, Any]:
         "trace": rank.trace,
         "time": rank.time,
         "meter": rank.meter,
+        "rehearse": rank.rehearse,
     }
     answer: dict[str, Any] = {}
     for phase in launch.phases:
@@ -77,6 +78,8 @@ class _Rank:
         self.group: Group = join(launch)
         if logs:  # NCCL opens its log at its first collective, which some workloads never issue
             torch.distributed.all_reduce(torch.zeros(1, device=self.group.device))
+        if launch.lines:
+            lines.follow_backward(self.group.device)
         self._work = build(launch, self.group)
         self._warm = False
 
@@ -131,6 +134,11 @@ class _Rank:
         return (
             reading.replace(compile_seconds=found.warm_up_excess, recompiles=found.recompiles) if compiled else reading
         )
+
+    def rehearse(self) -> Reading:
+        self._steps(self._work.warm_up + MOST_TIMED_STEPS)
+        self._warm = True
+        return Reading()
 
     def meter(self) -> Reading:
         if not self._warm:

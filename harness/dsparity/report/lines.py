@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dsparity.schemas.lines import Lines
+from dsparity.schemas.lines import Lines, stored
 
 
 def write(lines: Lines, package: Path, folder: Path) -> float:
@@ -12,7 +12,7 @@ def write(lines: Lines, package: Path, folder: Path) -> float:
     folder.mkdir(parents=True, exist_ok=True)
     tool = coverage.Coverage(data_file=str(folder / ".coverage"), config_file=False)
     tool.erase()
-    tool.get_data().add_lines({str(package.resolve() / file): numbers for file, numbers in lines.items()})
+    tool.get_data().add_lines({str(package.resolve() / file): numbers for file, numbers in stored(lines).items()})
     tool.html_report(directory=str(folder), ignore_errors=True, title="DeepSpeed under dsparity")
     with (folder / "report.txt").open("w") as table:
         return tool.report(file=table, show_missing=True, ignore_errors=True)

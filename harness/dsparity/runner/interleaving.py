@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from dsparity.processes import messages
 from dsparity.processes.job import Failure, Job
 from dsparity.processes.parent import Notify
-from dsparity.rank.launch import ADDRESS_VARIABLE
+from dsparity.rank.launch import ADDRESS_VARIABLE, MOST_TIMED_STEPS
 from dsparity.runner import scheduling
 from dsparity.runner.blame import Stopped, blame
 from dsparity.runner.jobs import Jobs
@@ -26,7 +26,7 @@ from dsparity.schemas.scenario import Scenario
 #: A launch goes on for half as long as it took to start, within these bounds.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 10.0
 #: It takes the usual number of turns at least, unless steps are so slow that it would last too long.
-_FEWEST_TURNS, _USUAL_TURNS, _MOST_TURNS = 3, 8, 40
+_FEWEST_TURNS, _USUAL_TURNS = 3, 8
 
 #: The step times of one launch of each of two targets, in the order of their turns.
 StepTimes = tuple[tuple[float, ...], tuple[float, ...]]
@@ -51,7 +51,7 @@ def interleave(scenario: Scenario, first: Target, second: Target, notify: Notify
         warm = time.monotonic()
         wanted = min(max((warm - start) / 2, _SHORTEST_SECONDS), _LONGEST_SECONDS)
         turns: list[list[float]] = []
-        while len(turns) < _MOST_TURNS:
+        while len(turns) < MOST_TIMED_STEPS:
             seconds = wanted if len(turns) >= _USUAL_TURNS else _LONGEST_SECONDS
             if len(turns) >= _FEWEST_TURNS and time.monotonic() - warm > seconds:
                 break

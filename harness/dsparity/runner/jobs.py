@@ -50,7 +50,7 @@ class Jobs:
     cluster: Cluster | None = None
     #: The DeepSpeed that takes every segment but the last, where that is another one.
     saver: Target | None = None
-    #: Where the judged runs leave the lines that they ran, if those are wanted.
+    #: Where the judged runs and the rehearsals leave the lines that they ran, if those are wanted.
     lines: Path | None = None
 
     @property
@@ -80,7 +80,7 @@ class Jobs:
             folder=self.folder,
             idle=idle_gpus(phases, placement),
             judged_afterwards=launcher.exclusive,
-            lines=self.lines if "judge" in phases else None,
+            lines=self.lines if "judge" in phases or "rehearse" in phases else None,
         )
 
     def ranks(self, launch: Launch, entry: str = "dsparity.rank.main:main") -> list[Process]:

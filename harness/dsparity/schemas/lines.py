@@ -6,6 +6,8 @@ from dsparity.schemas.base import Data
 
 #: By the file's path inside the package.
 Lines = dict[str, set[int]]
+#: A key with no lines. It says that more may have run where no tracer sees it.
+UNSEEN = "<unseen>"
 
 
 def add(lines: Lines, more: Mapping[str, Iterable[int]]) -> None:

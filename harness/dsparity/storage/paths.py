@@ -12,8 +12,10 @@ from dsparity.storage.files import cache_dir, write_whole
 
 class Taken(Data):
     record: Record
-    #: The names of the blocks of source that its ranks entered.
-    blocks: frozenset[str]
+    #: The names of the parts of the source that its ranks entered. None where that cannot be known.
+    parts: frozenset[str] | None
+    #: Whether they include those of its timed and metered steps.
+    rehearsed: bool = False
 
 
 class Shelf:
