@@ -87,8 +87,9 @@ def test_the_host_peak_sees_a_brief_allocation():
 
 STARVED = """
 import os, torch, torch.distributed as dist
-from dsparity.meters import dispatcher, live_tensors
+from dsparity.meters import dispatcher, lending, live_tensors
 
+lending.enabled = True
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 before = set(os.listdir("/proc/self/task"))
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)

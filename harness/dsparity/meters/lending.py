@@ -17,6 +17,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 #: In a profile, the span of a collective. What gloo allocates in it is of no use after it.
 SPAN = "dsparity::lent"
+#: Never in a judged run, where waiting for each collective would hide a wait that DeepSpeed has left out.
+enabled = False
 
 
 class Lent(torch.Tensor):
@@ -28,7 +30,7 @@ class Lent(torch.Tensor):
 def call(operator: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """Runs a c10d collective to its end. The handle that it gives holds the tensors, as gloo's would."""
     tensors = [one for one in tree_leaves(arguments) if isinstance(one, torch.Tensor)]
-    if not all(one.is_cpu and one.layout == torch.strided for one in tensors):
+    if not enabled or not all(one.is_cpu and one.layout == torch.strided for one in tensors):
         return operator(*arguments)
     with record_function(SPAN):
         result = operator(*tree_map_only(torch.Tensor, _lent, arguments))

@@ -5,6 +5,7 @@ import os
 
 import torch
 
+from dsparity.meters import lending
 from dsparity.rank.launch import Launch
 from dsparity.storage.files import cache_dir
 
@@ -14,6 +15,7 @@ def configure(launch: Launch) -> None:
     torch.manual_seed(launch.seed)
     torch.set_float32_matmul_precision("highest")  # no TF32
     torch.backends.cudnn.allow_tf32 = False
+    lending.enabled = "meter" in launch.phases
     if launch.workload.compiles:
         _configure_inductor(launch)
     # Deterministic kernels are slower, and Inductor compiles differently under them.
