@@ -41,7 +41,7 @@ def check(
     training_args: str | os.PathLike[str] | None = None,
     full_size: bool = False,
     trust_remote_code: bool = False,
-    device: Literal["cpu", "cuda"] | None = None,
+    device: Literal["cpu", "emulated", "cuda"] | None = None,
     ranks: int = 2,
     seed: int = 0,
     timeout: float | None = None,

@@ -20,6 +20,7 @@ class SuiteName(StrEnum):
 
 class DeviceName(StrEnum):
     cpu = "cpu"
+    emulated = "emulated"
     cuda = "cuda"
 
 
@@ -36,7 +37,12 @@ Repo = Annotated[
     ),
 ]
 Device = Annotated[
-    DeviceName | None, typer.Option("--device", envvar="DSPARITY_DEVICE", help="Default: cuda where there is a GPU.")
+    DeviceName | None,
+    typer.Option(
+        "--device",
+        envvar="DSPARITY_DEVICE",
+        help="Default: cuda where there is a GPU; otherwise cpu, and emulated for what needs a GPU's code.",
+    ),
 ]
 Ranks = Annotated[
     int | None,

@@ -24,7 +24,8 @@ def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
         if goes_on and step == course.early + 1:
             loop.leap(course.early)
         take = loop.next_step() if step else list
-        with loop.watching() if judged and step else contextlib.nullcontext():
+        following = loop.context.watch.following(step) if loop.context.watch else contextlib.nullcontext()
+        with loop.watching() if judged and step else contextlib.nullcontext(), following:
             results = take()
         if judged:
             loop.note_counts()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dsparity.devices.watching import Watch
 from dsparity.processes.group import Group
 from dsparity.schemas.training import Segment
 from dsparity.versions.tree import Tree
@@ -19,6 +20,8 @@ class Context:
     folder: Path
     #: None is the whole run.
     segment: Segment | None = None
+    #: In a judged run on a device that has streams.
+    watch: Watch | None = None
 
 
 class Work(abc.ABC):

@@ -18,7 +18,7 @@ def bytes_now() -> int:
     It repeats only if the latest collectives were issued under `dispatcher.counting`.
     """
     gc.collect()
-    return sum(size for size, _ in _storages(("cpu", "cuda")).values())
+    return sum(size for size, _ in _storages(("cpu", "emulated", "cuda")).values())
 
 
 def peak_bytes(steps: Callable[[], object]) -> int:

@@ -24,6 +24,12 @@ def measure(steps: Callable[[], object], device: torch.device, idle: dict[str, i
         with _host_peak(lambda: None) as host:
             steps()
         return Memory(gpu_note="the run was on CPU", host_bytes=max(host), tensor_bytes=live_tensors.peak_bytes(steps))
+    if device.type == "emulated":
+        torch.accelerator.reset_peak_memory_stats(device)
+        with _host_peak(lambda: None) as host:
+            steps()
+        peak = torch.accelerator.max_memory_allocated(device)
+        return Memory(gpu_note="the GPU was emulated", host_bytes=max(host), tensor_bytes=peak)
 
     torch.cuda.synchronize(device)
     torch.cuda.empty_cache()  # what start-up left in the allocator is not the step's

@@ -48,22 +48,22 @@ class Group:
         return all(one == value for one in values)
 
     def synchronize(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
 
 
 def local_device(placement: Placement) -> torch.device:
     if placement.device == "cpu":
         return torch.device("cpu")
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    torch.cuda.set_device(device)
+    device = torch.device(placement.device, int(os.environ["LOCAL_RANK"]))
+    torch.get_device_module(device).set_device(device)
     return device
 
 
 def join(placement: Placement, *, bind: bool = False) -> Group:
     """`bind` ties the group to the rank's GPU. NCCL then connects at once, and makes subgroups by splitting it."""
     rank, device = int(os.environ["RANK"]), local_device(placement)
-    if placement.backend == "gloo":
+    if placement.backend != "nccl":
         # Otherwise gloo's network thread preempts the rank that holds its lock, and spins for a scheduler tick.
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -21,6 +21,8 @@ def choose(device: Device | None, ranks: int, gpus: int) -> Placement:
     """NCCL with a GPU for each rank; NCCL with shared GPUs where there are too few; gloo where there is none."""
     if device == "cuda" and gpus == 0:
         raise UsageError("--device cuda was asked for, but torch sees no GPU")
+    if device == "emulated":
+        return Placement(device="emulated", backend="emulated", ranks=ranks)
     if device == "cpu" or gpus == 0:
         return Placement(device="cpu", backend="gloo", ranks=ranks)
     return Placement(device="cuda", backend="nccl", ranks=ranks, shared_gpu=ranks > gpus)
@@ -69,7 +71,7 @@ def rank_environment(placement: Placement, rank: int, gpus: int, seat: int | Non
     env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
     if placement.nodes == 1:
         env |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    if placement.device == "cpu":
+    if placement.device != "cuda":
         return env | {"LOCAL_RANK": str(local_rank), "CUDA_VISIBLE_DEVICES": ""}
     if placement.shared_gpu:
         # NCCL refuses two ranks on one GPU of one host, so each rank claims a host of its own.

@@ -44,10 +44,19 @@ class Launch(Data):
     judged_afterwards: bool = False
     #: Where each rank leaves the lines of DeepSpeed that it ran.
     lines: Path | None = None
+    #: A stream of the emulated device that moves only while the host waits for it.
+    slow_stream: int | None = None
 
     @property
     def uses_deepspeed(self) -> bool:
         return not isinstance(self.workload, Training) or LOOPS[self.workload.loop].uses_deepspeed
+
+    @property
+    def checks_streams(self) -> bool:
+        """On CUDA, torch tells of no event that DeepCompile's C++ asks about, so some of its waits would be missed."""
+        is_unseen = self.placement.device == "cuda" and getattr(self.workload, "compiler", None) == "deepcompile"
+        is_training = isinstance(self.workload, Training) and self.uses_deepspeed
+        return self.phases == ("judge",) and self.placement.device != "cpu" and is_training and not is_unseen
 
     @property
     def trajectory(self) -> Path:

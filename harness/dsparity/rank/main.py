@@ -10,6 +10,9 @@ from typing import Any
 
 import torch
 
+from dsparity.devices import emulated
+from dsparity.devices.loading import load_deepspeed
+from dsparity.devices.watching import Watch
 from dsparity.loops.loop import Loop
 from dsparity.loops.observation import observe
 from dsparity.loops.registry import LOOPS
@@ -26,7 +29,7 @@ from dsparity.rank import arithmetic, footprint
 from dsparity.rank.launch import MOST_TIMED_STEPS, Launch, Phase, Reading
 from dsparity.schemas.measurement import Flow
 from dsparity.schemas.scenario import Probe
-from dsparity.versions import loading, marks
+from dsparity.versions import marks
 
 #: In one launch. A compiled workload has one launch of three times as many.
 TIMED_STEPS = 5
@@ -56,16 +59,21 @@ def _run(launch: Launch) -> dict[str, Any]:
 
 
 def join(launch: Launch) -> Group:
+    if launch.placement.device == "emulated":
+        emulated.install()
     return groups.join(launch.placement, bind=marks.binds_device(launch.tree, launch.placement.ranks))
 
 
 def build(launch: Launch, group: Group) -> Work:
-    workload, context = launch.workload, Context(group, launch.seed, launch.tree, launch.folder, launch.segment)
+    workload = launch.workload
     if launch.uses_deepspeed:  # before the module that is named below, which may import it
-        loading.load(launch.tree, launch.placement.device, pause)
+        load_deepspeed(launch.tree, launch.placement.device)
+    watch = Watch(group.device, launch.tree.package) if launch.checks_streams else None
+    context = Context(group, launch.seed, launch.tree, launch.folder, launch.segment, watch)
     if isinstance(workload, Probe):
         return pkgutil.resolve_name(f"dsparity.probes.{workload.name}")(context, **workload.arguments)
-    return pkgutil.resolve_name(LOOPS[workload.loop].entry)(workload, context)
+    with watch.following(0) if watch else contextlib.nullcontext():
+        return pkgutil.resolve_name(LOOPS[workload.loop].entry)(workload, context)
 
 
 class _Rank:
@@ -106,8 +114,12 @@ class _Rank:
         effects = [effect for feature in loop.hooked for effect in feature.effects()]
         for feature in loop.hooked:
             feature.end_judged_run(state, checker)
+        judgement = checker.judgement()
+        if watch := loop.context.watch:
+            claims.append(watch.claim())
+            judgement = judgement.replace(faults=(*judgement.faults, *watch.everyones(self.group)))
         return Reading(
-            judgement=checker.judgement(),
+            judgement=judgement,
             claims=tuple(claims),
             effects=tuple(effects),
             counterpart_diffs=trajectory.max_diffs(launch.trajectory) if compared else {},

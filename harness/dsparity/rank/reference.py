@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+import torch
+
 from dsparity.features.registry import Features
 from dsparity.models import registry as models
 from dsparity.parity import snapshot
@@ -25,7 +27,8 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         return [features.micro_batches(launch.seed, step, replica) for replica in range(replicas)]
 
     features, build = Features(training), functools.partial(models.seeded, training.model, launch.seed)
-    judge = TrainingJudge(training, features, build, batches_of, local_device(launch.placement))
+    device = torch.device("cpu") if launch.placement.device == "emulated" else local_device(launch.placement)
+    judge = TrainingJudge(training, features, build, batches_of, device)
     snapshots = snapshot.take(launch.folder, features.course.length, launch.ended)
     judgement = judge.judge(snapshots, features.course.length, launch.segment.first if launch.segment else 0)
     effects = tuple(effect for feature in features for effect in feature.reference_effects(judge.steps))

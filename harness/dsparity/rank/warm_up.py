@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
+from dsparity.devices.loading import load_deepspeed
 from dsparity.meters import lines
-from dsparity.processes.process import pause
 from dsparity.storage.files import cache_dir, shell_safe
 from dsparity.versions import loading
 from dsparity.versions.tree import Tree
@@ -52,8 +52,8 @@ def import_torch() -> None:
 def import_deepspeed(payload: dict[str, Any]) -> None:
     tree = Tree.model_validate(payload["tree"])
     with _keeping_bytecode(tree):
-        loading.load(tree, payload["device"], pause)
-        if payload["device"] == "cpu":  # on a GPU some of these start CUDA
+        load_deepspeed(tree, payload["device"])
+        if payload["device"] != "cuda":  # on a GPU some of these start CUDA
             for module in _IMPORTED_BY_ENGINES:
                 with contextlib.suppress(Exception):  # a rank that needs it meets the same error
                     importlib.import_module(module)

@@ -45,6 +45,11 @@ class Launcher(Data):
     def series(self) -> Series:
         return series_of(self.hardware, self.stack, self.place(), self.gpus, self.settings.seed)
 
+    @property
+    def emulates_at_need(self) -> bool:
+        """Whether there is no GPU, and the user has left the choice of a device to us."""
+        return self.settings.device is None and not self.gpus
+
     def place(self, ranks: int | None = None, cluster: Cluster | None = None) -> Placement:
         """Across the cluster's nodes, if there is one and the ranks fit them evenly."""
         local = placement.choose(self.settings.device, ranks or self.settings.ranks, len(self.gpus))
@@ -66,7 +71,9 @@ class Target(Data):
 @contextlib.contextmanager
 def open_launcher(settings: Settings, python: Path | None = None) -> Iterator[Launcher]:
     """`python` is another interpreter than this one. It needs dsparity's dependencies, but not dsparity."""
-    env = placement.parent_environment(python) | ({"CUDA_VISIBLE_DEVICES": ""} if settings.device == "cpu" else {})
+    env = placement.parent_environment(python) | (
+        {} if _may_use_a_gpu(settings.device) else {"CUDA_VISIBLE_DEVICES": ""}
+    )
     with parent.start("dsparity.rank.warm_up:import_torch", env, python or sys.executable) as warm:
         _tend_cache(warm)  # while it imports
         outcome = _probe(warm, settings.device)
@@ -109,8 +116,19 @@ def open_target(launcher: Launcher, tree: Tree) -> Iterator[Target]:
         yield Target(launcher=launcher, tree=tree, parent=branch)
 
 
+@contextlib.contextmanager
+def emulating(target: Target) -> Iterator[Target]:
+    """The same DeepSpeed on the emulated device. It chooses its device on import, so that takes another parent."""
+    with open_target(target.with_settings(device="emulated").launcher, target.tree) as emulated:
+        yield emulated
+
+
+def _may_use_a_gpu(device: Device | None) -> bool:
+    return device in (None, "cuda")
+
+
 def _probe(warm: WarmParent, device: Device | None) -> Outcome:
-    env = {} if device == "cpu" else placement.own_gpus()
+    env = placement.own_gpus() if _may_use_a_gpu(device) else {}
     return warm.run(
         [Process(name="the probe of torch", entry="dsparity.meters.host:software", env=env)], _IMPORT_SECONDS
     )

@@ -21,6 +21,8 @@ def require(
     features = Features(workload) if isinstance(workload, Training) else None
     if scenario.cuda_only and placement.device != "cuda":
         raise Stopped("machine", "needs a CUDA GPU")
+    if scenario.gpu_branches and placement.device == "cpu":
+        raise Stopped("machine", "needs a GPU's code: use --device emulated, or leave --device out")
     extra = max(segment.extra_ranks for segment in features.segments()) if features else 0
     if launcher.exclusive and launcher.place(placement.ranks + extra, cluster).shared_gpu:
         raise Stopped("machine", _ONE_PROCESS_A_GPU, settled=False)

@@ -6,12 +6,34 @@ from typing import Literal
 
 from dsparity.schemas.base import Data
 
-FaultKind = Literal["numbers", "path", "memory", "traffic", "nan", "crash", "hang"]
+FaultKind = Literal["numbers", "path", "memory", "traffic", "race", "nan", "crash", "hang"]
 
 #: Starts the message of a fault that only a timing launch met.
 WHILE_TIMED = "while being timed: "
 
-_FIXED_SCORES: dict[FaultKind, int] = {"nan": 1_000, "crash": 10_000, "hang": 10_000}
+_FIXED_SCORES: dict[FaultKind, int] = {"race": 100, "nan": 1_000, "crash": 10_000, "hang": 10_000}
+
+
+class Access(Data):
+    """One side of a race."""
+
+    writes: bool
+    operator: str
+    #: In DeepSpeed's package, or else its bare name. Empty in autograd's own kernels.
+    file: str
+    line: int
+    function: str
+    stream: str
+    #: In the order in which the rank made its streams. None is the host.
+    stream_number: int | None
+
+    @property
+    def action(self) -> str:
+        return f"the {'write' if self.writes else 'read'} in {self.function or 'backward'}"
+
+    def __str__(self) -> str:
+        where = f" at {self.file}:{self.line}" if self.file else ""
+        return f"{self.action} ({self.operator}{where}, on {self.stream})"
 
 
 class Fault(Data):
@@ -39,6 +61,8 @@ class Fault(Data):
     raised_in: str | None = None
     #: That function's file, line and source.
     raised_at: str | None = None
+    #: Of a race: the access that the host asked for first, and the one that does not wait for it.
+    accesses: tuple[Access, ...] = ()
     while_timed: bool = False
     #: Which further judged run met it, such as the one that is not clipped. None is the scenario's own.
     launch: str | None = None

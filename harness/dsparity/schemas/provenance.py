@@ -40,7 +40,7 @@ class Placement(Data):
     """Where a job's ranks run."""
 
     device: Device
-    backend: Literal["gloo", "nccl"]
+    backend: Literal["gloo", "emulated", "nccl"]
     ranks: int
     nodes: int = 1
     #: True when ranks outnumber GPUs. Step time is then not typical of several GPUs.

@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue
 from dsparity.schemas.base import Data
 from dsparity.schemas.training import Training
 
-Device = Literal["cpu", "cuda"]
+Device = Literal["cpu", "emulated", "cuda"]
 Suite = Literal["quick", "standard", "full"]
 
 #: Fields with keys of their own choice, among which one that is off differs from one that is left out.
@@ -58,7 +58,10 @@ class Scenario(Data):
     #: A glob over the text of an exception with which DeepSpeed may refuse it. If it trains, it must train rightly.
     refusal: str | None = None
     quick: bool = False
+    #: It needs CUDA's kernels, or a GPU's speed.
     cuda_only: bool = False
+    #: It needs only the branches that DeepSpeed takes on a GPU, so without one it runs on the emulated device.
+    gpu_branches: bool = False
     #: Too big to start and step in seconds.
     large: bool = False
     #: What its record should tell the user, whatever the status.

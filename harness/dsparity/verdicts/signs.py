@@ -12,7 +12,7 @@ from dsparity.verdicts.releases import is_from
 #: These say all that there is to say of a fault, once its place is given.
 _WHOLE = {
     *("exception", "raises", "exit", "deadline", "out-of-step", "unproven", "no-effect", "gathered"),
-    *("missing", "zeros", "count-ahead", "ranks-differ"),
+    *("missing", "zeros", "count-ahead", "ranks-differ", "unordered", "reused"),
 }
 #: How wide a range of factors rounding in bf16 needs.
 _NARROW = 1.035
@@ -63,7 +63,7 @@ class KnownDefect(Data):
     name: str
     #: Globs over scenario ids.
     scenarios: tuple[str, ...]
-    devices: tuple[Device, ...] = ("cpu", "cuda")
+    devices: tuple[Device, ...] = ("cpu", "emulated", "cuda")
     #: The first release that has it, and the first that does not: None while it is unfixed.
     since: str
     fixed_in: str | None = None

@@ -6,6 +6,7 @@ import importlib.util
 import multiprocessing.spawn
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,20 @@ from dsparity.versions import cuda_toolkit, marks, native_ops
 from dsparity.versions.tree import Tree
 
 
-def load(tree: Tree, device: Device, pause: native_ops.Pause) -> None:
-    """Import DeepSpeed from the tree. Does nothing in a process that has already done so."""
+def load(tree: Tree, device: Device, pause: native_ops.Pause, choose: Callable[[], None] = lambda: None) -> None:
+    """Import DeepSpeed from the tree. Does nothing in a process that has already done so.
+
+    `choose` may give it an accelerator, once its package can be found and before that has been run.
+    """
     if "deepspeed" not in sys.modules:
-        os.environ["DS_ACCELERATOR"] = device
+        os.environ["DS_ACCELERATOR"] = "cuda" if device == "emulated" else device
         if marks.predates_safe_loading(tree.package):
             os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
         native_ops.install(tree.package, pause)
         if device == "cuda":
             cuda_toolkit.complete()
-        _import(tree)
-        _hand_on_to_spawned(tree, device)
+        _import(tree, choose)
+        _hand_on_to_spawned(tree, "cpu" if device == "emulated" else device)
         if device == "cpu":
             _accommodate_cpu()
     origin = Path(sys.modules["deepspeed"].__file__ or "")
@@ -43,13 +47,14 @@ def remember_cpu_info() -> None:
     cpuinfo.get_cpu_info()
 
 
-def _import(tree: Tree) -> None:
+def _import(tree: Tree, choose: Callable[[], None]) -> None:
     # By location and not through sys.path, so that a checkout's top-level `op_builder` and `accelerator` stay
     # hidden, as they are in an installed DeepSpeed. A checkout reads its version from the working directory.
     spec = importlib.util.spec_from_file_location("deepspeed", tree.package / "__init__.py")
     assert spec is not None and spec.loader is not None
     sys.modules["deepspeed"] = importlib.util.module_from_spec(spec)
     with contextlib.chdir(tree.root):
+        choose()
         spec.loader.exec_module(sys.modules["deepspeed"])
 
 

@@ -50,4 +50,6 @@ def accommodations(tree: Tree, device: Device) -> tuple[str, ...]:
     """What `loading.load` changes in DeepSpeed's surroundings."""
     made = ["the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported"]
     loading = ["torch.load takes any object, as it did in this DeepSpeed's time"]
-    return *made * (device == "cpu"), *loading * predates_safe_loading(tree.package)
+    emulated = ["the GPU is emulated: the CPU's kernels stand in for CUDA's, and gloo for NCCL"]
+    by_device = {"cpu": made, "emulated": emulated, "cuda": []}[device]
+    return *by_device, *(loading if predates_safe_loading(tree.package) else [])

@@ -27,25 +27,27 @@ _INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 Pause = Callable[[str], AbstractContextManager[None]]
 
+_torchs_load = cpp_extension.load
+
 
 def install(package: Path, pause: Pause) -> None:
-    """Route torch's extension builds through the cache. `pause` stops the job's clock during a build."""
-    build = cpp_extension.load
+    """Route torch's extension builds through the cache."""
+    cpp_extension.load = functools.partial(load, package, pause)  # type: ignore[assignment]
 
-    def load(name: str, sources: Sequence[str], **options: Any) -> Any:
-        options.pop("verbose", None)
-        require_standard(options.get("extra_cflags") or (), Path(cpp_extension.include_paths()[0]))
-        library = cache_dir("ops") / f"{name}-{build_key(package, sources, options)}" / f"{name}.so"
-        with leases.shared(library.parent):
-            if not cache.is_whole(library):
-                parts = Parts(name, {source: _object_key(package, source, name, options) for source in sources})
-                with pause(parts.announcement()), cache.changing(library.parent):
-                    if not cache.is_whole(library):
-                        return _build(library, parts, functools.partial(build, name), options)
-            os.utime(library.parent)  # the cache goes by last use
-            return _open(name, library, options.get("is_python_module", True))
 
-    cpp_extension.load = load  # type: ignore[assignment]
+def load(package: Path, pause: Pause, name: str, sources: Sequence[str], **options: Any) -> Any:
+    """Like torch's. `package` holds the sources, and `pause` stops the job's clock during a build."""
+    options.pop("verbose", None)
+    require_standard(options.get("extra_cflags") or (), Path(cpp_extension.include_paths()[0]))
+    library = cache_dir("ops") / f"{name}-{build_key(package, sources, options)}" / f"{name}.so"
+    with leases.shared(library.parent):
+        if not cache.is_whole(library):
+            parts = Parts(name, {source: _object_key(package, source, name, options) for source in sources})
+            with pause(parts.announcement()), cache.changing(library.parent):
+                if not cache.is_whole(library):
+                    return _build(library, parts, functools.partial(_torchs_load, name), options)
+        os.utime(library.parent)  # the cache goes by last use
+        return _open(name, library, options.get("is_python_module", True))
 
 
 def require_standard(flags: Sequence[str], torch_headers: Path) -> None:
