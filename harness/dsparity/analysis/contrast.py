@@ -82,7 +82,7 @@ def with_time(
     """Adds step time, if both sides ran to the end. `among` is the number of scenarios being compared."""
     if found.head.carried_from or any(record.stopped_by or crashed(record) for record in (found.base, found.head)):
         return found
-    if found.head.provenance.placement.device == "emulated":  # its time is the emulation's
+    if found.head.is_emulated:  # its time is the emulation's
         return found
     calls = calls_ratio(found.base.metrics, found.head.metrics)
     launches: list[StepTimes] = []

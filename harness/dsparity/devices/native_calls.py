@@ -21,7 +21,7 @@ def report() -> None:
         module = load(name, *arguments, **options)
         return _reporting_all(module) if isinstance(module, ModuleType) and name != "dc" else module
 
-    cpp_extension.load = loading  # type: ignore[assignment]
+    cpp_extension.load = loading
 
 
 def _reporting_all(module: ModuleType) -> ModuleType:

@@ -196,8 +196,8 @@ def _overlap(one: Extent, other: Extent) -> bool:
         return True
     start = min(one[0], other[0])
     memory = np.empty(max(one[1], other[1]) - start, np.uint8)  # never touched
-    views = (
+    first, second = (
         np.lib.stride_tricks.as_strided(memory[low - start : high - start], *layout or ())
         for low, high, layout, _ in (one, other)
     )
-    return bool(np.shares_memory(*views))
+    return bool(np.shares_memory(first, second))

@@ -132,7 +132,7 @@ def _trace_cuda(native: Any, device: torch.device) -> Ordering:
     def allocate(address: int) -> None:
         native.note("allocate", [address, 0, ~torch._C._cuda_getCurrentRawStream(device.index)])
 
-    ask, torch.cuda.Event.query = torch.cuda.Event.query, query  # type: ignore[method-assign, assignment]
+    ask, torch.cuda.Event.query = torch.cuda.Event.query, query  # type: ignore[method-assign]
     trace.register_callback_for_event_record(lambda event, stream: native.note("record", [event, ~stream]))
     trace.register_callback_for_event_wait(lambda event, stream: native.note("wait", [event, ~stream]))
     trace.register_callback_for_event_deletion(lambda event: native.note("forget", [event]))

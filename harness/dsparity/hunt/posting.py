@@ -41,7 +41,7 @@ def _report(finding: Finding, record: Record, script: Path) -> str:
     blocks = [
         f"# {headline(finding)}",
         f"DeepSpeed {where.deepspeed.version}{commit}, torch {stack.torch}, Python {stack.python}, "
-        f"{where.placement.device} with {where.placement.backend}.",
+        f"{where.placement.words}.",
         "The same training in plain PyTorch is sound. Without any one of these things it does not fail this way.",
         _fenced(finding.fault.message),
         "## Config",

@@ -33,7 +33,7 @@ def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
             feature.saw_step(results)
         snapshot, checksums = Snapshot(axes=dict(loop.features.mesh.sizes), leapt=loop.leapt), {}
         for name, (working, master) in loop.weights():
-            checksums[name] = _checksum(working) + _checksum(master)
+            checksums[name] = checksum(working) + checksum(master)
             if group.rank == 0:
                 snapshot.weights[name], snapshot.masters[name] = copy(working), copy(master)
         if group.rank == 0:
@@ -53,7 +53,7 @@ def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
         yield step, snapshot
 
 
-def _checksum(tensor: Tensor) -> int:
+def checksum(tensor: Tensor) -> int:
     """Of the bits, weighted by position so that shards in the wrong order show."""
     bits = tensor.detach().flatten().view(torch.int16 if tensor.element_size() == 2 else torch.int32).long()
     return int((bits * torch.arange(1, len(bits) + 1, device=bits.device)).sum().item())

@@ -66,9 +66,8 @@ def heading(comparison: Comparison) -> str:
     if not comparison.scenarios:
         return "Interrupted before any scenario ended"
     base, head = comparison.base_scenarios[0].provenance, comparison.scenarios[0].provenance
-    where = f"{head.placement.device} with {head.placement.backend}"
     versions = f"{name_of(base.deepspeed)} -> {name_of(head.deepspeed)}"
-    return f"DeepSpeed {versions}, torch {head.stack.torch}, {where}, seed {head.seed}"
+    return f"DeepSpeed {versions}, torch {head.stack.torch}, {head.placement.words}, seed {head.seed}"
 
 
 def describe(change: Change) -> str:

@@ -68,7 +68,7 @@ def show_records(records: Sequence[Record], unmeasured: Sequence[str] = ()) -> N
     """`unmeasured` are the ids that an interrupted run did not reach."""
     out = console()
     if records:
-        out.print(Text(printable(_heading(records[0].provenance)), "bold"))
+        out.print(Text(printable(_heading(_typical(records).provenance)), "bold"))
         out.print(_table(records, out.width))
         _show_peers(out, records)
         _show_reasons(out, records)
@@ -94,6 +94,11 @@ def show_history(commits: Sequence[tuple[str, Sequence[Record]]]) -> None:
     show_records(commits[-1][1])
 
 
+def _typical(records: Sequence[Record]) -> Record:
+    """One on the run's own device, where some others were emulated."""
+    return min(records, key=lambda record: record.is_emulated)
+
+
 def _tally(records: Sequence[Record]) -> str:
     counts = Counter(record.status for record in records)
     return ", ".join(f"{counts[status]} {status}" for status in get_args(Status) if counts[status])
@@ -104,17 +109,20 @@ def _heading(provenance: Provenance) -> str:
     commit = f" at {revision.commit[:8]}" if revision.commit and revision.spec != revision.version else ""
     shared = ", ranks sharing a GPU (step times are not typical)" if placement.shared_gpu else ""
     nodes = f" on {placement.nodes} nodes" if placement.nodes > 1 else ""
-    where = f"{placement.device} with {placement.backend}{nodes}{shared}"
+    where = f"{placement.words}{nodes}{shared}"
     return f"DeepSpeed {revision.version}{commit}, torch {provenance.stack.torch}, {where}, seed {provenance.seed}"
 
 
 def _table(records: Sequence[Record], width: int) -> Table:
+    def name(record: Record) -> str:
+        return f"{record.id} (emulated)" if record.is_emulated and not _typical(records).is_emulated else record.id
+
     columns = [(rank, heading, [cell(record) for record in records]) for heading, cell, rank in _COLUMNS]
     columns = [column for column in columns if set(column[2]) != {units.ABSENT}]
     if any(heading == "GPU" for _, heading, _ in columns):
         columns = [(rank + 4 * (heading == "tensors"), heading, cells) for rank, heading, cells in columns]
     fixed = (
-        min(max(len(record.id) for record in records), 40)
+        min(max(len(name(record)) for record in records), 40)
         + 1
         + max(len("status"), *(len(record.status) for record in records))
     )
@@ -127,7 +135,7 @@ def _table(records: Sequence[Record], width: int) -> Table:
     for _, heading, _ in columns:
         table.add_column(heading, justify="right", no_wrap=True)
     for row, record in enumerate(records):
-        table.add_row(record.id, Text(record.status, _STYLES[record.status]), *(cells[row] for _, _, cells in columns))
+        table.add_row(name(record), Text(record.status, _STYLES[record.status]), *(cells[row] for *_, cells in columns))
     return table
 
 

@@ -46,6 +46,10 @@ class Placement(Data):
     #: True when ranks outnumber GPUs. Step time is then not typical of several GPUs.
     shared_gpu: bool = False
 
+    @property
+    def words(self) -> str:
+        return "an emulated GPU" if self.device == "emulated" else f"{self.device} with {self.backend}"
+
 
 class Provenance(Data):
     dsparity: str

@@ -83,6 +83,10 @@ class Record(Data):
         return self.id.startswith(("check/", "project/"))
 
     @property
+    def is_emulated(self) -> bool:
+        return self.provenance.placement.device == "emulated"
+
+    @property
     def stopped_by(self) -> str | None:
         return self.evidence.stop.cause if self.evidence.stop else None
 

@@ -32,7 +32,7 @@ _torchs_load = cpp_extension.load
 
 def install(package: Path, pause: Pause) -> None:
     """Route torch's extension builds through the cache."""
-    cpp_extension.load = functools.partial(load, package, pause)  # type: ignore[assignment]
+    cpp_extension.load = functools.partial(load, package, pause)
 
 
 def load(package: Path, pause: Pause, name: str, sources: Sequence[str], **options: Any) -> Any:

@@ -45,7 +45,7 @@ def select() -> None:
             return "cuda" if is_gate else NAME
 
         def device(self, device_index: int | None = None) -> torch.device:
-            return torch.device(NAME, device_index)
+            return torch.device(self.device_name(device_index))
 
         def current_device_name(self) -> str:
             return self.device_name(self.current_device())
@@ -82,7 +82,8 @@ def select() -> None:
             )
 
         def create_op_builder(self, class_name: str) -> Any:
-            return builder() if (builder := self.get_op_builder(class_name)) else None
+            builder = self.get_op_builder(class_name)
+            return builder and builder()
 
     for kind in ("BFloat16", "Byte", "Double", "Float", "Half", "Int", "Long"):
         dtype = torch.uint8 if kind == "Byte" else getattr(torch, kind.lower())

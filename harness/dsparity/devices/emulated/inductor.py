@@ -33,7 +33,7 @@ def install(name: str) -> None:
             self.writeline(self.wrap_kernel_call(kernel_name, call_args))
 
     members = {one: staticmethod(getattr(runtime, one)) for one in _INTERFACE}
-    members["get_compute_capability"] = staticmethod(lambda _=None: 90)
+    members["get_compute_capability"] = staticmethod(lambda *_: 90)
     interface = type("Interface", (DeviceInterface,), members | {"Stream": runtime.Stream, "Event": runtime.Event})
     register_interface_for_device(name, interface)
     common.register_backend_for_device(name, CppScheduling, Wrapper)
@@ -47,7 +47,7 @@ def install(name: str) -> None:
             lambda: _launching(argtypes, made.result() if isinstance(made, LambdaFuture) else made, name)
         )
 
-    AsyncCompile.cpp_pybinding = binding  # type: ignore[method-assign, assignment]
+    AsyncCompile.cpp_pybinding = binding  # type: ignore[method-assign]
 
 
 def _launching(types: Sequence[str], kernel: Callable[..., None], device: str) -> Callable[..., None]:
