@@ -24,7 +24,7 @@ class Draw(Data):
 
     @property
     def name(self) -> str:
-        named = [name for name in ordered(self.traits) if TRAITS[name].change]
+        named = [name for name in self.traits if TRAITS[name].change]
         return f"{'-'.join(named)[:60].rstrip('-')}-{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:4]}"
 
     @property

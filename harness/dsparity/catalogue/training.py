@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 
 from dsparity.catalogue import covering
-from dsparity.catalogue.traits import CORE, REFUSALS, TRAITS, compose, ordered
+from dsparity.catalogue.traits import CORE, REFUSALS, TRAITS, compose, core_first, ordered
 from dsparity.schemas.scenario import Probe, Scenario
+from dsparity.schemas.trait import BUCKETS
 
 QUICK = {
     "training/stage2-accumulation",
@@ -29,38 +30,41 @@ _PATHS = (
         "stage3 sub-groups cpu-both",
         "stage3 zero-init",
     ),
-    *("stage3 autocast bf16-base", "stage3 autocast bf16-base persistence everything-kept"),
+    *("stage3 autocast bf16-base", "stage3 autocast everything-kept persistence bf16-base"),
 )
 #: Three or more traits that together reach code of their own, which no pair of them does.
 _TOGETHER = (
-    *(f"stage{stage} ulysses {path}" for stage in (1, 2) for path in ("no-reduce-scatter", "scattered-gradients")),
-    "stage2 ulysses no-reduce-scatter predivide",
-    *(f"stage{stage} cpu-optimizer accumulation clipping sometimes-unused" for stage in (1, 2, 3)),
+    *(f"stage{stage} {path} ulysses" for stage in (1, 2) for path in ("no-reduce-scatter", "scattered-gradients")),
+    "stage2 no-reduce-scatter predivide ulysses",
+    *(f"stage{stage} cpu-optimizer accumulation sometimes-unused clipping" for stage in (1, 2, 3)),
     *(f"stage{stage} cpu-optimizer clipping {mesh}" for stage in (2, 3) for mesh in ("autotp", "autoep")),
-    "stage2 cpu-optimizer accumulation clipping sometimes-unused retained-partition",
-    *(f"stage{stage} two-forwards direct-backward" for stage in (1, 2, 3)),
+    "stage2 cpu-optimizer accumulation sometimes-unused clipping retained-partition",
+    *(f"stage{stage} direct-backward two-forwards" for stage in (1, 2, 3)),
     *(f"{place} accumulation unmanaged-accumulation edit-gradients" for place in ("stage2", "stage2 cpu-optimizer")),
     "stage1 bf16 frozen fp32-accumulation frozen-in-groups",
     *(f"stage{stage} autocast fp16-autocast muon" for stage in (2, 3)),
     *("stage1 bf16 resume fp32-accumulation adagrad", "stage3 zero-init bypassed-hooks"),
-    "stage3 accumulation one-element reentrant-checkpointing",
+    "stage3 accumulation reentrant-checkpointing one-element",
     *(f"stage{stage} accumulation overlap module-call" for stage in (1, 2)),
-    *("stage1 accumulation overlap outside-loss tiny-buckets", "stage2 tiled-mlp ragged"),
+    *("stage1 accumulation outside-loss tiny-buckets overlap", "stage2 tiled-mlp ragged"),
     "stage3 nested-output leaf-modules",
     *(f"stage{stage} scalar universal" for stage in (1, 2, 3)),
     *("stage0 timers failed-forward", "stage0 timers module-call", "stage3 nothing-kept profiled recurrent"),
-    *(f"stage3 cpu-optimizer nvme-optimizer {more}" for more in ("rolled-back", "fresh-optimizer")),
-    *(f"stage3 cpu-optimizer nvme-optimizer groups {more}" for more in ("", "fresh-optimizer")),
-    *("stage3 bf16 bf16-wire odd-sizes one-bucket", "stage3 odd-sizes bf16-wire one-bucket"),
-    *("stage2 experts timers logged", "stage0 autotp sharded-head masked-step"),
-    *(f"stage0 autocast fp16-autocast overflow {more}" for more in ("warmup", "resume")),
-    "stage2 autocast fp16-autocast read-gradients",
-    *("stage3 sub-groups universal", "stage3 failed-forward generating", "stage3 failed-forward gathering"),
-    *("stage1 bf16 fp32-accumulation clipping experts", "stage1 accumulation direct-backward autotp"),
-    *("stage1 bf16 fp32-accumulation offload-states", "stage0 autotp resume python-writer"),
+    "stage3 cpu-optimizer nvme-optimizer rolled-back",
+    *(
+        f"stage3 cpu-optimizer {more} nvme-optimizer"
+        for more in ("fresh-optimizer", "groups", "groups fresh-optimizer")
+    ),
+    *("stage3 bf16 odd-sizes one-bucket bf16-wire", "stage3 odd-sizes one-bucket bf16-wire"),
+    *("stage2 timers experts logged", "stage0 autotp masked-step sharded-head"),
+    *(f"stage0 autocast overflow {more} fp16-autocast" for more in ("warmup", "resume")),
+    "stage2 autocast read-gradients fp16-autocast",
+    *("stage3 universal sub-groups", "stage3 failed-forward generating", "stage3 failed-forward gathering"),
+    *("stage1 bf16 clipping fp32-accumulation experts", "stage1 accumulation direct-backward autotp"),
+    *("stage1 bf16 offload-states fp32-accumulation", "stage0 resume autotp python-writer"),
 )
 #: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.
-_WITHOUT_ZERO = ("fp16 overflow", "fp16 static-scale", "fp16 resume", "bf16 clipping")
+_WITHOUT_ZERO = ("fp16 overflow {}", "fp16 {} static-scale", "fp16 {} resume", "bf16 {} clipping")
 #: What a loop may do under any mesh.
 _ANY_MESH = "profiled logged timers saving"
 _OTHER_MESHES = ("stage2 ulysses", "stage2 ulysses-hf", "stage1 autotp", "stage2 experts", "stage2 autoep")
@@ -84,16 +88,16 @@ def scenarios() -> Iterator[Scenario]:
             yield of_traits([*context.split(), trait.name])
     # A refusal may come only with a full bucket, and the same training be silently wrong with a larger one.
     for words, text in REFUSALS.items():
-        for chosen in product(*(word.split("|") for word in words.split()), ("tiny-buckets", "one-bucket")):
+        for chosen in product(*(word.split("|") for word in dict.fromkeys([*words.split(), BUCKETS]))):
             yield of_traits(chosen).replace(refusal=text)
     for row in covering.rows():
         digest = hashlib.sha256(" ".join(sorted(row)).encode()).hexdigest()[:6]
-        yield of_traits(row).replace(id=f"{of_traits(row & CORE).id}-mix-{digest}")
+        yield of_traits(ordered(row)).replace(id=f"{of_traits(row & CORE).id}-mix-{digest}")
     for pile, contexts, word in ((_AWKWARD_MODEL, _PATHS, "awkward"), (_ANY_MESH, _OTHER_MESHES, "watched")):
         for context in contexts:
             yield of_traits(f"{context} {pile}".split()).replace(id=f"{of_traits(context.split()).id}-{word}")
     for names, optimizer in product(_WITHOUT_ZERO, ("", "deepspeed-adam")):
-        yield of_traits(f"stage0 {names} {optimizer}".split())
+        yield of_traits(f"stage0 {names.format(optimizer)}".split())
     yield from (of_traits(names.split()) for names in _TOGETHER)
     yield from _beyond_traits()
     for names, ranks in (
@@ -101,8 +105,8 @@ def scenarios() -> Iterator[Scenario]:
         ("stage2 accumulation odd-sizes", 4),
         ("stage3 odd-sizes scalar", 4),
         ("stage1 accumulation pipeline", 4),
-        *((f"{mesh} {more}", 4) for mesh in _MESHES for more in ("accumulation clipping", "resume")),
-        ("stage1 ulysses export", 4),
+        *((f"{more} {mesh}", 4) for mesh in _MESHES for more in ("accumulation clipping", "resume")),
+        ("stage1 export ulysses", 4),
     ):
         base = of_traits(names.split())
         suffix = f"{ranks}rank{'s' * (ranks > 1)}"
@@ -112,7 +116,7 @@ def scenarios() -> Iterator[Scenario]:
 def _beyond_traits() -> Iterator[Scenario]:
     compiled = {"stage0 autotp": "torch", "stage2 muon": "torch"}
     # A head that is not tied meets a known defect once its graph is in Inductor's cache, as it is after a resume.
-    compiled |= dict.fromkeys(("stage1 autotp qk-norms tied-head", "stage1 autotp resume"), "deepcompile")
+    compiled |= dict.fromkeys(("stage1 autotp qk-norms tied-head", "stage1 resume autotp"), "deepcompile")
     for names, compiler in compiled.items():
         base = of_traits(names.split())
         yield base.replace(
@@ -120,7 +124,7 @@ def _beyond_traits() -> Iterator[Scenario]:
             description=f"{base.description}, compiled{' by DeepCompile' * (compiler != 'torch')}",
             workload=base.workload.replace(compiler=compiler),
         )
-    yield of_traits(["stage3", "autoep", "export"]).replace(refusal="*is not supported for AutoEP with ZeRO Stage 3*")
+    yield of_traits(["stage3", "export", "autoep"]).replace(refusal="*is not supported for AutoEP with ZeRO Stage 3*")
     for name, within in (("between", False), ("within", True)):
         yield Scenario(
             id=f"training/domino-{name}-layers",
@@ -168,7 +172,8 @@ def _beyond_traits() -> Iterator[Scenario]:
 
 
 def of_traits(names: Iterable[str]) -> Scenario:
-    traits = [trait for name in ordered(names) if (trait := TRAITS[name]).change]
+    """Its id names the core traits, and then the others in the order given."""
+    traits = [trait for name in core_first(names) if (trait := TRAITS[name]).change]
     about, training = ", ".join(trait.about for trait in traits), compose(traits)
     return Scenario(
         id=f"training/{'-'.join(trait.name for trait in traits)}",

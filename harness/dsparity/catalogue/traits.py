@@ -1,30 +1,36 @@
 """The features' traits, and the training that a set of them makes."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from dsparity.features.registry import FEATURES
 from dsparity.schemas.models import Blocks
 from dsparity.schemas.training import Optimizer, Training
-from dsparity.schemas.trait import Trait
+from dsparity.schemas.trait import BUCKETS, Trait
 
 #: Every scenario has one trait of each of these axes, and every valid choice of the four is in the covering array.
 CORE_AXES = ("stage", "precision", "offload", "accumulation")
 
-#: The order in which released ids and descriptions name traits. Any other follows these, by name.
-_PLACES = {name: place for place, name in enumerate(Path(__file__).with_name("trait_order.txt").read_text().split())}
 _ALL = [trait for feature in FEATURES for trait in feature.traits]
+_CORE = [trait for axis in CORE_AXES for trait in _ALL if trait.axis == axis]
 
-TRAITS = {one.name: one for one in sorted(_ALL, key=lambda one: (_PLACES.get(one.name, len(_PLACES)), one.name))}
-CORE = frozenset(name for name, trait in TRAITS.items() if trait.axis in CORE_AXES)
+#: The core ones by axis, and then the rest by name.
+TRAITS = {one.name: one for one in (*_CORE, *sorted(_ALL, key=lambda one: one.name))}
+CORE = frozenset(trait.name for trait in _CORE)
 REFUSALS = {words: text for feature in FEATURES for words, text in feature.refusals.items()}
-CLASHES = {words: why for feature in FEATURES for words, why in feature.clashes.items()} | REFUSALS
+CLASHES = {words: why for feature in FEATURES for words, why in feature.clashes.items()}
+CLASHES |= {words.replace(f" {BUCKETS}", ""): text for words, text in REFUSALS.items()}
 
 
 def ordered(names: Iterable[str]) -> list[str]:
     wanted = set(names)
     return [name for name in TRAITS if name in wanted]
+
+
+def core_first(names: Iterable[str]) -> list[str]:
+    """Each once. The rest stay in their order."""
+    given = list(names)
+    return list(dict.fromkeys([*ordered(CORE.intersection(given)), *given]))
 
 
 def compose(traits: Iterable[Trait]) -> Training:

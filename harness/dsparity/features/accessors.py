@@ -22,7 +22,7 @@ _FACTORS = {"blocks.0.up.weight": 2.0, "blocks.5.down.weight": -0.5}
 _PLACES = ("stage1 cpu-optimizer", "stage2", "stage2 cpu-optimizer", "stage3", "stage3 cpu-optimizer")
 _CLIPPED = tuple(f"{place} clipping" for place in _PLACES)
 _UNMANAGED = tuple(f"{place} accumulation unmanaged-accumulation" for place in _PLACES)
-_MUON = tuple(f"stage{stage} muon" for stage in range(4))
+_MUON = tuple(f"stage{stage} read-gradients muon" for stage in range(4))
 
 
 class RewriteWeights(Feature):
@@ -32,7 +32,7 @@ class RewriteWeights(Feature):
             option,
             "weights and moments read and written back",
             needs=ZERO,
-            tried_with=("stage2 groups", "stage2 resume", "stage3 odd-sizes"),
+            tried_with=("stage2 groups", "stage2 rewrite-weights resume", "stage3 odd-sizes"),
             any_model=False,
         ),
     )
@@ -59,7 +59,7 @@ class ReadGradients(Feature):
         loop_option(
             option,
             "gradients and their norm read",
-            tried_with=(*EVERYWHERE, "stage2 round-robin", *_UNMANAGED, *_MUON),
+            tried_with=(*EVERYWHERE, "stage2 read-gradients round-robin", *_UNMANAGED, *_MUON),
             any_model=False,
         ),
     )

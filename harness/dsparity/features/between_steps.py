@@ -51,7 +51,7 @@ class InferenceMode(Evaluation):
         "stage3",
         "stage3 persistence",
         "stage3 accumulation",
-        "stage3 accumulation everything-kept resampling",
+        "stage3 accumulation everything-kept inference-mode resampling",
     )
 
 

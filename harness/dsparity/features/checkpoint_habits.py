@@ -39,8 +39,11 @@ class FrozenExcluded(Feature):
     traits = awkward_option(
         option,
         "without the frozen weights",
-        *(f"{context} mostly-frozen resume" for context in ("stage0", "stage1 bf16", "stage2", "stage3 bf16")),
-        "stage3 frozen persistence zero-init resume",
+        *(
+            f"{context} resume frozen-excluded mostly-frozen"
+            for context in ("stage0", "stage1 bf16", "stage2", "stage3 bf16")
+        ),
+        "stage3 frozen zero-init resume persistence",
         needs="resume frozen|frozen-embedding|mostly-frozen",
         any_model=False,
     )

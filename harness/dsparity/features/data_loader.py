@@ -15,7 +15,14 @@ class DataLoader(Feature):
     traits = awkward_option(
         option,
         "a dataset given to `initialize`",
-        *("stage0", "stage3 accumulation", "stage1 ulysses", "stage2 ulysses-hf", "stage1 autotp", "stage2 experts"),
+        *(
+            "stage0",
+            "stage3 accumulation",
+            "stage1 data-loader ulysses",
+            "stage2 data-loader ulysses-hf",
+            "stage1 autotp",
+            "stage2 data-loader experts",
+        ),
     )
     #: How many micro-batches each replica has in an epoch.
     _LENGTH = 3

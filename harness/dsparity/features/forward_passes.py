@@ -45,7 +45,11 @@ class TwoForwards(Feature):
 
 class NoGradForward(Feature):
     option = "no-grad-forward"
-    traits = (loop_option(option, "a no_grad forward before backward", tried_with=("stage3", "stage3 nothing-kept")),)
+    traits = (
+        loop_option(
+            option, "a no_grad forward before backward", tried_with=("stage3", "stage3 no-grad-forward nothing-kept")
+        ),
+    )
     clashes: ClassVar = {"no-grad-forward nothing-kept": KNOWN_DEFECT}
 
     def forward(self, inner: Forward) -> Forward:

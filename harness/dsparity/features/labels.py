@@ -38,7 +38,12 @@ class MaskedStep(Feature):
             excluded="its step would hide what other traits do in theirs",
             tried_with=(
                 *(f"{context} bf16 accumulation clipping" for context in EVERYWHERE),
-                *("stage0", "stage2 fp16", "stage1 bf16 fp32-accumulation", "stage3 bf16 accumulation trainer"),
+                *(
+                    "stage0",
+                    "stage2 fp16",
+                    "stage1 bf16 fp32-accumulation",
+                    "stage3 bf16 accumulation masked-step trainer",
+                ),
             ),
         ),
     )

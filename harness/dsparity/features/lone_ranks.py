@@ -13,9 +13,9 @@ class LoneRanks(Feature):
         "a local rank of 0 on every rank",
         "stage2 universal",
         "stage3 universal",
-        "stage3 bf16 zero-init resume export",
-        "stage2 resume python-writer",
-        "stage3 resume python-writer",
+        "stage3 bf16 zero-init export resume",
+        "stage2 resume lone-ranks python-writer",
+        "stage3 resume lone-ranks python-writer",
     )
 
     def prepare(self) -> None:

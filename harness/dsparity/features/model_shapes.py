@@ -11,7 +11,9 @@ class ModelShapes(Feature):
     traits = (
         model_option("odd-sizes", "sizes that the ranks do not divide"),
         model_option("many-tensors", "302 small tensors", excluded="it is slow"),
-        model_option("scalar", "a parameter of no dimensions", tried_with=("stage2", "stage3", "stage0 clipping")),
+        model_option(
+            "scalar", "a parameter of no dimensions", tried_with=("stage2", "stage3", "stage0 scalar clipping")
+        ),
         model_option("tied", "a head tied to the embedding"),
         model_option("reused", "a block that runs twice"),
         model_option("frozen", "frozen layers"),

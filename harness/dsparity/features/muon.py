@@ -51,12 +51,21 @@ class Muon(Feature):
                 *(f"{context} {more}" for context in EVERYWHERE for more in ("accumulation", "resume")),
                 *("stage3 cpu-both", "stage2 bf16", "stage2 fp16", "stage2 fp16 overflow no-hysteresis"),
                 *("stage1 bf16 fp32-accumulation", "stage0 autotp", "stage2 experts", "stage2 autoep"),
-                *("stage2 empty", "stage2 one-cycle", "stage2 fp16 clipping", "stage2 fp16 overflow second-overflow"),
+                *(
+                    "stage2 empty",
+                    "stage2 one-cycle",
+                    "stage2 fp16 clipping",
+                    "stage2 fp16 overflow muon second-overflow",
+                ),
                 *("stage2 bf16 fp32-accumulation", "stage3 bf16 fp32-accumulation"),
             ),
         ),
         *_OWN,
-        recent_setting("momentum-in-memory", zero(save_muon_momentum_buffer_in_memory=True), "stage3 muon resume"),
+        recent_setting(
+            "momentum-in-memory",
+            zero(save_muon_momentum_buffer_in_memory=True),
+            "stage3 resume momentum-in-memory muon",
+        ),
     )
     clashes: ClassVar = {"two-rates warmup|groups": "these give both halves one rate"}
     _matrices: frozenset[str] = frozenset()

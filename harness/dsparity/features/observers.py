@@ -20,7 +20,7 @@ class Profiled(Feature):
     traits = awkward_option(
         option,
         "the flops profiler in one step",
-        *("stage0", "stage2 accumulation", "stage3 checkpointing", "stage1 ulysses", "stage0 autotp"),
+        *("stage0", "stage2 accumulation", "stage3 checkpointing", "stage1 profiled ulysses", "stage0 autotp"),
         *("stage0 two-backwards", "stage0 two-forwards"),
     )
 

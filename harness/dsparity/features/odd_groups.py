@@ -50,11 +50,9 @@ class AllGiven(Feature):
     traits = awkward_option(
         option,
         "frozen parameters among the others, as `model.parameters()` gives them",
-        *(
-            f"{context} mostly-frozen"
-            for context in ("stage0", "stage2 muon", "stage2 cpu-optimizer resume", "stage3 bf16")
-        ),
-        "stage1 bf16 fp32-accumulation frozen",
+        *(f"{context} all-given mostly-frozen" for context in ("stage0", "stage2 cpu-optimizer resume", "stage3 bf16")),
+        "stage2 all-given mostly-frozen muon",
+        "stage1 bf16 frozen fp32-accumulation",
         needs="frozen|frozen-embedding|mostly-frozen",
     )
 

@@ -24,10 +24,10 @@ class SchedulerObject(_OfTheScriptsOptimizer):
     traits = awkward_option(
         option,
         "built before the engine",
-        *(f"{context} groups step-lr" for context in ("stage0", "stage2 resume", "stage3 sub-groups resume")),
-        "stage1 bf16 fp32-accumulation step-lr",
+        *("stage0 groups step-lr", "stage2 groups step-lr resume", "stage3 groups step-lr resume sub-groups"),
+        "stage1 bf16 step-lr fp32-accumulation",
         "stage2 fp16 overflow step-lr",
-        "stage2 empty-group step-lr",
+        "stage2 step-lr empty-group",
         needs="step-lr",
         axis="passed-in",
     )

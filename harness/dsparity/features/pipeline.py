@@ -32,11 +32,22 @@ class Pipeline(Feature):
             any_model=False,
             tried_with=(
                 "stage0",
-                *(f"stage{stage} accumulation{more}" for stage in (0, 1) for more in ("", " bf16", " clipping")),
+                *(
+                    f"stage{stage} accumulation{more}"
+                    for stage in (0, 1)
+                    for more in ("", " bf16", " pipeline clipping")
+                ),
                 "stage1 accumulation fp16",
-                "stage1 accumulation resume",
-                *(f"stage{stage} accumulation tied{more}" for stage in (0, 1) for more in ("", " bf16 clipping")),
-                *(f"stage1 accumulation {more}" for more in ("tied resume", "checkpointing", "evaluation")),
+                "stage1 accumulation pipeline resume",
+                *(
+                    f"stage{stage} accumulation tied{more}"
+                    for stage in (0, 1)
+                    for more in ("", " bf16 pipeline clipping")
+                ),
+                *(
+                    f"stage1 accumulation {more}"
+                    for more in ("tied pipeline resume", "checkpointing", "pipeline evaluation")
+                ),
             ),
         ),
     )

@@ -48,17 +48,19 @@ class ActivationCheckpointing(_Recomputing):
             "checkpointing",
             "activation checkpointing",
             axis="recompute",
-            tried_with=("stage2", "stage3 nothing-kept"),
+            tried_with=("stage2", "stage3 checkpointing nothing-kept"),
             any_model=True,
         ),
         model_option("reentrant-checkpointing", "reentrant activation checkpointing", axis="recompute"),
         model_option("deepspeed-checkpointing", "DeepSpeed's activation checkpointing", axis="recompute"),
     )
-    refusals: ClassVar = {
-        "stage2|stage3 reentrant-checkpointing|deepspeed-checkpointing reused|two-forwards|two-backwards": (
-            "*has already been reduced*"
-        )
-    }
+    refusals: ClassVar = dict.fromkeys(
+        (
+            "stage2|stage3 reused reentrant-checkpointing|deepspeed-checkpointing",
+            "stage2|stage3 reentrant-checkpointing|deepspeed-checkpointing two-forwards|two-backwards",
+        ),
+        "*has already been reduced*",
+    )
     clashes: ClassVar = {
         "nested-output reentrant-checkpointing|deepspeed-checkpointing": "these pass on only tensors and tuples",
         "frozen-embedding reentrant-checkpointing|deepspeed-checkpointing": "torch gives such a block no gradient",

@@ -75,8 +75,8 @@ class AutoTp(Feature):
                 "stage1 bf16",
                 "stage2 clipping",
                 "stage3",
-                "stage1 autocast overlapped-reductions",
-                "stage3 zero-init uneven-heads",
+                "stage1 autocast autotp overlapped-reductions",
+                "stage3 zero-init autotp uneven-heads",
             ),
         ),
         *_VARIANTS,
@@ -93,12 +93,12 @@ class AutoTp(Feature):
             "divided by patterns that name whole paths",
             axis="relative",
             excluded=AWKWARD,
-            tried_with=("stage1 autotp", "stage1 autotp resume"),
+            tried_with=("stage1 autotp", "stage1 resume autotp"),
         ),
         replace(
             _model("one-kv-head", "fewer key and value heads than ranks", kv_heads=1),
             excluded=AWKWARD,
-            tried_with=("stage0 autotp", "stage1 autotp accumulation clipping"),
+            tried_with=("stage0 autotp", "stage1 accumulation clipping autotp"),
         ),
         setting(
             "fused-loss",
@@ -107,7 +107,8 @@ class AutoTp(Feature):
             "the head fused with its loss",
             excluded=AWKWARD,
             tried_with=tuple(
-                f"{context} autotp sharded-head" for context in ("stage0", "stage1 bf16 tied-head", "stage2 autocast")
+                f"{context} autotp fused-loss sharded-head{head}"
+                for context, head in (("stage0", ""), ("stage1 bf16", " tied-head"), ("stage2 autocast", ""))
             ),
         ),
         setting(
@@ -116,7 +117,7 @@ class AutoTp(Feature):
             {"tensor_parallel.preset_model": "llama"},
             "the attention alone divided by it",
             excluded="it is for a mixture whose experts AutoEP divides",
-            tried_with=("stage1 clipping autoep autotp", "stage1 resume autoep autotp"),
+            tried_with=("stage1 clipping attention-only autoep autotp", "stage1 resume attention-only autoep autotp"),
             ranks=4,
         ),
     )
@@ -231,7 +232,7 @@ class WithoutPlan(Feature):
     traits = awkward_option(
         option,
         "which has no `tp_plan`",
-        *("stage1 autotp clipping", "stage1 autotp resume", "stage0 autotp sharded-head sharded-embedding"),
+        *("stage1 clipping autotp", "stage1 resume autotp", "stage0 autotp sharded-embedding sharded-head"),
         needs="autotp",
         axis="relative",
     )

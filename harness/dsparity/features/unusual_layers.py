@@ -45,7 +45,7 @@ class UnusualLayers(Feature):
             "attention",
             "torch's TransformerEncoderLayer",
             excluded=AWKWARD,
-            tried_with=("stage3", "stage3 persistence resume"),
+            tried_with=("stage3", "stage3 resume persistence"),
         ),
         Trait(
             "sparse",

@@ -7,7 +7,6 @@ from typing import Literal
 
 from dsparity.catalogue.draws import Draw
 from dsparity.catalogue.families import built_in
-from dsparity.catalogue.training import of_traits
 from dsparity.catalogue.traits import CORE, TRAITS
 from dsparity.schemas.fault import Fault, without_figures
 from dsparity.schemas.models import Llama
@@ -110,17 +109,22 @@ def _is_triggered(defect: KnownDefect, names: set[str]) -> bool:
     """At any stage, but for one at which the same scenario is known to be without it."""
     for traits in _scenarios(defect):
         if (traits - CORE - {"tiny-buckets", "one-bucket"} or traits) <= names:
-            twin = of_traits(traits - _STAGES | names & _STAGES).id
-            if twin not in built_in() or defect.lists(twin):
+            twin = _ids().get(traits - _STAGES | names & _STAGES)
+            if twin is None or defect.lists(twin):
                 return True
     return False
 
 
 @functools.cache
-def _scenarios(defect: KnownDefect) -> list[set[str]]:
-    """The traits of each, where they are all that it has."""
-    variants = (name.partition("/")[2] for name in built_in() if name.startswith("training/") and defect.lists(name))
-    return [set(names) for variant in variants if "-".join(names := list(_traits_in(variant))) == variant]
+def _scenarios(defect: KnownDefect) -> list[frozenset[str]]:
+    return [traits for traits, name in _ids().items() if defect.lists(name)]
+
+
+@functools.cache
+def _ids() -> dict[frozenset[str], str]:
+    """Of the training family's scenarios, by their traits, where those are all that they have."""
+    named = {name: list(_traits_in(name.removeprefix("training/"))) for name in built_in()}
+    return {frozenset(traits): name for name, traits in named.items() if f"training/{'-'.join(traits)}" == name}
 
 
 def _traits_in(variant: str) -> Iterator[str]:

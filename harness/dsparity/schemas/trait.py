@@ -13,6 +13,8 @@ ZERO, FLAT = "stage1|stage2|stage3", "stage1|stage2"
 #: What `Trait.excluded` and a feature's `clashes` most often say.
 RECENT, KNOWN_DEFECT = "older releases lack it", "a known defect, which has a scenario of its own"
 AWKWARD = "`hunt` pairs it with the rest"
+#: A refusal is tried with each of these, which come last in its id unless its words place them.
+BUCKETS = "tiny-buckets|one-bucket"
 #: Words for `Trait.tried_with`.
 OFFLOADED = "stage2 cpu-optimizer"
 EVERYWHERE = ("stage1", "stage2", "stage3", OFFLOADED)
@@ -30,6 +32,7 @@ class Trait:
     #: Words that must all be met. `a|b` is met by either trait.
     needs: str = ""
     #: Each entry is a scenario of its own, outside the covering array: this trait, with just the ones named.
+    #: Its id has them in that order, and this trait last unless the entry places it.
     tried_with: tuple[str, ...] = ()
     #: Why it is kept out of the covering array, where a skip or a known defect of its would hide other traits.
     excluded: str = ""

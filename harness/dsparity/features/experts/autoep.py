@@ -30,7 +30,7 @@ _OWN = (
         "so few tokens that most experts get none",
         {"model": {"batch": 1, "length": 3, "experts": 16, "intermediate": 16}},
         needs="autoep",
-        tried_with=("stage2 autoep top-1 qwen3-moe", "stage3 autoep top-1 qwen3-moe"),
+        tried_with=("stage2 autoep few-tokens qwen3-moe top-1", "stage3 autoep few-tokens qwen3-moe top-1"),
         excluded="its gradients are too sparse for 16 bits",
     ),
     model_option("balancing-loss", "the balancing loss", needs="autoep", tried_with=_ALONE, any_model=True),

@@ -10,18 +10,21 @@ from dsparity.features.experts import VARIANTS, uses
 from dsparity.features.feature import BuildModel, Drop, Feature
 from dsparity.schemas.models import Blocks
 from dsparity.schemas.training import ExpertParallel, Training
-from dsparity.schemas.trait import Trait, model_option
+from dsparity.schemas.trait import BUCKETS, Trait, model_option
 
 if TYPE_CHECKING:
     from torch import nn
 
     from dsparity.models.mixture import Mixture
 
-_ROUTINGS = ("stage2 experts", "stage2 experts top-1", "stage2 experts top-3")
+_ROUTINGS = tuple(f"stage2 dropped-tokens experts {routing}" for routing in ("", "top-1", "top-3"))
 _OWN = (
     model_option("dropped-tokens", "experts that drop tokens", needs="experts", tried_with=_ROUTINGS),
     model_option(
-        "idle-experts", "a step in which most experts get no token", needs="experts", tried_with=_ROUTINGS[:2]
+        "idle-experts",
+        "a step in which most experts get no token",
+        needs="experts",
+        tried_with=("stage2 experts", "stage2 experts idle-experts top-1"),
     ),
     # Its weighing layer's bias has two gradients that nearly cancel, which 16 bits cannot resolve.
     model_option("shared-expert", "an expert that every token goes to", needs="experts fp32", tried_with=()),
@@ -50,7 +53,7 @@ class MoeLayers(Feature):
         *_OWN,
     )
     clashes: ClassVar = {"dropped-tokens autocast": "the gate then floors a faint second choice at bf16's epsilon"}
-    refusals: ClassVar = {"stage3 experts": "*MoE *not supported with *Stage 3*"}
+    refusals: ClassVar = {f"stage3 {BUCKETS} experts": "*MoE *not supported with *Stage 3*"}
 
     @classmethod
     def is_on(cls, training: Training) -> bool:

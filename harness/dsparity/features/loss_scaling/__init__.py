@@ -51,7 +51,7 @@ class LossScaling(Feature):
             {"fp16.consecutive_hysteresis": True},
             axis="scaler",
             excluded=AWKWARD,
-            tried_with=("stage2 fp16 overflow second-overflow",),
+            tried_with=("stage2 fp16 overflow consecutive-hysteresis second-overflow",),
         ),
         setting("static-scale", "fp16", {"fp16.loss_scale": 256}, axis="scaler", tried_with=_OVERFLOWING),
         setting("no-hysteresis", "fp16", {"fp16.hysteresis": 1}, axis="scaler", tried_with=_OVERFLOWING),

@@ -24,9 +24,13 @@ class OverflowingStep(Feature):
     traits = awkward_option(
         option,
         "an overflow in the first gradient that rank 0 gets",
-        *(f"stage{stage} fp16 accumulation {loop}" for stage in (2, 3) for loop in ("trainer", "accelerate")),
-        *(f"stage1 fp16 {mesh}" for mesh in ("ulysses", "autotp", "accumulation pipeline")),
-        *(f"stage2 fp16 {mesh}" for mesh in ("ulysses-hf", "experts", "autoep")),
+        *(
+            f"stage{stage} fp16 accumulation {loop}"
+            for stage in (2, 3)
+            for loop in ("overflowing-step trainer", "accelerate")
+        ),
+        *(f"stage1 fp16 {mesh}" for mesh in ("overflowing-step ulysses", "autotp", "accumulation pipeline")),
+        *(f"stage2 fp16 {mesh}" for mesh in ("overflowing-step ulysses-hf", "experts", "autoep")),
         *(f"stage3 fp16 {mesh}" for mesh in ("autotp", "autoep", "hpz")),
         "stage1 autocast fp16-autocast",
         needs="fp16|fp16-autocast",

@@ -54,7 +54,8 @@ class Offloading(Feature):
             needs="stage3 cpu-optimizer|cpu-both",
             excluded=AWKWARD,
             tried_with=tuple(
-                f"stage3 cpu-optimizer {more}" for more in ("resume", "warm-start", "accumulation", "universal")
+                f"stage3 cpu-optimizer {more}"
+                for more in ("resume", "nvme-optimizer warm-start", "accumulation", "universal")
             ),
             any_model=False,
         ),
@@ -71,7 +72,7 @@ class Offloading(Feature):
             "nvme-optimizer",
             {"zero_optimization.offload_optimizer.fast_init": True},
             excluded=AWKWARD,
-            tried_with=("stage3 cpu-optimizer nvme-optimizer",),
+            tried_with=("stage3 cpu-optimizer fast-start nvme-optimizer",),
         ),
         setting("unpinned", "cpu-optimizer|cpu-both", {"zero_optimization.offload_optimizer.pin_memory": False}),
         setting(

@@ -34,7 +34,7 @@ class SuperOffload(Feature):
             excluded="it needs a GPU",
             tried_with=tuple(
                 f"stage3 cpu-optimizer {more}"
-                for more in ("bf16 sub-groups", "bf16 accumulation clipping", "bf16 resume warmup", "fp16 overflow")
+                for more in ("bf16 sub-groups", "bf16 accumulation clipping", "bf16 warmup resume", "fp16 overflow")
             ),
             cuda_only=True,
         ),

@@ -25,7 +25,7 @@ _TROUBLES = ("odd-sizes", "checkpointing", "tiny-buckets", "resume", "export")
 
 
 def _variant(name: str, about: str, section: dict[str, Any], **more: Any) -> Trait:
-    contexts = ("stage3 cpu-optimizer zenflow",)
+    contexts = (f"stage3 cpu-optimizer {name} zenflow",)
     return Trait(name, about, {"optimizer": {"params": section}}, needs="zenflow", tried_with=contexts, **more)
 
 

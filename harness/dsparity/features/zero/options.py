@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pydantic import JsonValue
 
-from dsparity.schemas.trait import AWKWARD, FLAT, ZERO, Trait, recent_setting, setting, zero
+from dsparity.schemas.trait import AWKWARD, BUCKETS, FLAT, ZERO, Trait, recent_setting, setting, zero
 
 _AMPLE = 10**6
 _ALL_REDUCED = ("stage2 no-reduce-scatter", "stage3 no-reduce-scatter")
@@ -26,7 +26,7 @@ TRAITS = (
         "scattered-gradients",
         ZERO,
         zero(contiguous_gradients=False),
-        tried_with=("stage2 bf16 accumulation fp32-accumulation",),
+        tried_with=("stage2 bf16 accumulation scattered-gradients fp32-accumulation",),
     ),
     setting("no-reduce-scatter", ZERO, zero(reduce_scatter=False)),
     setting("bucket-per-rank", FLAT, zero(use_multi_rank_bucket_allreduce=False)),
@@ -36,7 +36,7 @@ TRAITS = (
         "stage0",
         {"prescale_gradients": True},
         axis="divide",
-        tried_with=(*_ALL_REDUCED, "stage2 no-reduce-scatter ulysses"),
+        tried_with=(*_ALL_REDUCED, "stage2 no-reduce-scatter prescale ulysses"),
     ),
     setting("predivide", "stage0|stage1", {"gradient_predivide_factor": 4.0}, axis="divide", tried_with=_ALL_REDUCED),
     setting("sub-groups", "stage3", zero(sub_group_size=4096), tried_with=("stage3",)),
@@ -82,8 +82,8 @@ TRAITS = (
         tried_with=(
             "stage2 resume",
             "stage1 bf16 odd-sizes resume",
-            "stage2 odd-sizes aligned resume",
-            "stage2 odd-sizes fresh-optimizer",
+            "stage2 odd-sizes resume aligned",
+            "stage2 odd-sizes elastic fresh-optimizer",
         ),
     ),
     setting(
@@ -103,7 +103,9 @@ TRAITS = (
     recent_setting("sanity-checks", zero(enable_sanity_checks=True), "stage3"),
 )
 REFUSALS = {
-    "stage2|stage3 prescale|predivide": "* is not yet supported with * with reduce scatter enabled",
-    "stage2 cpu-optimizer every-parameter-used unused": "*has parameters that were not used in producing loss*",
-    "stage1|stage2 no-norm clipping|cpu-optimizer": "*compute_grad_norm*",
+    f"stage2|stage3 {BUCKETS} prescale|predivide": "* is not yet supported with * with reduce scatter enabled",
+    f"stage2 cpu-optimizer unused {BUCKETS} every-parameter-used": (
+        "*has parameters that were not used in producing loss*"
+    ),
+    f"stage1|stage2 clipping|cpu-optimizer {BUCKETS} no-norm": "*compute_grad_norm*",
 }
