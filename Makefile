@@ -104,4 +104,6 @@ image-test-cuda: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("dsparity needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# A CUDA torch brings that package without its compiler, which DeepSpeed's ops need.
+	! $(BIN)/pip show --quiet cuda-toolkit 2>/dev/null || $(BIN)/pip install --quiet 'cuda-toolkit[nvcc,nvvm,crt,cccl]'
 	@touch $@

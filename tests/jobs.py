@@ -131,3 +131,11 @@ def answer_of_kernel(_payload):
 
 def warm_parent(_payload):
     return psutil.Process().parent().ppid()
+
+
+def build_with_another_cuda(_payload):
+    import torch
+    from deepspeed.ops.op_builder import builder
+
+    torch.version.cuda, builder.installed_cuda_version = "13.0", lambda: (12, 4)
+    builder.assert_no_cuda_mismatch()

@@ -164,6 +164,17 @@ def test_no_workflow_puts_an_expression_in_a_script():
     assert not any("${{" in script for script in scripts)
 
 
+def test_only_a_runner_with_a_gpu_builds_on_nvidias_base():
+    jobs = [
+        job for file in CHECKOUT.glob(".github/*/*.yml") for job in yaml.safe_load(file.read_text())["jobs"].values()
+    ]
+    builds = [(job, step["run"]) for job in jobs for step in job["steps"] if "docker build" in step.get("run", "")]
+    assert {("gpu" in job["runs-on"], "BASE=debian" in script) for job, script in builds} == {
+        (True, False),
+        (False, True),
+    }
+
+
 @pytest.fixture
 def history(tmp_path):
     git(tmp_path, "init", "--quiet", "origin")

@@ -88,13 +88,24 @@ def test_an_old_driver_is_fine_where_torch_works_as_with_forward_compatibility()
     assert (check.status, check.found) == ("ok", "driver 550.54 (CUDA 12.4) runs torch's CUDA 13.0 on 2 x H100")
 
 
-@pytest.mark.parametrize(("release", "status"), [("13.0", "ok"), ("13.1", "warn"), ("12.9", "error"), ("", "error")])
+@pytest.mark.parametrize(("release", "status"), [("13.0", "ok"), ("13.1", "warn"), ("12.9", "warn"), ("", "error")])
 def test_nvcc_against_torch(tmp_path, monkeypatch, release, status):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "nvcc").write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release {release}, V1.2.88'")
     (tmp_path / "bin" / "nvcc").chmod(0o755)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     assert gpu.nvcc("13.0").status == status
+
+
+def test_the_nvcc_of_torchs_cuda_is_taken_over_the_machines_own(tmp_path, monkeypatch):
+    own, wheel = tmp_path / "bin" / "nvcc", tmp_path / "site" / "nvidia" / "cu13" / "bin" / "nvcc"
+    for file, release in ((own, "12.4"), (wheel, "13.0")):
+        file.parent.mkdir(parents=True)
+        file.write_text(f"#!/bin/sh\necho 'release {release}, V1'")
+        file.chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert [gpu.nvcc(cuda).found.split()[0] for cuda in ("13.0", "13.2", "12.8")] == [str(wheel), str(wheel), str(own)]
 
 
 def test_no_nvcc(tmp_path, monkeypatch):

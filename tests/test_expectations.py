@@ -36,21 +36,21 @@ def test_clipping_is_judged_on_both_sides_of_its_limit(norms, sides):
 
 
 @pytest.mark.parametrize(
-    ("trait", "faults", "status"),
+    ("trait", "faults", "status", "kind"),
     [
-        ("quantized-weights", [("weights_quantized", 8)], "pass"),
-        ("quantized-weights", [("weights_quantized", 4)], "fail"),
-        ("quantized-weights", [("weights_quantized", 8), ("all_scaled", 0.2)], "fail"),
-        ("quantized-gradients", [], "unjudged"),
-        ("quantized-gradients", [("all_scaled", 1.0)], "fail"),
+        ("quantized-weights", ["quantizer"], "pass", None),
+        ("quantized-weights", ["coarse_quantizer"], "fail", "numbers"),
+        ("quantized-weights", ["quantizer", ("all_scaled", 0.2)], "fail", "numbers"),
+        ("quantized-weights", ["quantizers_off"], "fail", "path"),
+        ("quantized-gradients", ["quantizer"], "unjudged", None),
+        ("quantized-gradients", ["quantizer", ("all_scaled", 1.0)], "fail", "numbers"),
+        ("quantized-gradients", ["quantizers_off"], "fail", "path"),
     ],
 )
-def test_a_quantized_path_is_held_to_its_format(faulty, trait, faults, status):
-    """DeepSpeed's quantizers need a GPU, so they are off, and a stand-in rounds."""
-    scenario = of_traits(["stage3", "fp16", trait]).replace(cuda_only=False)
-    record = untimed(scenario, faulty("quantizers_off", *faults))
-    assert record.status == status, record.reason
-    assert all(fault.kind == "numbers" for fault in record.faults[:1])
+def test_a_quantized_path_runs_on_one_node_and_is_held_to_its_format(faulty, trait, faults, status, kind):
+    """DeepSpeed's kernels need a GPU, so stand-ins round and pack."""
+    record = untimed(of_traits(["stage3", "fp16", trait]).replace(cuda_only=False), faulty(*faults))
+    assert (record.status, record.faults[0].kind if record.faults else None) == (status, kind), record.reason
 
 
 def test_a_record_says_which_options_acted(target):

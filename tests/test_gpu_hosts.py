@@ -15,6 +15,7 @@ from dsparity.doctor import gpu
 from dsparity.meters import nccl_log, traffic
 from dsparity.processes import placement
 from dsparity.processes.job import Process
+from dsparity.runner.blame import blame
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import Incompatible
 from dsparity.schemas.measurement import Memory
@@ -143,3 +144,17 @@ def test_gpu_test_fails_where_there_is_no_gpu(tmp_path):
     command = [sys.executable, "-m", "trials.gpu.parts", "1e12", tmp_path / "out.tar.gz", "training"]
     done = run(command, cwd=CHECKOUT, DSPARITY_DEVICE="cuda", CUDA_VISIBLE_DEVICES="")
     assert (done.returncode, "FAILED  training" in done.stdout, "sees no GPU" in done.stdout) == (1, True, True)
+
+
+def test_an_nvcc_that_deepspeed_refuses_is_a_skip_that_says_what_to_install(target):
+    outcome = target.parent.run([Process(name="rank 0", entry="jobs:build_with_another_cuda")], 60)
+    stopped = blame(outcome.failure)
+    assert (stopped.stop.cause, stopped.settled, "pip install" in stopped.reason) == ("machine", False, True)
+
+
+@pytest.mark.parametrize("name", ["training/stage3-resume-serial-loading", "training/stage2-resume-local-storage"])
+def test_what_goes_by_the_local_rank_is_skipped_where_ranks_share_one(target, monkeypatch, name):
+    own = placement.rank_environment
+    monkeypatch.setattr(placement, "rank_environment", lambda *given: own(*given) | {"LOCAL_RANK": "0"})
+    record = measure(catalogue()[name], target, timed=False)
+    assert (record.status, "needs a GPU for each rank" in record.reason) == ("skip", True), record.reason

@@ -127,7 +127,8 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - run: docker build --tag dsparity .
+      # This runner has no GPU, and too small a disk for NVIDIA's base image.
+      - run: docker build --build-arg BASE=debian:12 --tag dsparity .
       # A new finding fails the job. Each night has a seed of its own.
       - run: |
           mkdir -p data

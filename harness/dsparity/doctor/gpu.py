@@ -1,9 +1,6 @@
 """Checks of the GPU. Each decides from facts that are passed in, and reads nothing from a device."""
 
-import re
-import subprocess
 from collections.abc import Collection, Sequence
-from typing import Literal
 
 from dsparity.doctor.checkup import GIB, Check, size
 from dsparity.doctor.driver import Driver, Gpu
@@ -45,25 +42,18 @@ def driver_against_cuda(driver: Driver | str, torch_cuda: str | None, usable: Se
 
 def nvcc(torch_cuda: str) -> Check:
     try:
-        path = toolchain.require_nvcc()
+        path = toolchain.require_nvcc(torch_cuda)
     except Unequipped as lack:
         return lacking("nvcc", lack)
-    banner = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
-    return nvcc_against_torch(str(path), banner, torch_cuda)
-
-
-def nvcc_against_torch(path: str, banner: str, torch_cuda: str) -> Check:
-    mend = f"install the CUDA {torch_cuda} toolkit and set CUDA_HOME to it, or use the Docker image"
-    release = re.search(r"release (\d+\.\d+)", banner)
-    if release is None:
-        return Check(name="nvcc", status="error", found=f"{path} does not give its version", mend=mend)
-    found = f"{path} is CUDA {release[1]}, and torch was built with {torch_cuda}"
-    ours, torchs = _major_minor(release[1]), _major_minor(torch_cuda)
+    if not (release := ".".join(toolchain.release_of(path))):
+        return Check(name="nvcc", status="error", found=f"{path} does not give its version", mend=toolchain.NVCC_ADVICE)
+    found = f"{path} is CUDA {release}, and torch was built with {torch_cuda}"
+    ours, torchs = _major_minor(release), _major_minor(torch_cuda)
     if ours == torchs:
         return Check(name="nvcc", status="ok", found=found)
-    status: Literal["warn", "error"] = "warn" if ours[0] == torchs[0] else "error"
-    effect = "some releases of DeepSpeed refuse" if status == "warn" else "DeepSpeed refuses"
-    return Check(name="nvcc", status=status, found=f"{found}: {effect} to build CUDA ops so", mend=mend)
+    who = "some releases of DeepSpeed refuse" if ours[0] == torchs[0] else "DeepSpeed refuses"
+    found = f"{found}: {who} to build CUDA ops so, and scenarios that need one are skipped"
+    return Check(name="nvcc", status="warn", found=found, mend=toolchain.NVCC_ADVICE)
 
 
 def compute_mode(exclusive: bool, ranks_share: bool) -> Check:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dsparity.features.feature import Feature, Rule
+from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import Trait, zero
+from dsparity.schemas.verdict import Effect
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,8 +36,30 @@ class QuantizedCommunication(Feature):
         self.knows_rounding = self._weights or self._gradients
 
     def waives(self) -> Iterator[Rule]:
-        if self._gradients:  # they go packed, by all-to-all
+        if self._gradients:  # they go one by one, and a matrix packed, by all-to-all
             yield Rule.GRADIENTS_REDUCED
+
+    def accommodations(self, made: tuple[str, ...], device: Device) -> tuple[str, ...]:
+        return (*made, "DeepSpeed is told that each node has one GPU") if self._gradients else made
+
+    def prepare(self) -> None:
+        """DeepSpeed quantizes gradients only across nodes, which it counts as the ranks over a node's GPUs."""
+        from deepspeed.accelerator import get_accelerator
+
+        if self._gradients:
+            get_accelerator().device_count = lambda: 1
+
+    def effects(self) -> Iterator[Effect]:
+        """Unquantized, they would pass all the more easily."""
+        in_bytes = {one.operation for step in self.rank.collectives for one in step if one.dtype == "int8"}
+        owed = self.rank.group.size > 1 and bool(self.rank.collectives)
+        for on, key, operation, statement in (
+            (self._weights, _WEIGHTS, "all_gather", "weights were gathered as integers"),
+            (self._gradients, _GRADIENTS, "all_to_all", "gradients were exchanged as integers"),
+        ):
+            if on:
+                shown = operation in in_bytes
+                yield Effect(option=f"zero_optimization.{key}", statement=statement, shown=shown, owed=owed)
 
     def rounded_weights(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         if not self._weights:

@@ -5,14 +5,19 @@ from __future__ import annotations
 import copy
 import functools
 import gc
+import os
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from dsparity.features.feature import Feature
+from dsparity.schemas.errors import Unsuited
 from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, setting
 from dsparity.schemas.verdict import Effect
 from dsparity.versions import marks
 from dsparity.versions.tree import Tree
+
+#: Under these, DeepSpeed takes a local rank of 0 to mean the first rank of a node with a disk of its own.
+_BY_LOCAL_RANK = ("checkpoint.use_node_local_storage", "zero_optimization.pipeline_loading_checkpoint")
 
 
 class ExtraSettings(Feature):
@@ -42,6 +47,13 @@ class ExtraSettings(Feature):
         for key in self.training.settings:
             if not key.startswith("optimizer.params."):
                 marks.require_key(tree, key.rpartition(".")[2])
+
+    def prepare(self) -> None:
+        """The local rank also chooses the GPU, so ranks that share one have the same."""
+        keys, group = [key for key in _BY_LOCAL_RANK if self.training.settings.get(key)], self.rank.group
+        on_purpose = "lone-ranks" in self.training.loop_options
+        if keys and not on_purpose and group.any(int(os.environ["LOCAL_RANK"]) != group.rank):
+            raise Unsuited(f"needs a GPU for each rank, since `{keys[0]}` goes by the local rank")
 
     def effects(self) -> Iterator[Effect]:
         if self.training.settings.get(key := "disable_python_gc"):

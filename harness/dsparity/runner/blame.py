@@ -10,6 +10,7 @@ from dsparity.rank.launch import Reading
 from dsparity.schemas.errors import HarnessError, Incompatible, Unequipped, Unsuited, Unsupported
 from dsparity.schemas.evidence import Cause, Stop
 from dsparity.schemas.fault import Fault
+from dsparity.versions.toolchain import NVCC_ADVICE
 
 _MACHINE_CLASSES = {class_name(HarnessError), class_name(MemoryError), "torch.OutOfMemoryError"}
 #: Looked for in every line that is not indented, which leaves out the source that a traceback quotes.
@@ -20,10 +21,11 @@ _EXHAUSTION = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _MACHINE_MESSAGE = re.compile(
-    r"ncclSystemError|CUDAMismatchException|MissingCUDAException"
-    r"|ModuleNotFoundError: No module named '(?!deepspeed|op_builder|accelerator)",
+    r"ncclSystemError|ModuleNotFoundError: No module named '(?!deepspeed|op_builder|accelerator)",
     re.IGNORECASE,
 )
+#: What DeepSpeed raises, before it builds anything, where nvcc is absent or is not of torch's CUDA.
+_NO_NVCC = ("CUDAMismatchException", "MissingCUDAException")
 #: A native build that fails for want of a tool. One that fails on DeepSpeed's own sources is DeepSpeed's fault.
 _TOOLCHAIN_OUTPUT = re.compile(
     r"fatal error: (nccl|cu\w+|libaio|omp|Python)\.h: No such file.*|unsupported (GNU|clang) version.*"
@@ -77,6 +79,8 @@ def blame(failure: Failure, *, without_deepspeed: bool = False) -> Stopped:
             return Stopped(cause, failure.error or failure.message, settled=lack is not Unequipped)
     if _NOT_ON_CPU in failure.message:
         return Stopped("version", "this DeepSpeed has no CPU version of a native op that the scenario needs")
+    if failure.exception in _NO_NVCC:
+        return Stopped("machine", f"needs the nvcc of torch's CUDA: {NVCC_ADVICE}", settled=False)
     if failure.shortage:
         return Stopped("error", f"{failure.shortage} ({who}: {failure.message})", detail=failure.detail)
     if without_deepspeed:

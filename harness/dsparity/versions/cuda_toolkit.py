@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
 from torch.utils import cpp_extension
 
 from dsparity.schemas.errors import Unequipped
@@ -18,7 +19,8 @@ from dsparity.versions import toolchain
 def complete() -> None:
     """A slim toolkit lacks cuBLAS, cuSPARSE, cuRAND and NCCL, which torch's wheels bring. Its own files go first."""
     with contextlib.suppress(Unequipped):
-        cpp_extension.CUDA_HOME = str(home_of(toolchain.require_nvcc()) or cpp_extension.CUDA_HOME)
+        nvcc = toolchain.require_nvcc(torch.version.cuda or "")
+        cpp_extension.CUDA_HOME = str(home_of(nvcc) or cpp_extension.CUDA_HOME)
     wheels = [folder for root in sys.path for folder in sorted(Path(root, "nvidia").glob("*/"))]
     _append("CPLUS_INCLUDE_PATH", [folder / "include" for folder in wheels if (folder / "include").is_dir()])
     if libraries := [library for folder in wheels for library in sorted(folder.glob("lib/*.so.*"))]:

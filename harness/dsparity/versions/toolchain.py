@@ -3,14 +3,21 @@
 import contextlib
 import functools
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
 from dsparity.schemas.errors import Unequipped
+
+NVCC_ADVICE = (
+    "with a torch for CUDA 13 or later, pip install 'cuda-toolkit[nvcc,nvvm,crt,cccl]'; "
+    "or set CUDA_HOME to a toolkit of torch's CUDA"
+)
 
 
 def require_compiler() -> list[str]:
@@ -29,15 +36,23 @@ def require_libaio() -> None:
         raise Unequipped("needs libaio and its headers: install them (apt install libaio-dev)")
 
 
-def require_nvcc() -> Path:
-    """The CUDA compiler, looked for where torch looks."""
+def require_nvcc(torch_cuda: str = "") -> Path:
+    """Of the CUDA compilers on this machine, the one that is closest to torch's CUDA."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    found = (
-        shutil.which(f"{home}/bin/nvcc") if home else shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-    )
-    if found is None:
-        raise Unequipped("needs nvcc: install the CUDA toolkit that matches torch, or set CUDA_HOME")
-    return Path(found)
+    toolkits = [f"{home}/bin/nvcc"] if home else ["nvcc", *sorted(Path("/usr/local").glob("cuda*/bin/nvcc"))]
+    wheels = [file for root in sys.path for file in Path(root, "nvidia").glob("*/bin/nvcc")]
+    if not (found := [Path(one) for one in (shutil.which(str(one)) for one in (*toolkits, *wheels)) if one]):
+        raise Unequipped(f"needs nvcc: {NVCC_ADVICE}")
+    wanted = torch_cuda.split(".")[:2]
+    return min(found, key=lambda nvcc: (release_of(nvcc)[:1] != wanted[:1], release_of(nvcc) != wanted))
+
+
+@functools.cache
+def release_of(nvcc: Path) -> list[str]:
+    """Its major and minor number, or nothing if it does not say."""
+    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
+    release = re.search(r"release (\d+)\.(\d+)", banner)
+    return list(release.groups()) if release else []
 
 
 def at_hand() -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import dividing, late, numbers, options, running, telling
+from . import dividing, late, numbers, options, quantizer, running, telling
 
 FAULTS = vars(dividing) | vars(late) | vars(numbers) | vars(options) | vars(running) | vars(telling)
 
@@ -54,6 +54,8 @@ _BEFORE: dict[str, Callable[[Any], object]] = {
     "sub_groups_ignored": lambda config: setattr(config.zero_config, "sub_group_size", 10**9),
     "persistence_ignored": lambda config: setattr(config.zero_config, "param_persistence_threshold", 0),
     "accumulation_dtype_ignored": lambda config: setattr(config, "grad_accum_dtype", None),
+    "quantizer": lambda _: quantizer.install(127),
+    "coarse_quantizer": lambda _: quantizer.install(7),
     "quantizers_off": lambda config: [
         section.update(zero_quantized_weights=False, zero_quantized_gradients=False)
         for section in (vars(config.zero_config), config._param_dict["zero_optimization"])

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .hooks import after, change_loss
 from .numbers import all_scaled
@@ -98,16 +97,3 @@ def refusal_swallowed(engine: Any) -> None:
 def moment_decays_in_overflow(engine: Any) -> None:
     states = engine.optimizer.optimizer.state.values()
     after(engine, "step", lambda: [one["exp_avg_sq"].mul_(0.95) for one in states if engine.optimizer.overflow])
-
-
-def weights_quantized(engine: Any, bits: int) -> None:
-    """Stands in for ZeRO++'s kernels, which need a GPU: each Linear's forward pass reads a rounded weight."""
-
-    def forward(layer: Any, inputs: Tensor) -> Tensor:
-        step = layer.weight.detach().abs().max() / (2 ** (bits - 1) - 1)
-        rounding = (layer.weight.detach() / step).round() * step - layer.weight.detach()
-        return torch.nn.functional.linear(inputs, layer.weight, layer.bias) + inputs @ rounding.T
-
-    for layer in engine.module.modules():
-        if isinstance(layer, torch.nn.Linear):
-            vars(layer)["forward"] = forward.__get__(layer)

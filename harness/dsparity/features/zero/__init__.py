@@ -113,7 +113,9 @@ class Zero(Feature):
     def broken_bounds(self, metrics: Metrics, config: dict[str, Any]) -> Iterator[Fault]:
         if self._stage == 3 and Rule.PARAMETERS_RELEASED not in self.waived:
             groups = 1 + (Rule.WHOLE_MODEL in self.waived)
-            yield from laws.broken_at_stage_3(self.training, metrics, config["zero_optimization"], groups)
+            faults = laws.broken_at_stage_3(self.training, metrics, config["zero_optimization"], groups)
+            in_buckets = Rule.GRADIENTS_REDUCED not in self.waived
+            yield from (fault for fault in faults if in_buckets or fault.symptom != "small-buckets")
 
     def _look_at_gradients(self, _gradient: Tensor) -> None:
         holding = {index for index, parameter in enumerate(self.rank.parameters.values()) if parameter.grad is not None}
