@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from commands import CHECKOUT, dsparity, eventually, run
+from dsparity.catalogue.training import of_traits
 from dsparity.doctor import gpu
 from dsparity.meters import nccl_log, traffic
 from dsparity.processes import placement
@@ -158,3 +159,9 @@ def test_what_goes_by_the_local_rank_is_skipped_where_ranks_share_one(target, mo
     monkeypatch.setattr(placement, "rank_environment", lambda *given: own(*given) | {"LOCAL_RANK": "0"})
     record = measure(catalogue()[name], target, timed=False)
     assert (record.status, "needs a GPU for each rank" in record.reason) == ("skip", True), record.reason
+
+
+@pytest.mark.parametrize("traits", ["stage2 autoep fused-gate", "stage2 bf16 accumulation autoep deferred-products"])
+def test_autoeps_options_run_on_a_gpu_that_prefers_triton(faulty, traits):
+    record = measure(of_traits(traits.split()), faulty("triton_preferred"), timed=False, metered=False)
+    assert record.status == "pass", record.reason

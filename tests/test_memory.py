@@ -115,3 +115,20 @@ def test_tensors_are_counted_alike_however_late_gloos_threads_run():
     """They get the core only while the rank waits, as on a very busy machine. A handle that is kept still counts."""
     done = run([sys.executable, "-c", STARVED], GLOO_SOCKET_IFNAME="lo")
     assert done.stdout == "{3072} {0} 1024 True\n", done.stderr
+
+
+def test_cublas_workspaces_are_not_counted_as_tensors(gpu, monkeypatch):
+    """The allocator's answers stand in too."""
+    held = {"tensors": MIB, "workspaces": 64 * MIB}
+    answers = {
+        **dict.fromkeys(("synchronize", "empty_cache", "reset_peak_memory_stats"), lambda *_: None),
+        "get_device_properties": lambda _: SimpleNamespace(uuid="abc"),
+        "memory_allocated": lambda _: sum(held.values()),
+        "max_memory_allocated": lambda _: 67 * MIB,
+        "max_memory_reserved": lambda _: 80 * MIB,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, answer)
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: held.pop("workspaces"), raising=False)
+    peaks = memory.measure(lambda: None, torch.device("cuda"), {}, 1)
+    assert (peaks.tensor_bytes, peaks.reserved_bytes) == (3 * MIB, 80 * MIB)

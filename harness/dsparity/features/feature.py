@@ -136,8 +136,8 @@ class Feature(Expectations):
     needs_zero: ClassVar[bool] = False
     #: Whether it writes files that another rank reads.
     needs_shared_folder: ClassVar[bool] = False
-    #: False where DeepSpeed runs some of it in a process of its own, whose lines are not seen.
-    is_traced: bool = True
+    #: False where it runs a copy of one of DeepSpeed's files, whose lines are not seen.
+    is_traced: ClassVar[bool] = True
     #: False where the counts of steps cannot be moved ahead, so that only the first steps are judged.
     can_leap: ClassVar[bool] = True
     #: False where the loop calls the engine's `step` once, and not after every micro-batch.

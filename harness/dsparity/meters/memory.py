@@ -38,13 +38,21 @@ def measure(steps: Callable[[], object], device: torch.device, idle: dict[str, i
     with _host_peak(gpu.poll) as host:
         steps()
         torch.cuda.synchronize(device)
+    peak = torch.cuda.max_memory_allocated(device)
     return Memory(
         gpu_bytes=gpu.peak,
         gpu_note=gpu.note,
         host_bytes=max(host),
-        tensor_bytes=torch.cuda.max_memory_allocated(device),
+        tensor_bytes=peak - _workspace_bytes(device),
         reserved_bytes=torch.cuda.max_memory_reserved(device),
     )
+
+
+def _workspace_bytes(device: torch.device) -> int:
+    """cuBLAS keeps up to 32 MiB of the allocator's for each thread and stream. Freeing them tells how much."""
+    held = torch.cuda.memory_allocated(device)
+    torch._C._cuda_clearCublasWorkspaces()
+    return held - torch.cuda.memory_allocated(device)
 
 
 @contextlib.contextmanager

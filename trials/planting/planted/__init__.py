@@ -54,6 +54,9 @@ _BEFORE: dict[str, Callable[[Any], object]] = {
     "sub_groups_ignored": lambda config: setattr(config.zero_config, "sub_group_size", 10**9),
     "persistence_ignored": lambda config: setattr(config.zero_config, "param_persistence_threshold", 0),
     "accumulation_dtype_ignored": lambda config: setattr(config, "grad_accum_dtype", None),
+    "triton_preferred": lambda _: vars(sys.modules["deepspeed"].get_accelerator()).update(
+        prefer_triton_grouped_mm=lambda: True
+    ),
     "quantizer": lambda _: quantizer.install(127),
     "coarse_quantizer": lambda _: quantizer.install(7),
     "quantizers_off": lambda config: [

@@ -17,10 +17,16 @@ from dsparity.versions.tree import Tree
 _SECTION = "expert_parallel"
 _MIXTRAL = Llama(relative="mixtral", experts=4, top=2, intermediate=32)
 _ALONE = ("stage2 autoep",)
+#: GPUs before the H100 multiply experts with Triton by default, and DeepSpeed then refuses some options.
+_BY_TORCH: dict[str, Any] = {"disable_triton_grouped_mm": True}
+
+
+def _keys(**values: Any) -> dict[str, Any]:
+    return {f"{_SECTION}.{key}": value for key, value in values.items()}
 
 
 def _setting(name: str, about: str, axis: str = "", **values: Any) -> Trait:
-    return setting(name, "autoep", {f"{_SECTION}.{key}": value for key, value in values.items()}, about, axis=axis)
+    return setting(name, "autoep", _keys(**values), about, axis=axis)
 
 
 _OWN = (
@@ -35,7 +41,9 @@ _OWN = (
     ),
     model_option("balancing-loss", "the balancing loss", needs="autoep", tried_with=_ALONE, any_model=True),
     _setting("expert-loop", "experts run one by one", "grouped", use_grouped_mm=False),
-    _setting("fused-gate", "one product for the gate and the up projection", "grouped", gate_up_impl="fused"),
+    _setting(
+        "fused-gate", "one product for the gate and the up projection", "grouped", gate_up_impl="fused", **_BY_TORCH
+    ),
     _setting("combined-by-product", "experts' outputs combined by a matrix product", combine_impl="legacy_bmm"),
     setting(
         "early-plan",
@@ -45,7 +53,9 @@ _OWN = (
         excluded="it needs a GPU",
         cuda_only=True,
     ),
-    recent_setting("deferred-products", {f"{_SECTION}.deferred_dw_flush_period": 2}, "stage2 bf16 accumulation autoep"),
+    recent_setting(
+        "deferred-products", _keys(deferred_dw_flush_period=2, **_BY_TORCH), "stage2 bf16 accumulation autoep"
+    ),
 )
 _PARTNERS = ("clipping", "checkpointing", "resume", "deepspeed-adam", "tiny-buckets", "evaluation", "zero-init")
 

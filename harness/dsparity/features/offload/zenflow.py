@@ -30,7 +30,6 @@ def _variant(name: str, about: str, section: dict[str, Any], **more: Any) -> Tra
 
 
 class ZenFlow(Feature):
-    is_traced = False
     can_leap = False  # its counts decide which columns a step moves
     traits = (
         Trait(
