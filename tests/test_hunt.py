@@ -29,7 +29,7 @@ def hunt_on(target, draws, folder, monkeypatch, most=None):
 
 
 def test_a_seed_draws_the_same_valid_trainings_of_every_size():
-    first, second = ([drawing.fresh(Random(seed), gpu=False) for seed in range(40)] for _ in range(2))
+    first, second = ([drawing.fresh(Random(seed), "cpu") for seed in range(40)] for _ in range(2))
     assert first == second and len(set(map(str, first))) == 40
     assert {draw.ranks for draw in first} == {1, 2, 3, 4}
     assert not any(draw.scenario("hunt/draw").cuda_only for draw in first)
@@ -130,7 +130,7 @@ def test_folding_keeps_only_what_the_training_needs():
 
 
 def test_the_script_of_every_draw_names_only_what_it_defines(tmp_path):
-    draws = [draw for seed in range(20) if scripts.has_script(draw := drawing.fresh(Random(seed), gpu=False))]
+    draws = [draw for seed in range(20) if scripts.has_script(draw := drawing.fresh(Random(seed), "cpu"))]
     for number, draw in enumerate(draws):
         (tmp_path / f"script{number}.py").write_text(scripts.source(draw, "a fault"))
     done = run([sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", tmp_path])

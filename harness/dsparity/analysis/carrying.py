@@ -162,8 +162,11 @@ class Carrier:
 
 
 def is_followed(scenario: Scenario, timed: bool) -> bool:
-    """Whether its path can be known. A project's check is fitted to each DeepSpeed by reading its sources."""
-    if scenario.large or scenario.family == "project":
+    """Whether its path can be known. A project's check is fitted to each DeepSpeed by reading its sources.
+
+    What needs a GPU's code may run on another device than the one on which the import is traced.
+    """
+    if scenario.large or scenario.gpu_branches or scenario.family == "project":
         return False
     return all(
         isinstance(one, Training) and not one.compiles and all(feature.is_traced for feature in Features(one))

@@ -67,6 +67,7 @@ class Draw(Data):
             workload=training,
             ranks=self.ranks,
             cuda_only=any(trait.cuda_only for trait in traits),
+            gpu_branches=any(trait.gpu_branches for trait in traits),
         )
 
 

@@ -181,4 +181,5 @@ def of_traits(names: Iterable[str]) -> Scenario:
         workload=training,
         ranks=next((trait.ranks for trait in traits if trait.ranks), None),
         cuda_only=any(trait.cuda_only for trait in traits),
+        gpu_branches=any(trait.gpu_branches for trait in traits),
     )

@@ -55,8 +55,7 @@ class Ordering:
     def __init__(self, identify: Callable[[int], int] = int, is_kept: Callable[[Use], bool] = lambda _: False) -> None:
         """`identify` gives one number for all of a stream's names. `is_kept` tells of an unseen `record_stream`."""
         self.hazards: dict[object, Hazard] = {}
-        #: How many pieces of work there were, and how many of them copied to or from pinned memory.
-        self.launches = self.pinned_copies = 0
+        self.launches = 0
         self.collective_streams: set[int] = set()
         self._identify, self._is_kept = identify, is_kept
         self._host: Clock = {}
@@ -142,7 +141,6 @@ class Ordering:
         tick = clock[stream] = clock.get(stream, 0) + 1
         self.launches += 1
         for address, on_host, low, high, layout, writes in spans:
-            self.pinned_copies += on_host
             block = self._pinned[address] if on_host else self._block_at(address)
             use, extent = Use(stream, tick, place, writes), (low, high, layout, writes)
             self._check(block, extent, use, clock)

@@ -101,7 +101,7 @@ class CheckpointingOptions(Feature):
             axis="kept-activations",
             excluded=AWKWARD,
             tried_with=("stage2 accumulation deepspeed-checkpointing",),
-            cuda_only=key == "cpu_checkpointing",  # which empties the tensor that it takes to have been copied
+            gpu_branches=key == "cpu_checkpointing",  # which empties the tensor that it takes to have been copied
         )
         for name, key in (
             ("partitioned-activations", "partition_activations"),

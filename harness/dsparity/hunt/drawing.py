@@ -8,6 +8,7 @@ from dsparity.catalogue.draws import Draw
 from dsparity.catalogue.traits import CLASHES, CORE, CORE_AXES, TRAITS
 from dsparity.features.registry import Features
 from dsparity.schemas.errors import UsageError
+from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, zero
 
@@ -72,19 +73,19 @@ _PLAINER = {
 _MOST_TRAITS, _TRIES = 14, 200
 
 
-def fresh(random: Random, gpu: bool) -> Draw:
+def fresh(random: Random, device: Device) -> Draw:
     while True:
         core = {random.choice([name for name in TRAITS if TRAITS[name].axis == axis]) for axis in CORE_AXES}
         # fp32 has the sharpest bounds, and most users are on ZeRO.
         wanted = (0.3 if "stage0" in core else 1) * (1 if "fp32" in core else 0.4)
         draw = Draw(traits=(), ranks=random.choice((1, 2, 2, 2, 2, 3, 3, 4))).with_traits(core)
         if random.random() < wanted and is_valid(draw):
-            return varied(draw, random, gpu, random.randint(5, _MOST_TRAITS))
+            return varied(draw, random, device, random.randint(5, _MOST_TRAITS))
 
 
-def varied(draw: Draw, random: Random, gpu: bool, changes: int = 3) -> Draw:
+def varied(draw: Draw, random: Random, device: Device, changes: int = 3) -> Draw:
     for _ in range(_TRIES):
-        if changes and (other := _changed(draw, random, gpu)) != draw and is_valid(other):
+        if changes and (other := _changed(draw, random, device)) != draw and is_valid(other):
             draw, changes = other, changes - 1
     return draw
 
@@ -150,7 +151,7 @@ def contains(draw: Draw, part: Draw) -> bool:
     return same_stage and needed <= set(draw.traits) and numbers and draw.ranks >= min(part.ranks, 3)
 
 
-def _changed(draw: Draw, random: Random, gpu: bool) -> Draw:
+def _changed(draw: Draw, random: Random, device: Device) -> Draw:
     names, chance = set(draw.traits), random.random()
     if chance < 0.12:
         key = random.choice([key for key, stages in _SIZES.items() if names & set(stages.split("|"))] or [""])
@@ -162,7 +163,7 @@ def _changed(draw: Draw, random: Random, gpu: bool) -> Draw:
         return draw.replace(accumulation=random.choice((2, 3, 5))) if "accumulation" in names else draw
     if chance < 0.3 or len(names) > len(CORE_AXES) + _MOST_TRAITS:
         return draw.with_traits(names - {random.choice(draw.traits)} | (names & CORE))
-    trait = TRAITS[random.choice(_pool(gpu))]
+    trait = TRAITS[random.choice(_pool(device))]
     # One that is kept out of the covering array says by its scenarios what it goes with.
     context = random.choice(trait.tried_with).split() if trait.excluded and trait.tried_with else []
     added = {trait.name, *(name for name in context if not name.startswith("stage"))}
@@ -175,11 +176,11 @@ def _with(draw: Draw, added: Collection[str]) -> Draw:
 
 
 @functools.cache
-def _pool(gpu: bool) -> list[str]:
+def _pool(device: Device) -> list[str]:
     usable = (
         trait
         for name, trait in TRAITS.items()
-        if name not in _NEVER and trait.excluded != KNOWN_DEFECT and (gpu or not trait.cuda_only)
+        if name not in _NEVER and trait.excluded != KNOWN_DEFECT and trait.runs_on(device)
     )
     # The covering array has every pair of the others already.
     return [trait.name for trait in usable for _ in range(2 if trait.excluded == AWKWARD else 1)]

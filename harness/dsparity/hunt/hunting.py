@@ -12,7 +12,7 @@ from dsparity.analysis.comparison import Watcher
 from dsparity.catalogue.draws import Draw
 from dsparity.hunt import drawing, posting, scripts, sorting
 from dsparity.hunt.notebook import Finding, Notebook, Promising
-from dsparity.runner import scheduling
+from dsparity.runner import races, scheduling
 from dsparity.runner.launcher import Target
 from dsparity.runner.measure import measure
 from dsparity.runner.shrinking import shrink
@@ -76,13 +76,13 @@ class Hunt:
 
     def _draw(self, number: int) -> Draw:
         launcher, promising = self.target.launcher, self.notebook.promising
-        random, gpu = Random(f"{launcher.settings.seed} {number}"), launcher.place().device == "cuda"
+        random, device = Random(f"{launcher.settings.seed} {number}"), launcher.place().device
         for _ in range(100):
             if promising and random.random() < (0.8 if self.near else _VARIED):
                 (parent,) = random.choices(promising, [one.weight for one in promising])
-                draw = drawing.varied(parent.draw, random, gpu)
+                draw = drawing.varied(parent.draw, random, device)
             else:
-                draw = drawing.fresh(random, gpu)
+                draw = drawing.fresh(random, device)
             if self._is_foreseen(draw) or sorting.meets_a_standing_defect(draw):
                 continue
             if random.random() < _NEAR_A_DEFECT or not sorting.nears_a_standing_defect(draw):
@@ -140,7 +140,11 @@ class Hunt:
         )
         if sort == "new" and not self._found(cause):
             self.watcher.note("trying its script")
-            finding = scripts.confirm(finding, control, self.target, self.folder / draw.name)
+            if fault.kind == "race":  # a script would show it only by luck
+                harm = next((note for note in record.notes if races.HELD_BACK in note), None)
+                finding = finding.replace(confirmed=bool(harm), output=harm or "no order that was tried does harm")
+            else:
+                finding = scripts.confirm(finding, control, self.target, self.folder / draw.name)
             posting.write(finding, record, self.folder / draw.name)
         return finding
 

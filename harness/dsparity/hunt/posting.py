@@ -11,7 +11,7 @@ from dsparity.hunt.notebook import Finding
 from dsparity.schemas.record import Record
 from dsparity.storage.files import write_whole
 
-_HEADLINES = {"crash": "A crash", "hang": "A hang", "memory": "A leak"}
+_HEADLINES = {"race": "A race", "crash": "A crash", "hang": "A hang", "memory": "A leak"}
 
 
 def write(finding: Finding, record: Record, folder: Path) -> None:
@@ -47,7 +47,12 @@ def _report(finding: Finding, record: Record, script: Path) -> str:
         "## Config",
         _fenced(json.dumps(record.config, indent=2), "json"),
     ]
-    if finding.confirmed:
+    repeat = _fenced(
+        f"dsparity run -k project/{finding.draw.name} --device {where.placement.device} --seed {where.seed}"
+    )
+    if finding.fault.kind == "race":
+        blocks += ["## To reproduce", "With the `dsparity.toml` beside this:", repeat, f"Its effect: {finding.output}."]
+    elif finding.confirmed:
         blocks += ["## To reproduce", f"`python {scripts.FILE}` starts its own ranks, and ends with:"]
         blocks += [_fenced(finding.output), _fenced(script.read_text(), "python")]
     else:
@@ -57,7 +62,7 @@ def _report(finding: Finding, record: Record, script: Path) -> str:
             else "Its script does not show it"
         )
         blocks += ["## Not confirmed", f"{why}, so the fault may be dsparity's. With the `dsparity.toml` beside this:"]
-        blocks += [_fenced(f"dsparity run -k project/{finding.draw.name} --seed {where.seed}")]
+        blocks += [repeat]
     return "\n\n".join(blocks) + "\n"
 
 

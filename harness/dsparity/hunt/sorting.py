@@ -26,7 +26,8 @@ _REFUSING = re.compile(
 
 def fault_of(record: Record) -> Fault | None:
     """Proofs and most bounds on costs are made for the catalogue's sizes, so they do not count here."""
-    counted = (one for one in record.faults if one.kind in ("numbers", "nan", "crash", "hang") or one.symptom == "leak")
+    kinds = ("numbers", "race", "nan", "crash", "hang")
+    counted = (one for one in record.faults if one.kind in kinds or one.symptom == "leak")
     return next(counted, None)
 
 
@@ -34,6 +35,8 @@ def manner(fault: Fault) -> str:
     """The same for two failures that may have one cause. Ranks that are out of step may abort or hang."""
     if fault.symptom == "exception":
         return f"{fault.exception} in {fault.raised_in}"
+    if fault.kind == "race":
+        return f"race: {fault.expected}"
     return "out of step" if fault.stops else fault.kind if fault.kind != "nan" else "numbers"
 
 

@@ -70,7 +70,9 @@ def _describe(name: str, arguments: tuple[Any, ...]) -> Collective:
     elif name == "alltoall_base_" and (splits := arguments[4]) and elements:
         kept = elements * splits[group.rank()] // sum(splits)
     dtype = str(tensors[0].dtype).removeprefix("torch.")
-    return Collective(operation, DTYPE_NAMES.get(dtype, dtype), tensors[0].element_size(), elements, group.size(), kept)
+    stream = None if tensors[0].is_cpu else torch.accelerator.current_stream().stream_id
+    itemsize = tensors[0].element_size()
+    return Collective(operation, DTYPE_NAMES.get(dtype, dtype), itemsize, elements, group.size(), kept, stream)
 
 
 def _flatten(value: Any) -> Iterator[torch.Tensor]:

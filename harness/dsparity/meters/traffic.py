@@ -20,6 +20,8 @@ class Collective:
     ranks: int
     #: What an uneven all-to-all sends to the rank itself. An even one keeps one share in `ranks`.
     kept: int | None = None
+    #: The stream that was current when it was issued, on a device that has streams.
+    stream: int | None = None
 
     @property
     def wire_bytes(self) -> int:

@@ -116,13 +116,6 @@ def open_target(launcher: Launcher, tree: Tree) -> Iterator[Target]:
         yield Target(launcher=launcher, tree=tree, parent=branch)
 
 
-@contextlib.contextmanager
-def emulating(target: Target) -> Iterator[Target]:
-    """The same DeepSpeed on the emulated device. It chooses its device on import, so that takes another parent."""
-    with open_target(target.with_settings(device="emulated").launcher, target.tree) as emulated:
-        yield emulated
-
-
 def _may_use_a_gpu(device: Device | None) -> bool:
     return device in (None, "cuda")
 

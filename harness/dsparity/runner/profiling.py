@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dsparity.processes.job import Failure
-from dsparity.runner import scheduling
+from dsparity.runner import emulation, scheduling
 from dsparity.runner.blame import blame
 from dsparity.runner.jobs import Jobs
 from dsparity.runner.launcher import Target
@@ -35,7 +35,13 @@ def keep_traces(scenario: Scenario, target: Target, out: Path) -> None:
 
 
 def _run(entry: str, scenario: Scenario, target: Target, folder: Path) -> Any:
-    jobs = Jobs(scenario.fitted_to(target), target, folder)
+    fitted = scenario.fitted_to(target)
+    with emulation.suited(fitted, target) as suited:
+        return _launch(entry, Jobs(fitted, suited, folder))
+
+
+def _launch(entry: str, jobs: Jobs) -> Any:
+    target = jobs.target
     ranks = jobs.ranks(jobs.launch(jobs.scenario.workload, ("time",)), f"dsparity.rank.profiling:{entry}")
     if isinstance(target.parent, Failure):
         raise blame(target.parent)

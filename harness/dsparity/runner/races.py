@@ -9,6 +9,8 @@ from dsparity.runner.launcher import Target
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.scenario import Scenario
 
+HELD_BACK = "held back, as CUDA allows"
+
 
 def consequences(scenario: Scenario, target: Target, faults: Iterable[Fault]) -> Iterator[str]:
     """For each stream that a race does not wait for, what goes wrong if it is slow. The target must be emulated."""
@@ -16,7 +18,7 @@ def consequences(scenario: Scenario, target: Target, faults: Iterable[Fault]) ->
     usual = ending(scenario, target) if late else None
     for number, name in late.items() if isinstance(usual, dict) else ():
         if harm := difference(usual, ending(scenario, target, number)):
-            yield f"with {name} held back, as CUDA allows, {harm}"
+            yield f"with {name} {HELD_BACK}, {harm}"
 
 
 def ending(scenario: Scenario, target: Target, slow_stream: int | None = None) -> dict[str, Any] | Failure:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Model
 
 #: Words for `Trait.needs`.
@@ -43,7 +44,12 @@ class Trait:
     #: False for one that names a part of the default model.
     any_model: bool = True
     ranks: int | None = None
+    #: As for a scenario.
     cuda_only: bool = False
+    gpu_branches: bool = False
+
+    def runs_on(self, device: Device) -> bool:
+        return device == "cuda" or not (self.cuda_only or (self.gpu_branches and device == "cpu"))
 
     def fits(self, names: Collection[str]) -> bool:
         return all(any(name in names for name in word.split("|")) for word in self.needs.split())

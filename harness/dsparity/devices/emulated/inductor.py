@@ -17,12 +17,14 @@ _INTERFACE = (
 
 def install(name: str) -> None:
     from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
+    from torch._inductor import config
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import LambdaFuture
     from torch._inductor.codegen import common, cpp_utils
     from torch._inductor.codegen.cpp import CppScheduling
     from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
     from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+    from torch._inductor.scheduler import BaseSchedulerNode
 
     class Wrapper(PythonWrapperCodegen):
         @staticmethod
@@ -39,13 +41,16 @@ def install(name: str) -> None:
     common.register_backend_for_device(name, CppScheduling, Wrapper)
     common.register_device_op_overrides(name, CpuDeviceOpOverrides())
     cpp_utils.DEVICE_TO_ATEN[name] = "at::kPrivateUse1"
+    # What is not the CPU's is taken for Triton's, whose loops have another form.
+    config.cuda_backend = "cpp"  # type: ignore[assignment]
+    BaseSchedulerNode.is_cpu = lambda self: getattr(self.get_device(), "type", None) in ("cpu", name)  # type: ignore[method-assign]
     bind = AsyncCompile.cpp_pybinding
 
-    def binding(self: AsyncCompile, argtypes: list[str], *source: Any, **options: Any) -> LambdaFuture:
+    def binding(self: AsyncCompile, argtypes: list[str], *source: Any, **options: Any) -> Any:
         made = bind(self, argtypes, *source, **options)
-        return LambdaFuture(
-            lambda: _launching(argtypes, made.result() if isinstance(made, LambdaFuture) else made, name)
-        )
+        if isinstance(made, LambdaFuture):
+            return LambdaFuture(lambda: _launching(argtypes, made.result(), name))
+        return _launching(argtypes, made, name)
 
     AsyncCompile.cpp_pybinding = binding  # type: ignore[method-assign]
 

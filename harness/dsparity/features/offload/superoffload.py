@@ -36,7 +36,7 @@ class SuperOffload(Feature):
                 f"stage3 cpu-optimizer {more}"
                 for more in ("bf16 sub-groups", "bf16 accumulation clipping", "bf16 warmup resume", "fp16 overflow")
             ),
-            cuda_only=True,
+            gpu_branches=True,
         ),
     )
 

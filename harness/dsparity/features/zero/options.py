@@ -17,6 +17,14 @@ def _keeping(amount: int) -> dict[str, JsonValue]:
 TRAITS = (
     *(Trait(f"stage{stage}", f"stage {stage}", {"stage": stage}, "stage") for stage in range(4)),
     setting("tiny-buckets", ZERO, zero(reduce_bucket_size=512), "buckets smaller than one parameter", axis="bucket"),
+    setting(
+        "tight-buckets",
+        ZERO,
+        zero(reduce_bucket_size=2100),
+        "buckets that hold little more than one parameter",
+        axis="bucket",
+        excluded="only streams can tell it from the other sizes",
+    ),
     setting("one-bucket", ZERO, zero(reduce_bucket_size=_AMPLE), "a bucket larger than the model", axis="bucket"),
     setting("small-gathers", FLAT, zero(allgather_bucket_size=2048)),
     setting("no-allgather", FLAT, zero(allgather_partitions=False)),

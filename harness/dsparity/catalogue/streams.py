@@ -1,0 +1,40 @@
+"""Trainings in which DeepSpeed's streams can race: those of the training family, on a GPU's branches."""
+
+from collections.abc import Iterator
+
+from dsparity.catalogue.training import of_traits
+from dsparity.schemas.scenario import Scenario
+
+QUICK = {
+    "streams/stage2-overlap-tight-buckets",
+    "streams/stage2-tiny-buckets-overlap",
+    "streams/stage2-overlap-several-streams",
+    "streams/stage3-side-stream",
+}
+
+#: How gradients get into a bucket, onto the wire and back.
+_REDUCTIONS = (
+    *("", "tight-buckets", "tiny-buckets", "scattered-gradients", "no-reduce-scatter", "bf16-wire"),
+    *("bf16 accumulation", "fp16 clipping", "side-stream", "several-streams"),
+)
+_OFFLOADS = ("", "bf16 accumulation", "accumulation clipping tiny-buckets", "scattered-gradients", "unpinned")
+_BY_STAGE = {
+    "stage1 overlap": ("", "tight-buckets", "bf16 accumulation", "side-stream", "cpu-optimizer accumulation"),
+    "stage2 overlap": (
+        *(*_REDUCTIONS, "bucket-per-rank", "scattered-gradients no-reduce-scatter", "offload-states deepspeed-adam"),
+        *(f"cpu-optimizer {more}" for more in _OFFLOADS),
+    ),
+    "stage2": ("", "cpu-optimizer accumulation"),
+    "stage3": (
+        *(*_REDUCTIONS, "no-overlap", "everything-kept", "persistence", "sequential-gathers", "free-running"),
+        *("checkpointing", "bf16 zero-init hpz", "offload-states deepspeed-adam", "bf16 cpu-both accumulation"),
+        *(f"cpu-optimizer {more}" for more in _OFFLOADS),
+    ),
+}
+
+
+def scenarios() -> Iterator[Scenario]:
+    for stage, variants in _BY_STAGE.items():
+        for variant in variants:
+            one = of_traits(f"{stage} {variant}".split())
+            yield one.replace(id=one.id.replace("training/", "streams/"), gpu_branches=True)

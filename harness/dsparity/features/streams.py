@@ -1,0 +1,85 @@
+"""Loops and models that use streams of their own, with the waits that torch's docs ask of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from dsparity.features.feature import Feature, Result, Step
+from dsparity.schemas.trait import loop_option, setting
+from dsparity.schemas.verdict import Claim
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from dsparity.parity.replay import Batch
+
+_NEEDS_STREAMS: dict[str, Any] = {"axis": "stream", "excluded": "it needs streams", "gpu_branches": True}
+
+
+class _OwnStream(Feature):
+    def start(self) -> None:
+        import torch
+
+        self._device = torch.get_device_module(self.rank.group.device)
+        self._stream = self._device.Stream()
+        self._streams: set[int] = set()
+
+    def begin_judged_run(self) -> None:
+        for parameter in self.rank.parameters.values():
+            if parameter.requires_grad:
+                parameter.register_hook(lambda _: self._streams.add(self._device.current_stream().stream_id))
+
+    def proofs(self) -> Iterator[Claim]:
+        holds = self._stream.stream_id in self._streams
+        yield Claim.of("gradients are made on the loop's own stream", holds, "only others")
+
+    def _aside(self, work: Callable[[], Any]) -> Any:
+        usual = self._device.current_stream()
+        self._stream.wait_stream(usual)
+        with self._device.stream(self._stream):
+            result = work()
+        usual.wait_stream(self._stream)
+        return result
+
+
+class SideStream(_OwnStream):
+    option = "side-stream"
+    traits = (
+        loop_option(option, "the whole loop on a side stream", **_NEEDS_STREAMS),
+        setting(
+            "free-running",
+            "",
+            {"timers.throughput.synchronized": False},
+            "a throughput timer that does not wait for the GPU",
+            **_NEEDS_STREAMS | {"axis": ""},
+        ),
+    )
+
+    def step(self, inner: Step) -> Step:
+        def aside(micro_batches: list[Batch]) -> list[Result]:
+            return self._aside(lambda: inner(micro_batches))
+
+        return aside
+
+
+class SeveralStreams(_OwnStream):
+    """Autograd runs each part of backward on the stream of its forward, so gradients arrive on both."""
+
+    option = "several-streams"
+    traits = (loop_option(option, "every other block on a side stream", any_model=False, **_NEEDS_STREAMS),)
+
+    def start(self) -> None:
+        super().start()
+        model = self.rank.model
+        run, moved = model.runner, set(model.blocks[1::2])
+
+        def run_aside(block: nn.Module, hidden: Tensor) -> Tensor:
+            if block not in moved:
+                return run(block, hidden)
+            hidden.record_stream(self._stream)
+            output = self._aside(lambda: run(block, hidden))
+            output.record_stream(self._device.current_stream())
+            return output
+
+        model.runner = run_aside

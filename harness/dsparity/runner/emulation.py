@@ -1,0 +1,48 @@
+"""Where there is no GPU, what needs only a GPU's code runs on the emulated one."""
+
+import contextlib
+from collections.abc import Iterator
+
+from dsparity.runner.launcher import Target, open_target
+from dsparity.schemas.record import Record
+from dsparity.schemas.scenario import Scenario
+from dsparity.verdicts.derivation import derived
+
+#: Starts the messages of what a second run, on the emulated device, has found.
+LABEL = "on an emulated GPU"
+
+
+@contextlib.contextmanager
+def emulating(target: Target) -> Iterator[Target]:
+    """The same DeepSpeed on the emulated device. It chooses its device on import, so that takes another parent."""
+    with open_target(target.with_settings(device="emulated").launcher, target.tree) as emulated:
+        yield emulated
+
+
+def suited(scenario: Scenario, target: Target) -> contextlib.AbstractContextManager[Target]:
+    """The target on the device that the scenario runs on."""
+    is_needed = scenario.gpu_branches and target.launcher.emulates_at_need
+    return emulating(target) if is_needed else contextlib.nullcontext(target)
+
+
+def joined(record: Record, emulated: Record) -> Record:
+    """A user's training on the CPU, with what its GPU branches have shown. The figures stay the CPU's."""
+    stop, doubt = emulated.evidence.stop, emulated.evidence.doubt
+    faults = (one.replace(message=f"{LABEL}: {one.message}") for one in emulated.faults)
+    if stop and not emulated.faults:
+        doubt = f"its GPU branches could not be tried: {stop.reason}"
+    notes = (*record.evidence.notes, *(one for one in emulated.evidence.notes if one not in record.evidence.notes))
+    evidence = record.evidence.replace(
+        doubt=record.evidence.doubt or (doubt and f"{LABEL}: {doubt}"),
+        notes=notes if stop else (*notes, f"DeepSpeed's code for GPUs was judged too, {LABEL}"),
+    )
+    return derived(
+        record.replace(
+            faults=(*record.faults, *faults),
+            proofs=tuple(dict.fromkeys((*record.proofs, *emulated.proofs))),
+            unproven=tuple(one for one in record.unproven if stop or emulated.faults or one in emulated.unproven),
+            evidence=evidence,
+            detail=record.detail or emulated.detail,
+            settled=record.settled and emulated.settled,
+        )
+    )
