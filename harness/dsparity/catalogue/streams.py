@@ -7,7 +7,7 @@ from dsparity.schemas.scenario import Scenario
 
 QUICK = {
     "streams/stage2-overlap-tight-buckets",
-    "streams/stage2-tiny-buckets-overlap",
+    "streams/stage2-overlap-tiny-buckets",
     "streams/stage2-overlap-several-streams",
     "streams/stage3-side-stream",
 }
@@ -36,5 +36,5 @@ _BY_STAGE = {
 def scenarios() -> Iterator[Scenario]:
     for stage, variants in _BY_STAGE.items():
         for variant in variants:
-            one = of_traits(f"{stage} {variant}".split())
-            yield one.replace(id=one.id.replace("training/", "streams/"), gpu_branches=True)
+            one = of_traits(f"{stage} {variant} prefetched".split())
+            yield one.replace(id=one.id.replace("training/", "streams/").removesuffix("-prefetched"))

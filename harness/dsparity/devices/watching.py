@@ -37,9 +37,11 @@ class Watch:
         native_calls.report()
 
     @contextlib.contextmanager
-    def following(self, step: int) -> Iterator[None]:
+    def following(self, step: int, *, fed_ahead: bool = False) -> Iterator[None]:
         """A step, of which 0 is the set-up. What the harness does between them neither races nor orders anything."""
         self._look(False)
+        if not fed_ahead:  # moving a batch to the device waits for the current stream
+            torch.accelerator.current_stream().synchronize()
         try:
             yield
         finally:

@@ -108,6 +108,8 @@ class ZeroPasses(Feature):
             toolchain.require_nvcc()
 
     def accommodations(self, made: tuple[str, ...], device: Device) -> tuple[str, ...]:
+        if device == "emulated":
+            made = (*made, "DeepCompile times only small all-gathers, and every operator takes as long")
         return ("the offload pass is told that the GPU is full", *made) if self._environment else made
 
     def prepare(self) -> None:

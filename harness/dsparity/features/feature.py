@@ -140,6 +140,8 @@ class Feature(Expectations):
     is_traced: ClassVar[bool] = True
     #: False where the counts of steps cannot be moved ahead, so that only the first steps are judged.
     can_leap: ClassVar[bool] = True
+    #: True where a batch is on the device ahead of time, so that the host need not wait for the step before.
+    feeds_ahead: ClassVar[bool] = False
     #: False where the loop calls the engine's `step` once, and not after every micro-batch.
     steps_each_micro_batch: ClassVar[bool] = True
 

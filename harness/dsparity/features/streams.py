@@ -14,7 +14,17 @@ if TYPE_CHECKING:
 
     from dsparity.parity.replay import Batch
 
-_NEEDS_STREAMS: dict[str, Any] = {"axis": "stream", "excluded": "it needs streams", "gpu_branches": True}
+_ON_A_GPU: dict[str, Any] = {"excluded": "it needs streams", "gpu_branches": True}
+
+
+class Prefetched(Feature):
+    """Moving a batch to the device makes the host wait, and so hides a race between one step and the next."""
+
+    option, feeds_ahead = "prefetched", True
+    traits = (
+        loop_option(option, "prefetched batches", **_ON_A_GPU),
+        setting("free-running", "", {"timers.throughput.synchronized": False}, "timers that do not wait", **_ON_A_GPU),
+    )
 
 
 class _OwnStream(Feature):
@@ -45,16 +55,7 @@ class _OwnStream(Feature):
 
 class SideStream(_OwnStream):
     option = "side-stream"
-    traits = (
-        loop_option(option, "the whole loop on a side stream", **_NEEDS_STREAMS),
-        setting(
-            "free-running",
-            "",
-            {"timers.throughput.synchronized": False},
-            "a throughput timer that does not wait for the GPU",
-            **_NEEDS_STREAMS | {"axis": ""},
-        ),
-    )
+    traits = (loop_option(option, "the whole loop on a side stream", axis="stream", **_ON_A_GPU),)
 
     def step(self, inner: Step) -> Step:
         def aside(micro_batches: list[Batch]) -> list[Result]:
@@ -67,7 +68,7 @@ class SeveralStreams(_OwnStream):
     """Autograd runs each part of backward on the stream of its forward, so gradients arrive on both."""
 
     option = "several-streams"
-    traits = (loop_option(option, "every other block on a side stream", any_model=False, **_NEEDS_STREAMS),)
+    traits = (loop_option(option, "every other block on a side stream", axis="stream", any_model=False, **_ON_A_GPU),)
 
     def start(self) -> None:
         super().start()

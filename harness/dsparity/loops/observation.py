@@ -19,12 +19,13 @@ def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
     The last segment of a judged run goes on to the end of its course.
     """
     group, parted, course = loop.context.group, False, loop.features.course
+    watch, fed_ahead = loop.context.watch, any(feature.feeds_ahead for feature in loop.features)
     goes_on = judged and loop.segment.last == loop.training.steps
     for step in range(loop.segment.first, course.length + 1) if goes_on else loop.segment.steps:
         if goes_on and step == course.early + 1:
             loop.leap(course.early)
         take = loop.next_step() if step else list
-        following = loop.context.watch.following(step) if loop.context.watch else contextlib.nullcontext()
+        following = watch.following(step, fed_ahead=fed_ahead) if watch else contextlib.nullcontext()
         with loop.watching() if judged and step else contextlib.nullcontext(), following:
             results = take()
         if judged:

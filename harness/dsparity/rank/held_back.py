@@ -1,8 +1,10 @@
 """The entry of a rank that trains with nobody looking, perhaps with one stream held back, and says where it ends."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from dsparity.devices import extension
+from dsparity.features.feature import Result
 from dsparity.loops.loop import Loop
 from dsparity.loops.observation import checksum
 from dsparity.rank import arithmetic
@@ -18,8 +20,9 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         extension.load().slow_down(launch.slow_stream)
     loop = build(launch, group)
     assert isinstance(loop, Loop)
-    steps = [loop.next_step() for _ in range(loop.training.steps)]  # first, since feeding a batch waits for the device
-    group.synchronize()
+    steps: Iterable[Callable[[], list[Result]]] = (loop.next_step() for _ in range(loop.training.steps))
+    if any(feature.feeds_ahead for feature in loop.features):
+        steps = list(steps)
     losses = [loss for step in steps for loss, _ in step()]
     group.synchronize()
     ending = {name: checksum(working) + checksum(master) for name, (working, master) in loop.weights()}

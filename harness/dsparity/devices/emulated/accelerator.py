@@ -33,7 +33,7 @@ def select() -> None:
     class Emulated(cuda.CUDA_Accelerator):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
-            self._name = NAME
+            self._name = self._communication_backend_name = NAME
 
         def _init_pynvml(self) -> None:
             """A real GPU's free memory says nothing of this one's."""

@@ -15,11 +15,16 @@ _HEADER = Path(__file__).with_name("cuda_and_nccl.h")
 _FOREIGN = re.compile(r"^#include <(.*(?:cuda|nccl).*)>", re.IGNORECASE | re.MULTILINE)
 #: Names that several of its sources each keep for themselves.
 _PRIVATE = re.compile(r"^(?:static )?at::cuda::CUDAStream (\w+)", re.MULTILINE)
+_MOST_DOUBLINGS = 12
 
 
 def install(package: Path) -> None:
     if builders := sys.modules.get("deepspeed.ops.op_builder.dc"):
         builders.DeepCompileBuilder.load = lambda builder, *_, **__: _build(package, tuple(builder.sources()))
+    if profiler := sys.modules.get("deepspeed.compile.profilers.comm_profile"):
+        # It would gather gigabytes to learn the links' speed, and here every size takes the same time.
+        run = profiler.run_all_gather
+        vars(profiler)["run_all_gather"] = lambda device, dtype, _: run(device, dtype, _MOST_DOUBLINGS, 0, 1)
 
 
 @functools.cache

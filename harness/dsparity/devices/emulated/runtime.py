@@ -94,6 +94,11 @@ def set_rng_state(new_state: Tensor, device: Device = None) -> None:
     torch.set_rng_state(new_state)
 
 
+def _sleep(cycles: int) -> None:
+    """From now on the current stream moves only while the host waits for it."""
+    extension.load().slow_down(current_stream().stream_id)
+
+
 def _lazy_call(work: Any) -> None:
     work()
 
