@@ -17,7 +17,9 @@ from dsparity.analysis.difference import Difference
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Launcher, open_launcher, open_target
 from dsparity.runner.measure import measure
+from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
+from dsparity.selection import catalogue
 from dsparity.versions import specs, statements
 from dsparity.versions.tree import Tree
 from trials import reach
@@ -28,6 +30,8 @@ _KINDS = {"numbers": "parity", "hang": "crash", "crash": "crash", "memory": "mem
 _HANG_SECONDS = 40.0
 #: Of the second half, those that the exam has, or that had been read before the score.
 _KNOWN = ("858e91ee", "9d632f10", "d99a6429", "de1846cf", "edaa7221", "f4595025")
+#: Races that the stream check was built on, whichever half they are in.
+_RACES = ("711bd11e", "be60451f", "dac1525b", "f897b673")
 
 
 class Half(StrEnum):
@@ -58,16 +62,16 @@ def likeliest(difference: Difference, suite: list[Reach], pinned: Path, most: in
     return chosen
 
 
-def regression(launcher: Launcher, fixed: Tree, broken: Tree, chosen: list[Reach], kind: str) -> dict[str, Any]:
+def regression(launcher: Launcher, fixed: Tree, broken: Tree, chosen: list[Scenario], kind: str) -> dict[str, Any]:
     """The first that `compare` would report. A scenario that passes before the fix has no failure to compare."""
     metered, seen = kind in ("memory", "traffic"), {}
     with contextlib.ExitStack() as stack, open_target(launcher, broken) as head:
         base = functools.cache(lambda: stack.enter_context(open_target(launcher, fixed)))
         for tried, one in enumerate(chosen, 1):
-            now = measure(one.scenario, head, timed=False, metered=metered)
+            now = measure(one, head, timed=False, metered=metered)
             seen[now.id] = f"{now.status}: {now.reason[:200]}"
             if metered or now.status in ("fail", "known"):
-                changes = compare_records(measure(one.scenario, base(), timed=False, metered=metered), now)
+                changes = compare_records(measure(one, base(), timed=False, metered=metered), now)
                 for change in (one for one in changes if one.direction == "worse" and one.kind == kind):
                     return {"scenario": change.scenario, "tried": tried, "reason": change.reason}
     return {"before the fix": seen}
@@ -82,27 +86,27 @@ def main(
     half: Half,
     repo: str | None = None,
     most: Annotated[int, typer.Option(help="Try so many scenarios for a fix, beyond its picks.")] = 8,
+    gpu: Annotated[bool, typer.Option(help="The fixes in code for GPUs, emulated, each with its picks alone.")] = False,
     jobs: int | None = None,
     out: Path = Path("dsparity-out/history"),
 ) -> None:
-    fixes = [one for one in _rows("fixes") if one["needs"] == "cpu" and (one["commit"] < "8") == (half is Half.first)]
-    fixes = [one for one in fixes if not one["commit"].startswith(_KNOWN)]
+    needs, device = ("gpu", "emulated") if gpu else ("cpu", "cpu")
+    fixes = [one for one in _rows("fixes") if one["needs"] == needs and (one["commit"] < "8") == (half is Half.first)]
+    fixes = [one for one in fixes if not one["commit"].startswith((*_KNOWN, *_RACES))]
     picks = {one["commit"]: one["scenarios"].split() for one in _rows("picks")}
     out.mkdir(parents=True, exist_ok=True)
-    (file := out / f"{half}-most{most}.jsonl").touch()
+    (file := out / f"{half}-{needs}-most{most}.jsonl").touch()
     found = [json.loads(line) for line in file.read_text().splitlines()]
     repository, pinned = specs.open_repository(repo or specs.UPSTREAM), specs.resolve(None, None)
-    with open_launcher(Settings(device="cpu", jobs=jobs, timeout=_HANG_SECONDS)) as launcher:
+    with open_launcher(Settings(device=device, jobs=jobs, timeout=None if gpu else _HANG_SECONDS)) as launcher:
         with open_target(launcher, pinned) as target:
-            suite = reach.of_standard_suite(target)
-        by_id = {one.scenario.id: one for one in suite}
+            suite = [] if gpu else reach.of_standard_suite(target)
 
         def score(fix: dict[str, str]) -> dict[str, Any]:
             fixed, broken = (specs.tree_at(repository, repository.find(fix["commit"] + up) or "") for up in ("", "^"))
             chosen = likeliest(Difference.between(broken.package, fixed.package), suite, pinned.package, most)
-            picked = [by_id[name] for name in picks.get(fix["commit"][:8], ())]
-            chosen = [*picked, *(one for one in chosen if one not in picked)]
-            return fix | regression(launcher, fixed, broken, chosen, _KINDS[fix["kind"]])
+            names = dict.fromkeys([*picks.get(fix["commit"][:8], ()), *(one.scenario.id for one in chosen)])
+            return fix | regression(launcher, fixed, broken, [catalogue()[name] for name in names], _KINDS[fix["kind"]])
 
         left = [fix for fix in fixes if fix["commit"] not in {one["commit"] for one in found}]
         for one in scheduling.side_by_side(score, left, scheduling.job_count(launcher)):

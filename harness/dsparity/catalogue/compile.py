@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from dsparity.catalogue.parts import GENTLE_ADAM, MODELS, WIDE_MODELS
+from dsparity.catalogue.training import of_traits
 from dsparity.features.precision import PRECISIONS
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
@@ -12,12 +13,18 @@ QUICK = {"compile/stage2-fp32-mlp", "compile/deepcompile-stage3-bf16-llama"}
 
 #: DeepCompile recompiles with its profile-guided passes at the sixth step.
 _DEEPCOMPILE_STEPS = 8
+_DEEPCOMPILED = (("fp32", "mlp"), ("bf16", "llama"))
 _OFFLOADS = {None: "", "cpu": ", optimizer on the CPU", "nvme": ", optimizer on NVMe"}
 _OFFLOAD_PASSES = {
     "optimizer": "offload_opt_states",
     "parameters": "offload_parameters",
     "activations": "offload_activation",
 }
+#: What real models and loops do to a graph, as traits of the training family.
+_HABITS = (
+    *("stage1 accumulation", "stage2 accumulation tiny-buckets", "stage3 accumulation odd-sizes"),
+    *("stage3 frozen tied", "stage3 autocast"),
+)
 
 
 def scenarios() -> Iterator[Scenario]:
@@ -30,11 +37,12 @@ def scenarios() -> Iterator[Scenario]:
     yield base.replace(id=f"{base.id}-1rank", description=f"{base.description}, on 1 rank", ranks=1)
     yield base.replace(id=f"{base.id}-4ranks", description=f"{base.description}, on 4 ranks", ranks=4)
 
-    for stage, (precision, model) in product((1, 2, 3), (("fp32", "mlp"), ("bf16", "llama"))):
+    for stage, (precision, model) in product((1, 2, 3), _DEEPCOMPILED):
         yield _deepcompiled(stage, precision, model)
     base = _deepcompiled(3, "bf16", "llama")
     yield base.replace(id=f"{base.id}-4ranks", description=f"{base.description}, on 4 ranks", ranks=4)
-    for target, key in _OFFLOAD_PASSES.items():
+    for (precision, model), (target, key) in product(_DEEPCOMPILED, _OFFLOAD_PASSES.items()):
+        base = _deepcompiled(3, precision, model)
         offload = "cpu" if target == "parameters" else None  # that pass works on top of ZeRO's own offload
         yield base.replace(
             id=f"{base.id}-offload-{target}",
@@ -42,6 +50,14 @@ def scenarios() -> Iterator[Scenario]:
             workload=base.workload.replace(
                 deepcompile_offload=key, offload_optimizer=offload, offload_parameters=offload
             ),
+        )
+    for names in _HABITS:
+        eager = of_traits(names.split())
+        yield Scenario(
+            id=eager.id.replace("training/", "compile/deepcompile-"),
+            description=f"DeepCompile: {eager.description[0].lower()}{eager.description[1:]}",
+            workload=eager.workload.replace(compiler="deepcompile", steps=_DEEPCOMPILE_STEPS),
+            gpu_branches=True,
         )
 
 
@@ -64,5 +80,5 @@ def _deepcompiled(stage: int, precision: str, model: str) -> Scenario:
         description=f"DeepCompile, stage {stage}, {precision}, {model}",
         workload=eager.replace(stage=stage, compiler="deepcompile"),
         counterpart=eager,
-        cuda_only=True,
+        gpu_branches=True,
     )

@@ -12,6 +12,7 @@ from dsparity.schemas.record import Record, RunDocument
 
 #: What XML cannot hold, beyond control characters.
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+_EMULATED = "run on an emulated GPU"
 
 
 def of_run(document: RunDocument) -> bytes:
@@ -45,6 +46,8 @@ def _named(scenario: str) -> TestCase:
 def _of_record(record: Record) -> TestCase:
     case = _named(record.id)
     case.time = record.seconds
+    if record.is_emulated:
+        case.system_out = _EMULATED
     if record.status in ("fail", "error"):
         result = (Failure if record.status == "fail" else Error)(_text(record.reason))
         result.text = _text(f"repeat: {record.reproduce['native']}\n{record.detail or ''}")
@@ -76,6 +79,7 @@ def _of_pair(comparison: Comparison, base: Record, head: Record) -> TestCase:
         *((one.scenario, f"inconclusive: {one.reason}") for one in comparison.inconclusive),
         *((one.scenario, f"better: {outline.describe(one)}") for one in comparison.mended),
     ]
+    remarks += [(head.id, _EMULATED)] if head.is_emulated else []
     if own := [remark for scenario, remark in remarks if scenario == head.id]:
         case.system_out = _text("\n".join(own))
     return case

@@ -9,7 +9,7 @@ from dsparity.analysis.comparison import Comparison
 from dsparity.report import units
 from dsparity.schemas.lines import LinesRun
 from dsparity.schemas.provenance import Revision
-from dsparity.schemas.record import Record
+from dsparity.schemas.record import Record, typical
 
 ADVICE = (
     "These times could not be told apart from noise, and do not affect the exit status. "
@@ -65,7 +65,7 @@ def name_of(revision: Revision) -> str:
 def heading(comparison: Comparison) -> str:
     if not comparison.scenarios:
         return "Interrupted before any scenario ended"
-    base, head = comparison.base_scenarios[0].provenance, comparison.scenarios[0].provenance
+    base, head = comparison.base_scenarios[0].provenance, typical(comparison.scenarios).provenance
     versions = f"{name_of(base.deepspeed)} -> {name_of(head.deepspeed)}"
     return f"DeepSpeed {versions}, torch {head.stack.torch}, {head.placement.words}, seed {head.seed}"
 
@@ -160,6 +160,7 @@ def summary(comparison: Comparison) -> str:
         "with an error": len({record.id for _, record in comparison.errors}),
         "not reached": len(comparison.unmeasured),
         "carried, since the change cannot reach them": sum(bool(one.carried_from) for one in comparison.scenarios),
+        "run on an emulated GPU": sum(one.is_emulated for one in comparison.scenarios),
         "inconclusive": len(comparison.inconclusive),
         "acknowledged": scenarios(comparison.acknowledged),
         "mended or cheaper": scenarios(comparison.mended),

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from dsparity.report import peers, units
 from dsparity.schemas.provenance import Provenance
-from dsparity.schemas.record import Record
+from dsparity.schemas.record import Record, typical
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.verdict import Status
 
@@ -60,7 +60,8 @@ def tell(message: str) -> None:
 def show_scenarios(scenarios: Sequence[Scenario]) -> None:
     out, width = console(), max(len(scenario.id) for scenario in scenarios)
     for scenario in scenarios:
-        line = f"{scenario.id:<{width}}  {scenario.description}{' (GPU only)' if scenario.cuda_only else ''}"
+        needs = " (GPU only)" if scenario.cuda_only else " (GPU, or emulated)" if scenario.gpu_branches else ""
+        line = f"{scenario.id:<{width}}  {scenario.description}{needs}"
         out.print(line, no_wrap=True, overflow="ellipsis")
 
 
@@ -68,7 +69,7 @@ def show_records(records: Sequence[Record], unmeasured: Sequence[str] = ()) -> N
     """`unmeasured` are the ids that an interrupted run did not reach."""
     out = console()
     if records:
-        out.print(Text(printable(_heading(_typical(records).provenance)), "bold"))
+        out.print(Text(printable(_heading(typical(records).provenance)), "bold"))
         out.print(_table(records, out.width))
         _show_peers(out, records)
         _show_reasons(out, records)
@@ -94,11 +95,6 @@ def show_history(commits: Sequence[tuple[str, Sequence[Record]]]) -> None:
     show_records(commits[-1][1])
 
 
-def _typical(records: Sequence[Record]) -> Record:
-    """One on the run's own device, where some others were emulated."""
-    return min(records, key=lambda record: record.is_emulated)
-
-
 def _tally(records: Sequence[Record]) -> str:
     counts = Counter(record.status for record in records)
     return ", ".join(f"{counts[status]} {status}" for status in get_args(Status) if counts[status])
@@ -115,7 +111,7 @@ def _heading(provenance: Provenance) -> str:
 
 def _table(records: Sequence[Record], width: int) -> Table:
     def name(record: Record) -> str:
-        return f"{record.id} (emulated)" if record.is_emulated and not _typical(records).is_emulated else record.id
+        return f"{record.id} (emulated)" if record.is_emulated and not typical(records).is_emulated else record.id
 
     columns = [(rank, heading, [cell(record) for record in records]) for heading, cell, rank in _COLUMNS]
     columns = [column for column in columns if set(column[2]) != {units.ABSENT}]

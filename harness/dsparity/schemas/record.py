@@ -1,5 +1,6 @@
 """One scenario's whole result, and the documents that hold results."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Final, Literal
 
@@ -99,6 +100,11 @@ class Record(Data):
         """The same for records whose reasons differ only in their step, rank, tensor, dtype and figures."""
         quoted = next((fault for fault in self.faults if self.reason.endswith(fault.message)), None)
         return self.reason.removesuffix(quoted.message) + quoted.signature if quoted else without_figures(self.reason)
+
+
+def typical(records: Sequence[Record]) -> Record:
+    """One on the run's own device, where some others were emulated."""
+    return min(records, key=lambda record: record.is_emulated)
 
 
 class Document(Data):

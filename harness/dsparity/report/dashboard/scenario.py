@@ -23,7 +23,7 @@ def heading(newest: Record) -> dict[str, Any]:
     """The part of its row that no commit changes."""
     return {
         "id": newest.id,
-        "description": newest.description,
+        "description": f"{newest.description} (emulated GPU)" if newest.is_emulated else newest.description,
         **traits(newest),
         "uses": choices.used_by(newest),
         "watches": defects.watched_by(newest.id),

@@ -157,7 +157,9 @@ function details(point) {
     [flow.operation, flow.dtype, count(flow.calls), count(flow.elements), size(flow.wire_bytes)]);
   const list = (heading, items) =>
     items.length > 0 && [h("h3", {}, heading), h("ul", {}, items.map((one) => h("li", {}, one)))];
-  const where = `${plural(placement.ranks, "rank")} on ${placement.device} with ${placement.backend}` +
+  const device = placement.device === "emulated" ? "an emulated GPU, which has no step time" :
+    `${placement.device} with ${placement.backend}`;
+  const where = `${plural(placement.ranks, "rank")} on ${device}` +
     `${placement.shared_gpu ? ", sharing a GPU, so step times are not typical" : ""}. Measured on ${point.measured}.`;
   return [
     (margins.length > 0 || flows.length > 0) && card(margins.length ? "Nearest to each bound" : "Collectives",
