@@ -60,6 +60,13 @@ def kinked():
     model.layers = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(True), nn.Linear(64, 4))
     return model, build()[1]
 
+class Magnifying(Net):
+    def forward(self, features, labels):
+        return super().forward(features + 200 - 200, labels)
+
+def magnifying():
+    return Magnifying(), build()[1]
+
 def one_batch():
     return Net(), build()[1][:1]
 

@@ -172,7 +172,7 @@ def test_in_fp16_its_overflow_may_fall_on_a_step_without_labels(target, monkeypa
 
 
 def test_the_api_gives_no_pass_for_a_key_that_was_not_judged(model_file):
-    config = {"zero_optimization": {"stage": 2, "zero_quantized_gradients": True}}
+    config = {"zero_optimization": {"stage": 3, "zero_quantized_gradients": True}}
     result = package.check(config, model=f"{model_file}:build", device="cpu")
     assert not result
     assert (result.exit_code, result.document["scenarios"][0]["status"]) == (2, "unjudged")

@@ -6,8 +6,12 @@ import pytest
 import transformers
 
 from checks import STAGE_3, check
-from dsparity.configs import models
+from dsparity.configs import fitting, given, models
+from dsparity.configs.setup import Setup
+from dsparity.parity.rule import VACUOUS
+from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
+from dsparity.schemas.user_models import Architecture, UserModel
 
 
 def inspect(launcher, model, **flags):
@@ -33,12 +37,16 @@ def test_a_model_that_ddp_refuses_is_judged(target, model_file):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "task"), [("vit", "image"), ("gemma3", "vision-language"), ("whisper", "speech"), ("wav2vec2", "ctc")]
+    ("kind", "task"),
+    [
+        *((kind, "vision-language") for kind in ("gemma3", "llava_next", "idefics3", "mistral3", "qwen2_vl", "blip")),
+        *(("vit", "image"), ("clip", "image-text"), ("whisper", "speech"), ("wav2vec2", "ctc")),
+    ],
 )
 def test_an_architecture_gets_the_inputs_of_its_task(launcher, tmp_path, kind, task):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
     model = inspect(launcher, tmp_path)
-    assert (model.source.task, model.source.image_tokens > 0) == (task, task == "vision-language")
+    assert (model.source.task, model.source.image_layout is not None) == (task, task == "vision-language")
     assert model.parameters < 10**6
 
 
@@ -52,6 +60,22 @@ def test_an_architecture_is_shrunk_and_passes_on_stage_3(target, tmp_path, name)
     assert (outcome.exit_code, outcome.scenarios[0].status) == (0, "pass"), outcome.scenarios[0].reason
     assert outcome.scenarios[0].workload["model"]["parameters"] < 150_000
     assert sum(one.used == "frozen" for one in outcome.adjustments) == (2 if name in ("BertConfig", "ViTConfig") else 0)
+
+
+def test_a_model_that_magnifies_16_bit_rounding_is_judged_with_its_arithmetic_in_fp32(target, faulty, model_file):
+    setup = Setup("check/model", STAGE_3, {}, models.Choice(model=f"{model_file}:magnifying"))
+    sound, wrong = (
+        measure(setup.fit(target).scenario, one, timed=False, metered=False)
+        for one in (target, faulty(("last_scaled_in_bf16", 0.05)))
+    )
+    assert (sound.status, sound.margins["gradient"].bound > VACUOUS) == ("pass", True), sound.reason
+    assert wrong.reason.startswith("with its arithmetic in fp32: step 1: gradient of model.layers.3.bias is scaled")
+
+
+def test_a_vision_tower_that_no_image_reaches_is_not_passed():
+    source = Architecture(name="ours", config={}, task="vision-language")
+    fitted = fitting.fit(given.load(STAGE_3, {}), "check/model", UserModel(source=source, batch=2, parameters=10**5))
+    assert "the vision tower" in fitted.scenario.caveat
 
 
 def test_remote_code_runs_only_when_it_is_trusted(launcher, tmp_path):

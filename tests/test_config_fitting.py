@@ -53,7 +53,7 @@ def test_a_clusters_config_keeps_what_matters_and_lists_every_difference():
     assert training.schedule.params == {"warmup_min_lr": 0, "warmup_max_lr": 2e-3, "warmup_num_steps": 3}
     assert fitted.scenario.caveat is None
     config = deepspeed_config(training, 2)
-    assert not any(text in json.dumps(config) for text in ("/scratch", "runs/", "tensorboard", "csv_monitor"))
+    assert not any(text in json.dumps(config) for text in ("/scratch", "runs/", "tensorboard"))
     given, used = keys.flatten(json.loads((SAMPLES / "cluster.json").read_text())), keys.flatten(config)
     differing = {key for key in given | used if given.get(key) != used.get(key)}
     assert differing - changes(fitted).keys() == {"steps_per_print"}
@@ -186,15 +186,15 @@ def test_an_overflow_is_planted_only_where_it_can_be_skipped():
         return "overflowing-step" in fit({"fp16": {"enabled": True, **section}}).scenario.workload.loop_options
 
     assert overflows({})
-    assert not overflows({"min_loss_scale": 1024})
+    assert overflows({"min_loss_scale": 1024})
+    assert not overflows({"min_loss_scale": 1024, "initial_scale_power": 10})
 
 
-def test_what_the_config_leaves_to_the_optimizer_stays_unsaid_and_its_series_goes_on():
+def test_what_the_config_leaves_to_the_optimizer_stays_unsaid():
     stated = {"betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.0}
     bare, full = (fit({"optimizer": {"type": "AdamW", "params": params}}).scenario for params in ({}, stated))
     assert deepspeed_config(bare.workload, 2)["optimizer"]["params"].keys() == {"lr"}
     assert deepspeed_config(full.workload, 2)["optimizer"]["params"].keys() == {"lr", *stated}
-    assert bare.fingerprint == full.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_what_the_config_leaves_to_the_optimizer_stays_unsaid_and_its_series_goe
         ("optimizer.type", "Lamb"),
         ("optimizer.params.amsgrad", True),
         ("scheduler.type", "ReduceLROnPlateau"),
-        ("zero_optimization.zero_quantized_gradients", True),
+        ("pipeline", {"stages": 4}),
         ("hybrid_engine", {"enabled": True}),
         ("a_key_of_a_later_release", "/somewhere"),
     ],
@@ -222,6 +222,22 @@ def test_a_feature_that_is_off_needs_no_judging():
         "compile.offload_activation": True,
     }
     assert fit(STAGE_2, off).scenario.caveat is None
+
+
+@pytest.mark.parametrize(
+    "idle",
+    [
+        {"pipeline.stages": 1},
+        {"pipeline.activation_checkpoint_interval": 1},
+        {"hybrid_engine.max_out_tokens": 64},
+        {"zero_optimization.zero_quantized_gradients": True},
+        {"zero_optimization.leaf_module.classes": ["a.Block"]},
+        {"use_data_before_expert_parallelism": True},
+    ],
+)
+def test_a_key_that_has_nothing_to_act_on_costs_no_verdict(idle):
+    scenario = fit(STAGE_2, idle).scenario
+    assert (scenario.caveat, scenario.workload) == (None, fit(STAGE_2).scenario.workload)
 
 
 def test_a_lossy_feature_runs_on_a_gpu():
@@ -252,3 +268,11 @@ def test_a_lossy_feature_runs_on_a_gpu():
 def test_a_wrong_config_is_refused_by_its_key(config, message):
     with pytest.raises(UsageError, match=message):
         fit(config)
+
+
+def test_loggers_that_are_on_stay_on_and_write_nowhere_of_the_users():
+    profiler = {"enabled": True, "profile_step": 500, "output_file": "/runs/profile"}
+    watched = {"flops_profiler": profiler, "wandb": {"enabled": True}, "wall_clock_breakdown": True}
+    config = deepspeed_config(fit(STAGE_2 | watched).scenario.workload, 2)
+    assert (config["flops_profiler"], config["wall_clock_breakdown"]) == ({"enabled": True, "profile_step": 1}, True)
+    assert (config["csv_monitor"]["enabled"], "wandb" in config) == (True, False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsparity.catalogue.parts import GENTLE_ADAM, MODELS, WIDE_MODELS
-from dsparity.configs import keys, recipe, scaling, schedules
+from dsparity.configs import keys, observers, recipe, scaling, schedules
 from dsparity.configs.draft import NOT_JUDGED, Draft
 from dsparity.configs.given import Given, naming
 from dsparity.configs.keys import ZERO
@@ -74,7 +74,7 @@ def fit(given: Given, scenario_id: str, model: UserModel | None, conditions: Con
     left_out = (given.launch.left_out if given.launch else {}) | given.arguments.left_out
     adjustments = [*draft.adjustments(config), *_assumed(given, training, conditions)]
     adjustments += [Adjustment(key=key, given=value, why=NOT_JUDGED) for key, value in left_out.items()]
-    names = ", ".join(f"`{key}`" for key in (*draft.not_judged, *left_out))
+    names = ", ".join([*(f"`{key}`" for key in (*draft.not_judged, *left_out)), *_unreached(model)])
     caveat = f"not judged, since the run had to leave it out: {names}; all else is within every bound"
     scenario = Scenario(
         id=scenario_id,
@@ -86,6 +86,12 @@ def fit(given: Given, scenario_id: str, model: UserModel | None, conditions: Con
         caveat=caveat if names else None,
     )
     return Fitted(scenario, tuple(adjustments), tuple(draft.warnings))
+
+
+def _unreached(model: UserModel | None) -> list[str]:
+    source = model.source if model else None
+    is_blind = isinstance(source, Architecture) and source.task == "vision-language" and not source.image_layout
+    return ["the vision tower (give --model a function that brings its images)"] if is_blind else []
 
 
 def _training(draft: Draft, own: UserModel | None, conditions: Conditions) -> tuple[Training, int | None]:
@@ -115,13 +121,12 @@ def _training(draft: Draft, own: UserModel | None, conditions: Conditions) -> tu
     optimizer, schedule = schedules.quickened(draft, optimizer, schedule, least)
     if given.arguments.reentrant is not None:
         fields["model"] = _checkpointing(fields["model"], given.arguments.reentrant)
-    zero_init = given.launch.zero_init if given.launch else loop == "trainer"
     training = Training(
         **fields,
         loop=loop,
         stage=stage,
         optimizer=optimizer,
-        zero_init=zero_init and stage == 3 and own is None,
+        zero_init=_wants_zero_init(given, loop) and stage == 3 and own is None,
         offload_optimizer=offload_optimizer,
         offload_parameters=offload_parameters,
         accumulation=accumulation,
@@ -132,12 +137,14 @@ def _training(draft: Draft, own: UserModel | None, conditions: Conditions) -> tu
         steps=schedules.STEPS if schedule else training.steps,
         loop_options=training.loop_options + _loop_options(training),
     )
-    if _can_overflow(given, training):
+    if _can_overflow(draft, training):
         options = (*training.loop_options, overflowing.OverflowingStep.option)
         training = training.replace(loop_options=options, steps=max(training.steps, overflowing.STEPS))
     for feature in FEATURES:
         training = feature.adapt(draft.left, training, draft.explain)
     scaling.sizes(draft, training)
+    _drop_the_idle(draft, training)
+    observers.keep(draft)
     ranks = _pass_on(draft, conditions.gpu)
     _settle_the_rest(draft)
     made = keys.flatten(deepspeed_config(training, Features(training).mesh.replica_ranks))
@@ -159,6 +166,10 @@ def _loop(given: Given, conditions: Conditions, fields: dict[str, Any]) -> str:
     return "accelerate" if given.launch else "deepspeed"
 
 
+def _wants_zero_init(given: Given, loop: str) -> bool:
+    return given.launch.zero_init if given.launch else loop == "trainer"
+
+
 def _loop_options(training: Training) -> tuple[str, ...]:
     """What real data and loops bring. A function's batches are the user's own, and are left as they are."""
     model, options = training.model, []
@@ -170,10 +181,11 @@ def _loop_options(training: Training) -> tuple[str, ...]:
     return tuple(options)
 
 
-def _can_overflow(given: Given, training: Training) -> bool:
+def _can_overflow(draft: Draft, training: Training) -> bool:
     """DeepSpeed stops at an overflow once the scale is at its least. The hook that plants one would break a graph."""
-    room = 2**training.precision.loss_scale_power > given.values.get("fp16.min_loss_scale", 1)
-    return training.precision.is_scaled and room and not (training.compiles or f"{ZERO}.zenflow" in given.values)
+    room = 2**training.precision.loss_scale_power > draft.left.get("fp16.min_loss_scale", 1)
+    is_zenflow = f"{ZERO}.zenflow" in draft.given.values
+    return training.precision.is_scaled and room and not (training.compiles or is_zenflow)
 
 
 def _checkpointing(model: Model, reentrant: bool) -> Model:
@@ -191,9 +203,10 @@ def _assumed(given: Given, training: Training, conditions: Conditions) -> list[A
         found.append(Adjustment(key="optimizer", used="torch.optim.AdamW", why=why))
     if training.schedule and training.schedule.type == "transformers":
         found.append(Adjustment(key="scheduler", used=training.schedule.params, why="the Trainer's own, shortened"))
-    if given.launch and given.launch.zero_init and training.stage == 3 and not training.zero_init:
+    if _wants_zero_init(given, training.loop) and training.stage == 3 and not training.zero_init:
         why = "your model is built whole, and partitioned by the engine"
-        found.append(Adjustment(key="deepspeed_config.zero3_init_flag", given=True, used=False, why=why))
+        key = "deepspeed_config.zero3_init_flag" if given.launch else "zero.Init"
+        found.append(Adjustment(key=key, given=True, used=False, why=why))
     return found
 
 
@@ -228,6 +241,23 @@ def _least_rate(model: Model, precision: Precision, optimizer: Optimizer, stage:
     if precision.masters == "bf16" or (stage == 0 and precision.weights == "bf16"):
         return _BOLD_RATE
     return GENTLE_ADAM.lr if model.parameters > _LARGE else Optimizer().lr
+
+
+def _drop_the_idle(draft: Draft, training: Training) -> None:
+    """The keys that act only beside something that this training lacks."""
+    pipeline, left = draft.left.get("pipeline"), draft.left
+    if isinstance(pipeline, dict) and pipeline.get("stages", 1) in (0, 1, keys.AUTO):
+        draft.take("pipeline", why="it acts only on a model that is divided into stages")
+    for section in ("hybrid_engine", "data_efficiency"):
+        if isinstance(left.get(section), dict) and "enabled" not in left[section]:
+            draft.take(section, why="it is off")
+    of_stage_3 = tuple(f"{ZERO}.{name}" for name in ("zero_quantized_", "leaf_module", "pipeline_loading_checkpoint"))
+    for key in [key for key, value in left.items() if value and key.startswith(of_stage_3) and training.stage < 3]:
+        draft.ignore(key, "it acts only at stage 3")
+    if training.experts is None:
+        draft.take("use_data_before_expert_parallelism", why="there are no experts to divide")
+    if not draft.given.values.get(f"{ZERO}.offload_optimizer.super_offload"):
+        draft.take(f"{ZERO}.offload_optimizer.cpuadam_cores_perc", why="it acts only under SuperOffload")
 
 
 def _pass_on(draft: Draft, gpu: bool) -> int | None:

@@ -182,9 +182,9 @@ OFF: dict[str, Any] = {
     "gradient_allreduce_op": "mean",
 }
 
-#: These have no part in the arithmetic, and are left out for the reason given.
+#: These have no part in the arithmetic, and are left out for the reason given, unless `observers.py` keeps them.
 DROPPED = {
-    **dict.fromkeys(("tensorboard", "wandb", "csv_monitor", "comet"), "a check starts no monitor"),
+    **dict.fromkeys(("tensorboard", "wandb", "csv_monitor", "comet"), "it is off"),
     **dict.fromkeys(
         (
             *("steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state", "log_level", "timers"),

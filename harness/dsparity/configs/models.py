@@ -85,7 +85,7 @@ def adjustments(source: Architecture | Function, model: UserModel) -> list[Adjus
         ]
         why = f"only its config is read, and it is given the task `{model.source.task}`"
         found.append(Adjustment(key="model weights", used="seeded", why=why))
-        if model.source.task == "vision-language" and not model.source.image_tokens:
+        if model.source.task == "vision-language" and not model.source.image_layout:
             why = "no made-up image suited it, so its vision tower does not run"
             found.append(Adjustment(key="model inputs", used="text alone", why=why))
     else:

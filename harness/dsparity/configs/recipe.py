@@ -51,7 +51,11 @@ def precision(draft: Draft) -> Precision:
 
 def _loss_scale_power(draft: Draft) -> int:
     why = "a short run has no steps to spend on overflows"
-    power = min(draft.take("fp16.initial_scale_power", 16, why), _MOST_SCALE_POWER)
+    start = draft.take("fp16.initial_scale_power", 16, why)
+    power = min(start, _MOST_SCALE_POWER)
+    if 2 ** (power - 2) < draft.left.get("fp16.min_loss_scale", 1) < 2 ** min(start, 64) and power < start:
+        draft.left["fp16.min_loss_scale"] = 2 ** (power - 2)
+        draft.explain("fp16.min_loss_scale", "lowered with the scale, so that a step can overflow")
     static = min(draft.take("fp16.loss_scale", 0), 2**_MOST_SCALE_POWER)
     if not static:
         return power
@@ -95,6 +99,8 @@ def optimizer(draft: Draft, offloaded: bool, loop: str) -> Optimizer:
         switches = {key: draft.take(f"optimizer.params.{key}") for key in ("adam_w_mode", "torch_adam")}
         draft.settings |= {f"optimizer.params.{key}": value for key, value in switches.items() if value is not None}
         rule = "adam" if rule == "adam" and switches["adam_w_mode"] is False else "adamw"
+        for key in (f"{_PREFIX}fused", f"{_PREFIX}foreach") if switches["torch_adam"] else ():
+            draft.settings |= {key: draft.take(key)} if key in draft.left else {}
         if switches["torch_adam"] and rule == "adamw":
             defaults["weight_decay"] = 0.01
     # A short run needs a rate of its own. Torch's defaults are not on trial.

@@ -1,7 +1,6 @@
 """A Hugging Face architecture from its config: shrunk, with seeded weights and made-up text, images or sound."""
 
 import json
-import math
 from typing import Any
 
 import torch
@@ -9,11 +8,10 @@ import transformers
 from torch import Generator, Tensor, nn
 from transformers.models.auto import modeling_auto
 
-from dsparity.models import seeding, shrinking
+from dsparity.models import pictures, seeding, shrinking
 from dsparity.models.shrinking import LENGTH
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import UsageError
-from dsparity.schemas.models import IGNORED
 from dsparity.schemas.user_models import Architecture, as_finite
 
 #: By task: the class that builds it, and the table of the architectures that have such a class.
@@ -23,6 +21,7 @@ _TASKS = {
     "causal": ("AutoModelForCausalLM", "CAUSAL_LM"),
     "masked": ("AutoModelForMaskedLM", "MASKED_LM"),
     "seq2seq": ("AutoModelForSeq2SeqLM", "SEQ_TO_SEQ_CAUSAL_LM"),
+    "image-text": ("AutoModelForZeroShotImageClassification", "ZERO_SHOT_IMAGE_CLASSIFICATION"),
     "image": ("AutoModelForImageClassification", "IMAGE_CLASSIFICATION"),
     "ctc": ("AutoModelForCTC", "CTC"),
     "audio": ("AutoModelForAudioClassification", "AUDIO_CLASSIFICATION"),
@@ -38,6 +37,7 @@ def prepared(source: Architecture, *, shrink: bool, wide: bool) -> Architecture:
     config = shrinking.steady(json.loads(json.dumps(_config(source).to_dict()), parse_constant=as_finite))
     task = _task(source, config)
     config |= {"num_labels": _CLASSES} if task in ("image", "audio") else {}
+    config = ({"decoder_start_token_id": 0} if task == "seq2seq" else {}) | config
     return source.replace(config=shrinking.shrunk(config, wide) if shrink else config, task=task)
 
 
@@ -66,7 +66,7 @@ def batch(source: Architecture, rows: int, random: Generator) -> Batch:
 
     if source.task == "image":
         return {
-            "pixel_values": noise(rows, *_picture(config)),
+            "pixel_values": noise(rows, *pictures.shape(config)),
             "labels": torch.randint(_CLASSES, (rows,), generator=random),
         }
     if source.task == "audio":
@@ -82,32 +82,13 @@ def batch(source: Architecture, rows: int, random: Generator) -> Batch:
     if source.task == "speech":
         frames = noise(rows, config["num_mel_bins"], 2 * config["max_source_positions"])
         return {"input_features": frames, "labels": others.clone()}
-    if source.task == "vision-language" and source.image_tokens:
-        return _with_images(config, tokens.clone(), source.image_tokens, noise)
+    if source.task == "vision-language" and source.image_layout:
+        return pictures.beside(source, tokens.clone(), noise)
+    if source.task == "image-text":
+        images = noise(rows, *pictures.shape(config))
+        return {"input_ids": tokens.clone(), "pixel_values": images, "return_loss": torch.tensor(True)}
     shifted = source.task in ("causal", "vision-language")
     return {"input_ids": tokens.clone(), "labels": (tokens if shifted else others).clone()}
-
-
-def _with_images(config: dict[str, Any], tokens: Tensor, count: int, noise: Any) -> Batch:
-    vision, rows, labels = config["vision_config"], len(tokens), tokens.clone()
-    placeholder: Any = config.get("image_token_id", config.get("image_token_index"))
-    tokens[:, 1 : 1 + count], labels[:, 1 : 1 + count] = placeholder, IGNORED
-    text = {"input_ids": tokens, "labels": labels}
-    if "spatial_merge_size" not in vision:
-        marks = {"token_type_ids": (tokens == placeholder).long()} if "mm_tokens_per_image" in config else {}
-        return text | marks | {"pixel_values": noise(rows, *_picture(vision))}
-    side = 2 * vision["spatial_merge_size"]  # these take all the patches of a batch as one list
-    patch = math.prod((vision.get("in_channels", 3), vision["temporal_patch_size"], vision["patch_size"] ** 2))
-    grid = {
-        "image_grid_thw": torch.tensor([[1, side, side]] * rows),
-        "mm_token_type_ids": (tokens == placeholder).long(),
-    }
-    return text | grid | {"pixel_values": noise(rows * side**2, patch)}
-
-
-def _picture(config: dict[str, Any]) -> tuple[int, ...]:
-    size = config.get("image_size", 64)
-    return config.get("num_channels", 3), *((size, size) if isinstance(size, int) else size)
 
 
 def _config(source: Architecture) -> Any:

@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
+import itertools
 import math
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import transformers
@@ -15,7 +16,7 @@ from dsparity.models import hugging_face, seeding, user
 from dsparity.models.mixture import Mixture
 from dsparity.parity.replay import Replayer
 from dsparity.schemas.errors import UsageError
-from dsparity.schemas.user_models import Architecture, Function, UserModel, digest_of
+from dsparity.schemas.user_models import Architecture, Function, ImageLayout, UserModel, digest_of
 
 #: With fewer, ranks would too often draw the same batch, and a missing reduction would not show.
 _FEWEST_BATCHES = 4
@@ -44,6 +45,7 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         _require_repeatable(spec, model)
     found = {"inert": _inert(spec, model), "takes_labels": _takes_labels(spec, model), "digests": _digests(spec)}
     found["counts_tokens"] = found["takes_labels"] and _counts_tokens(spec)
+    found["has_adapters"] = any(type(module).__module__.startswith("peft.") for module in model.modules())
     if mixtures := [module for module in model.modules() if isinstance(module, Mixture)]:
         experts = [expert for mixture in mixtures for expert in mixture.experts]
         found["expert_parameters"] = sum(one.numel() for expert in experts for one in expert.parameters())
@@ -53,16 +55,18 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_image(spec: UserModel) -> UserModel:
-    """An image becomes a number of tokens that no config states, and the model refuses every other number."""
+    """No config states an image's layout or how many tokens it becomes, and the model refuses wrong ones."""
     assert isinstance(spec.source, Architecture)
     if spec.source.task != "vision-language":
         return spec
     model = user.seeded(spec, 0)
-    for count in range(hugging_face.MOST_IMAGE_TOKENS, 0, -1):
-        tried = spec.replace(source=spec.source.replace(image_tokens=count))
+    for layout, count in itertools.product(get_args(ImageLayout), range(hugging_face.MOST_IMAGE_TOKENS, -1, -1)):
+        tried = spec.replace(source=spec.source.replace(image_tokens=count, image_layout=layout))
         with contextlib.suppress(Exception), torch.no_grad():
-            model(**user.batch(tried, seeding.generator(0)))
-            return tried
+            batch = user.batch(tried, seeding.generator(0))
+            loss, with_another_image = model(**batch)[0], model(**batch | {"pixel_values": -batch["pixel_values"]})[0]
+            if (loss - with_another_image).abs() > 0:
+                return tried
     return spec
 
 

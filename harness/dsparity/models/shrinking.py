@@ -23,6 +23,9 @@ _MOST = {
         (4, "num_experts num_local_experts"),
         (2, "num_experts_per_tok depth depths num_decoder_hidden_layers"),
         (4, "n_routed_experts num_conv_pos_embedding_groups mm_tokens_per_image"),
+        (4, "num_query_tokens resampler_n_latents"),
+        (2, "scale_factor resampler_depth"),
+        (_HIDDEN, "encoder_hidden_size projection_size projector_input_dim projector_output_dim vision_output_dim"),
         (1, "n_group n_groups topk_group first_k_dense_replace"),
         (_HIDDEN, "embed_dim out_hidden_size projection_dim vision_embed_dim pooler_output_size classifier_proj_size"),
         (_HIDDEN // 2, "conv_dim hidden_sizes kv_lora_rank q_lora_rank"),
@@ -60,18 +63,31 @@ def shrunk(config: dict[str, Any], wide: bool) -> dict[str, Any]:
     if (groups := config.get("num_key_value_heads")) and isinstance(heads := config.get("num_attention_heads"), int):
         fewer = small["num_attention_heads"]
         small["num_key_value_heads"] = fewer if groups == heads else 2 if groups > 1 and fewer % 2 == 0 else 1
-    if isinstance(config.get("image_size"), int) and "window_size" not in config:  # windows need their whole image
-        patch = config.get("patch_size")
-        small["image_size"] = min(
-            config["image_size"], _PATCHES * patch if isinstance(patch, int) and "depths" not in config else 64
-        )
+    small |= _image(config, _PATCHES)
+    if "image_grid_pinpoints" in config:  # its image comes twice, as a whole and as one tile
+        vision = small["vision_config"] = small["vision_config"] | _image(config["vision_config"], _PATCHES // 2)
+        small["image_grid_pinpoints"] = [[vision["image_size"]] * 2]
     if "qk_rope_head_dim" in config:
         small |= {"head_dim": small["qk_rope_head_dim"], "qk_head_dim": 2 * small["qk_rope_head_dim"]}
-    if (rope := config.get("rope_parameters")) and ("mrope_section" in rope or "_vl_text" in config["model_type"]):
-        small["rope_parameters"] = rope | {"mrope_section": [2, 3, 3]}  # half a head
+    if (rope := config.get("rope_parameters")) and (
+        "mrope_section" in rope or re.search(r"(_vl|4v)_text", config["model_type"])
+    ):
+        sections = [2, 3, 3] if rope.get("partial_rotary_factor", 1) == 1 else [2, 1, 1]  # half of what is rotated
+        small["rope_parameters"] = rope | {"mrope_section": sections}
+    if isinstance(config.get("num_heads"), list):  # by stage, each twice as wide as the last
+        small["num_heads"] = [2 ** (stage + 1) for stage in range(len(config["num_heads"]))]
     if "expand" in config and "num_heads" in config:  # a state-space layer's heads share its inner width
         small["num_heads"] = small["expand"] * small["hidden_size"] // small["head_dim"]
     return small | _indices(small)
+
+
+def _image(config: dict[str, Any], patches: int) -> dict[str, Any]:
+    if not isinstance(config.get("image_size"), int | list) or "window_size" in config:  # windows need their image
+        return {}
+    patch = config.get("patch_size")
+    patch = patch[0] if isinstance(patch, list) else patch
+    most = patches * patch if isinstance(patch, int) and "depths" not in config else 64
+    return {"image_size": _capped(config["image_size"], most)}
 
 
 def vocabulary(config: dict[str, Any]) -> int | None:
@@ -85,13 +101,15 @@ def _indices(small: dict[str, Any]) -> dict[str, Any]:
     # An image's placeholder must be no other token.
     pictures = [key for key in small if re.search(r"(image|video|vision\w*|[be]oi)_token_(id|index)$", key)]
     for key, value in small.items():
-        if re.search(r"_token_(id|index)$", key) and value is not None:
+        if re.search(r"_token_(id|index)$", key) and (value is not None or key.startswith("image")):
             spare = size - 2 - pictures.index(key) if key in pictures else size - 1
             found[key] = value if isinstance(value, int) and value < size else spare
         elif key.endswith("layer_types") and isinstance(value, list):
             found[key] = [*dict.fromkeys(value), *value][:layers]  # one of each kind first
         elif key.endswith(("suppress_tokens", "forced_decoder_ids")) or key in ("out_features", "out_indices"):
             found[key] = None
+        elif key in ("vision_feature_layer", "vision_feature_layers"):
+            found[key] = [max(min(one, 1), -2) for one in value] if isinstance(value, list) else max(min(value, 1), -2)
         elif key in ("fullatt_block_indexes", "deepstack_visual_indexes"):
             found[key] = [1]
     return found

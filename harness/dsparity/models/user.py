@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from dsparity.models import hugging_face, mixture, seeding
+from dsparity.models import hugging_face, mixture, seeding, widening
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.user_models import Architecture, Function, UserModel
@@ -60,6 +60,8 @@ def seeded(spec: UserModel, seed: int) -> nn.Module:
                 tensor.copy_(_rounded(tensor))
     for name in spec.inert:
         model.get_parameter(name).requires_grad_(False)
+    if spec.in_fp32:
+        widening.compute_in_fp32(model)
     return model
 
 

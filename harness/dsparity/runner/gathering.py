@@ -1,6 +1,6 @@
 """Gathers what a scenario's launches show."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -16,10 +16,12 @@ from dsparity.schemas.measurement import Metrics, Traffic
 from dsparity.schemas.provenance import Placement
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
+from dsparity.schemas.user_models import UserModel
 from dsparity.schemas.verdict import Claim, Effect, Judgement, Margin, StepFacts
 
 #: A counterpart's figures that a scenario's own are given as a ratio to.
 _COMPARED = ("step_seconds", "traffic_bytes", "gpu_bytes", "tensor_bytes")
+IN_FP32 = "with its arithmetic in fp32"
 
 
 class Gathering:
@@ -32,6 +34,8 @@ class Gathering:
         self.notes: list[str] = []
         self.stopped: Stopped | None = None
         self._judgements: list[Judgement] = []
+        #: By the label of each judged run, why it proved nothing.
+        self._doubts: dict[str, str | None] = {}
         self._claims: list[Claim] = []
         self._effects: list[Effect] = []
         self._broken: list[Fault] = []
@@ -41,7 +45,7 @@ class Gathering:
         self._others: dict[Purpose, dict[str, Any]] = {}
 
     def add(self, launches: Launches, found: Sequence[Sequence[Reading]]) -> None:
-        if launches.purpose in ("verdict", "sequel"):
+        if launches.purpose in ("verdict", "sequel", "fp32"):
             self._add_judged(launches, found[0])
         elif launches.purpose == "costs":
             self.metrics |= metrics.of_costs(found, self._placement)
@@ -51,10 +55,16 @@ class Gathering:
         else:
             self._others[launches.purpose] = metrics.of_costs(found, self._placement)
 
-    def sequels(self) -> list[Launches]:
-        """The further judged runs that the first one calls for."""
-        wanted = (sequel for feature in self._features or () for sequel in feature.sequels(self._steps))
-        return [Launches("sequel", training, (("judge",),), label) for label, training in wanted]
+    def sequels(self) -> Iterator[Launches]:
+        """The further judged runs that those so far call for. Add each before asking for the next."""
+        if self._features is None:
+            return
+        further = [sequel for feature in self._features for sequel in feature.sequels(self._steps)]
+        yield from (Launches("sequel", training, (("judge",),), label) for label, training in further)
+        # A user's model may magnify 16-bit rounding until a bound proves little or nothing.
+        for label, training in [("", self._features.training), *further]:
+            if (sharper := _in_fp32(training)) and (not label or self._doubts[label]) and not self._faults():
+                yield Launches("fp32", sharper, (("judge",),), label)
 
     def fields(self) -> dict[str, Any]:
         """Those of the record."""
@@ -87,8 +97,11 @@ class Gathering:
     def _add_judged(self, launches: Launches, readings: Sequence[Reading]) -> None:
         judgements = [reading.judgement for reading in readings if reading.judgement]
         self._effects += [effect for reading in readings for effect in reading.effects]
-        if launches.purpose == "sequel":  # the figures stay those of the scenario as it is defined
-            self._judgements += [_labelled(judgement, launches.label) for judgement in judgements]
+        label = ", ".join(filter(None, [launches.label, IN_FP32 if launches.purpose == "fp32" else ""]))
+        doubt = next(filter(None, (judgement.unjudged for judgement in judgements)), None)
+        self._doubts[launches.label] = f"{label}: {doubt}" if doubt and label else doubt
+        if label:  # the figures stay those of the scenario as it is defined
+            self._judgements += [_labelled(judgement, label) for judgement in judgements]
             return
         self._judgements += judgements
         self._claims += [claim for reading in readings for claim in reading.claims]
@@ -136,8 +149,7 @@ class Gathering:
         return None
 
     def _doubt(self) -> str | None:
-        unjudged = (judgement.unjudged for judgement in self._judgements)
-        doubts = (self._unknown_rounding(), *unjudged, self._scenario.caveat)
+        doubts = (self._unknown_rounding(), *self._doubts.values(), self._scenario.caveat)
         return next(filter(None, doubts), None)
 
     def _set_against_others(self) -> None:
@@ -158,9 +170,16 @@ class Gathering:
             self._broken += feature.broken_bounds(measured, config)
 
 
+def _in_fp32(training: Training) -> Training | None:
+    """None where DeepSpeed's own layers or a compiler do some of the arithmetic."""
+    model = training.model
+    if not isinstance(model, UserModel) or training.experts or training.tensor_ranks or training.compiles:
+        return None
+    is_narrow = training.precision.compute != "fp32" or model.dtypes
+    return training.replace(model=model.replace(in_fp32=True)) if is_narrow else None
+
+
 def _labelled(judgement: Judgement, label: str) -> Judgement:
     faults = tuple(fault.replace(message=f"{label}: {fault.message}", launch=label) for fault in judgement.faults)
     departures = tuple(one.replace(of=f"{label}: {one.of}") for one in judgement.departures)
-    return Judgement(
-        faults=faults, departures=departures, unjudged=judgement.unjudged and f"{label}: {judgement.unjudged}"
-    )
+    return Judgement(faults=faults, departures=departures)

@@ -12,8 +12,9 @@ from dsparity.schemas.training import Training
 #: Launches differ by more than the steps of one launch do, so time is sampled over several.
 TIMING_LAUNCHES = 3
 
-#: `baseline` is plain PyTorch. A `sequel` is a further judged run. `costs` are time, traffic and memory.
-Purpose = Literal["baseline", "counterpart", "verdict", "sequel", "costs"]
+#: `baseline` is plain PyTorch. A `sequel` is a further judged run, and `fp32` repeats a judged run with the model
+#: computing in fp32. `costs` are time, traffic and memory.
+Purpose = Literal["baseline", "counterpart", "verdict", "sequel", "fp32", "costs"]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,10 @@ from pydantic import Field, JsonValue
 
 from dsparity.schemas.base import Data
 
+#: `image-text` matches images with their captions, as CLIP does.
+Task = Literal["causal", "masked", "seq2seq", "vision-language", "image-text", "image", "speech", "ctc", "audio"]
+ImageLayout = Literal["patches", "plain", "sized", "stacked", "tiles"]
+
 
 def as_finite(constant: str) -> float:
     """A config's "no limit", as a number that JSON holds."""
@@ -21,9 +25,11 @@ class Architecture(Data):
     kind: Literal["architecture"] = "architecture"
     name: str
     config: dict[str, JsonValue]
-    task: Literal["causal", "masked", "seq2seq", "vision-language", "image", "speech", "ctc", "audio"] = "causal"
-    #: How many tokens of a row stand for its image. With 0, a vision-language model gets text alone.
+    task: Task = "causal"
+    #: How many tokens of a row stand for its image.
     image_tokens: int = 0
+    #: With None, a vision-language model gets text alone.
+    image_layout: ImageLayout | None = None
     #: The folder of its remote code, where it has some and the user trusts it.
     code: str | None = None
 
@@ -53,6 +59,10 @@ class UserModel(Data):
     takes_labels: bool = False
     #: Whether it divides its loss by the Trainer's `num_items_in_batch`.
     counts_tokens: bool = False
+    #: Whether it has PEFT's adapters.
+    has_adapters: bool = False
+    #: Whether it computes in fp32, whatever the dtype of its weights and gradients.
+    in_fp32: bool = False
     #: Each is the name of a trait.
     options: tuple[str, ...] = ()
     #: Of its `deepspeed.moe` layers, if it has any: the experts' elements, and what divides every `ep_size`.

@@ -16,6 +16,11 @@ def one_scaled(engine: Any, size: float) -> None:
     change_gradient(engine, lambda gradient: (gradient.double() * (1 + size)).to(gradient.dtype))
 
 
+def last_scaled_in_bf16(engine: Any, size: float) -> None:
+    *_, last = engine.module.parameters()
+    last.register_hook(lambda gradient: gradient * (1 + size) if gradient.dtype == torch.bfloat16 else gradient)
+
+
 def micro_batches_summed(engine: Any) -> None:
     change_loss(engine, lambda loss: loss * engine.gradient_accumulation_steps())
 
