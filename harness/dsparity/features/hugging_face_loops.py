@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from dsparity.parity.replay import Batch, Batches
 
-LOOPS = ("trainer", "accelerate")
+LOOPS = ("trainer", "accelerate", "trainer-alone", "accelerate-alone")
 #: The loop options that these loops follow. Any other is something that a script does with the engine itself.
 _OPTIONS = (
     *("uneven-labels", "masked-step", "short-accumulation", "evaluation", "overflowing-step"),
@@ -68,11 +68,21 @@ class HuggingFaceLoops(Feature):
         self._shifts = predicts_next_token(model)
 
     def tensor_optimizer(self, spec: Optimizer, name: str) -> Optimizer:
-        own = self.training.loop == "trainer" and spec.source == "torch"
+        own = self.training.loop.startswith("trainer") and spec.source == "torch"
         return spec.replace(weight_decay=0.0) if own and (name in self._norms or _UNDECAYED.search(name)) else spec
 
     def loss_weights(self, batches: Batches) -> list[list[float]] | None:
         return token_weights(batches, self._shifts)
+
+
+class WithoutDeepSpeed(Feature):
+    """The loops that a failure is tried again in."""
+
+    can_leap = False
+
+    @classmethod
+    def is_on(cls, training: Training) -> bool:
+        return training.loop in ("trainer-alone", "accelerate-alone", "ddp")
 
 
 class ShortAccumulation(Feature):

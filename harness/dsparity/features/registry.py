@@ -43,7 +43,7 @@ from dsparity.features.feature import Drop, Feature
 from dsparity.features.forward_passes import ModuleCall, NoGradForward, TwoForwards
 from dsparity.features.freezing import FrozenForAStep, LeftOut
 from dsparity.features.fsdp2 import Fsdp2
-from dsparity.features.hugging_face_loops import HuggingFaceLoops, ShortAccumulation
+from dsparity.features.hugging_face_loops import HuggingFaceLoops, ShortAccumulation, WithoutDeepSpeed
 from dsparity.features.input_casting import InputCasting
 from dsparity.features.labels import MaskedStep, UnevenLabels
 from dsparity.features.leaks import Leaks
@@ -119,7 +119,7 @@ FEATURES: tuple[type[Feature], ...] = (
     *(EditGradients, EditShards, EditTogether),
     *(FrozenForAStep, DiscardedGradients, FailedForward, RolledBack),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
-    *(HuggingFaceLoops, UnevenLabels, MaskedStep, ShortAccumulation, OverflowingStep),
+    *(HuggingFaceLoops, WithoutDeepSpeed, UnevenLabels, MaskedStep, ShortAccumulation, OverflowingStep),
     *(Profiled, Logged, InputCasting, WarmStart, FreshOptimizer, UniversalWarmStart),
     *(Resume, OffloadedLater, Restaged, CommunicationDtype, ExtraSettings, CommandLine),
 )

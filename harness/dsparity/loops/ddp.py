@@ -75,6 +75,4 @@ class DdpLoop(Loop):
         return ((name, [weight, weight]) for name, weight in self.model.named_parameters())
 
     def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
-        for name, weight in self.model.named_parameters():
-            if state := self._optimizer.state.get(weight):
-                yield name, [state[key] for key in self.moment_keys(name) if key in state]
+        return self.moments_in(self._optimizer)

@@ -1,4 +1,4 @@
-"""What Accelerate's loop and the Trainer's share: the data's order, and an engine that someone else steps."""
+"""What Accelerate's loop and the Trainer's share: the data's order."""
 
 import functools
 import importlib.util
@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from dsparity.features import hugging_face_loops
-from dsparity.loops.engine import EngineLoop
+from dsparity.loops.loop import Loop
 from dsparity.loops.work import Context
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import Unequipped
@@ -14,7 +14,13 @@ from dsparity.schemas.training import Training
 from dsparity.versions import accelerate_on_cpu
 
 
-class HuggingFaceLoop(EngineLoop):
+class HuggingFaceLoop(Loop):
+    """A class that runs also has a base from `with_engine.py` or `without_engine.py`, which builds the model."""
+
+    engine: Any
+    accelerator: Any
+    optimizer: Any
+
     def __init__(self, training: Training, context: Context) -> None:
         if importlib.util.find_spec("accelerate") is None:
             raise Unequipped("needs Accelerate: pip install 'dsparity[hf]'")
@@ -23,13 +29,6 @@ class HuggingFaceLoop(EngineLoop):
         self._epoch = hugging_face_loops.epoch(training)
         self._step_batches = functools.lru_cache(2 * context.group.size)(self._make_batches)
         super().__init__(training, context)
-        step = self.engine.step
-
-        def noticed_step(*arguments: Any, **options: Any) -> Any:
-            self.before_update()
-            return step(*arguments, **options)
-
-        self.engine.step = noticed_step
 
     @property
     def rows(self) -> range:

@@ -86,6 +86,12 @@ class Loop(Work):
     def moment_keys(self, name: str) -> tuple[str, ...]:
         return algorithm_of(optimizer_of(self.features, self.training.optimizer, name)).moments
 
+    def moments_in(self, optimizer: Any) -> Iterator[tuple[str, list[Tensor]]]:
+        """Those of a plain PyTorch optimizer."""
+        for name, weight in self.model.named_parameters():
+            if state := optimizer.state.get(weight):
+                yield name, [state[key] for key in self.moment_keys(name) if key in state]
+
     @property
     def has_stepped(self) -> bool:
         """Whether the optimizer has moments to read."""

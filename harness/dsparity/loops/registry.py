@@ -13,8 +13,10 @@ class LoopKind:
 
 LOOPS = {
     "deepspeed": LoopKind("dsparity.loops.engine:EngineLoop", uses_deepspeed=True),
-    "accelerate": LoopKind("dsparity.loops.accelerate:AccelerateLoop", uses_deepspeed=True),
-    "trainer": LoopKind("dsparity.loops.trainer:TrainerLoop", uses_deepspeed=True),
+    "accelerate": LoopKind("dsparity.loops.with_engine:Accelerate", uses_deepspeed=True),
+    "trainer": LoopKind("dsparity.loops.with_engine:Trainer", uses_deepspeed=True),
+    "accelerate-alone": LoopKind("dsparity.loops.without_engine:Accelerate", uses_deepspeed=False),
+    "trainer-alone": LoopKind("dsparity.loops.without_engine:Trainer", uses_deepspeed=False),
     "ddp": LoopKind("dsparity.loops.ddp:DdpLoop", uses_deepspeed=False),
     "fsdp2": LoopKind("dsparity.loops.fsdp2:Fsdp2Loop", uses_deepspeed=False),
 }

@@ -69,9 +69,10 @@ class TrainerLoop(HuggingFaceLoop):
         saved = self.context.folder / "trainer" / f"checkpoint-{self.segment.first - 1}"
         self._pausing = Pausing(functools.partial(trainer.train, str(saved) if self.segment.first else None))
         self._go_on()
+        self.accelerator, self.optimizer = trainer.accelerator, trainer.optimizer
         return trainer.model_wrapped
 
-    def _arguments(self, config: dict[str, Any]) -> Any:
+    def _arguments(self, config: dict[str, Any] | None) -> Any:
         from transformers import TrainingArguments
 
         training, spec = self.training, self.training.optimizer
@@ -95,7 +96,8 @@ class TrainerLoop(HuggingFaceLoop):
             "average_tokens_across_devices": True,
             **{"remove_unused_columns": False, "dataloader_pin_memory": False, "prediction_loss_only": True},
             **{"report_to": "none", "disable_tqdm": True, "save_strategy": "no", "seed": self.context.seed},
-            "deepspeed": _with_autos(config),
+            "deepspeed": config and _with_autos(config),
+            "use_cpu": config is None and self.context.group.device.type == "cpu",
         }
         known = {field.name for field in dataclasses.fields(TrainingArguments)}  # an older one lacks some
         return TrainingArguments(**{name: value for name, value in given.items() if name in known})

@@ -53,6 +53,9 @@ def summary(outcome: Outcome) -> str:
     problems += [note for one in outcome.scenarios if one.status == "fail" for note in one.notes]
     problems += [f"{one.id} error on the base: {one.reason}" for one in outcome.base_scenarios if one.status == "error"]
     problems += [f"{one.kind}: {one.reason}" for one in outcome.findings if one.measure != "status"]
+    culprits = [one.evidence.culprit for one in outcome.scenarios if one.status == "fail"]
+    if culprits and culprits[0] and all(culprits) and not outcome.findings:
+        return f"A finding for {culprits[0].package}, with DeepSpeed {version}: {'; '.join(problems)}"
     return f"{'A finding' if outcome.exit_code == 1 else 'No verdict'} for DeepSpeed {version}: {'; '.join(problems)}"
 
 

@@ -22,8 +22,8 @@ Drop = tuple[str, Training | None]
 
 
 def explain(scenario: Scenario, record: Record, target: Target, notify: Notify = lambda _: None) -> Explanation | None:
-    """None for a scenario that did not fail, or that has no traits."""
-    if record.status != "fail" or record.stopped_by == "version":
+    """None for a scenario that did not fail, that has no traits, or whose failure is another package's."""
+    if record.status != "fail" or record.stopped_by == "version" or record.evidence.culprit:
         return None
     scenario = scenario.fitted_to(target)
     if not isinstance(training := scenario.workload, Training):
@@ -33,7 +33,8 @@ def explain(scenario: Scenario, record: Record, target: Target, notify: Notify =
     def fails(name: str, rest: Training) -> bool:
         notify(f"trying without {name}")
         # Under another id, so that no known defect claims it.
-        tried = measure(scenario.replace(id="explain/trial", workload=rest, counterpart=None), target, timed=False)
+        trial = scenario.replace(id="explain/trial", workload=rest, counterpart=None)
+        tried = measure(trial, target, timed=False, controlled=False)
         if alike := tried.status == "fail" and bool(kinds & {fault.kind for fault in tried.faults}):
             reasons.append(tried.reason)
         return alike

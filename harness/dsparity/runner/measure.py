@@ -19,9 +19,9 @@ from dsparity.meters.lines import collected
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.job import Process
 from dsparity.processes.parent import IMPORT, Notify, ParentDied
-from dsparity.runner import metrics, reproduce, scheduling
+from dsparity.runner import controls, metrics, reproduce, scheduling
 from dsparity.runner.blame import Stopped
-from dsparity.runner.gathering import Gathering
+from dsparity.runner.gathering import IN_FP32, Gathering
 from dsparity.runner.jobs import Jobs
 from dsparity.runner.launcher import Launcher, Target
 from dsparity.runner.plan import Launches, plan
@@ -50,12 +50,43 @@ def measure(
     metered: bool = True,
     saver: Target | None = None,
     lines: Lines | None = None,
+    controlled: bool = True,
 ) -> Record:
     """Without `timed` the record has its verdict, traffic and memory, but no step time and no counterpart.
 
     Without `metered` as well, it has its verdict alone. `saver` is the DeepSpeed that trains the first half of a
     training that resumes, where that is another one. `lines` gains the lines of DeepSpeed that the judged runs ran.
+    With `controlled`, a failure that another package may have caused is tried again without DeepSpeed.
     """
+    record = _persistently(scenario, target, notify, cluster, saver, lines, timed=timed, metered=metered)
+    if not controlled or record.status != "fail" or record.stopped_by == "version":
+        return record
+    fitted = scenario.fitted_to(target)
+
+    def control(words: str, training: Training) -> Record:
+        notify(f"trying it {words}")
+        # Under another id, so that no known defect claims it.
+        tried = fitted.replace(id="control/trial", workload=training, counterpart=None, caveat=None)
+        own_saver = saver if training.resume else None
+        found = _persistently(tried, target, notify, cluster, own_saver, None, timed=False, metered=False)
+        notify("")
+        return found
+
+    return controls.with_culprit(record, fitted.workload, control) if isinstance(fitted.workload, Training) else record
+
+
+def _persistently(
+    scenario: Scenario,
+    target: Target,
+    notify: Notify,
+    cluster: Cluster | None,
+    saver: Target | None,
+    lines: Lines | None,
+    *,
+    timed: bool,
+    metered: bool,
+) -> Record:
+    """Tried again where the machine may be why it failed."""
 
     def attempt(last: bool) -> Record:
         record = _measure(scenario, target, notify, cluster, saver, lines, timed=timed, metered=metered, last=last)
@@ -202,11 +233,14 @@ def _collect(launches: Launches, jobs: Jobs, gathering: Gathering) -> None:
             require(jobs.scenario, launches.workload, jobs.target, jobs.cluster)
         gathering.add(launches, jobs.run(launches))
     except Stopped as stop:
-        if stop.readings:
+        if stop.readings and launches.purpose != "fp32":
             gathering.add(launches, [stop.readings])
         crowded_out = scheduling.has_company() and _is_late(stop.fault)
         if launches.purpose == "baseline" and isinstance(getattr(launches.workload, "model", None), UserModel):
             gathering.notes.append(f"DistributedDataParallel did not run, so no time is set against it: {stop.reason}")
+            return
+        if launches.purpose == "fp32" and not crowded_out:  # not every model can compute so
+            gathering.notes.append(f"the model did not run {IN_FP32}, so its bounds stay wide: {stop.reason}")
             return
         if launches.purpose != "counterpart" or stop.is_error or crowded_out:
             raise

@@ -19,6 +19,13 @@ class Stop(Data):
     reason: str
 
 
+class Culprit(Data):
+    """Another package than DeepSpeed, which was seen to give a run's faults."""
+
+    package: str
+    seen: str
+
+
 class Evidence(Data):
     rule: int = RULE
     stop: Stop | None = None
@@ -30,6 +37,7 @@ class Evidence(Data):
     absent: tuple[Effect, ...] = ()
     #: What a known defect's figures are compared with. None under the rules that did not take them.
     departures: tuple[Departure, ...] | None = None
+    culprit: Culprit | None = None
     #: Those of the record's notes that are about the run, and not about its status.
     notes: tuple[str, ...] = ()
 

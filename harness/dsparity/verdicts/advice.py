@@ -79,15 +79,15 @@ def of_growth(record: Record) -> Iterator[str]:
 
 def notes(record: Record, faults: Sequence[Fault], defects: Sequence[KnownDefect]) -> Iterator[str]:
     """A defect's figures follow from its own scenarios' config, so only the kind of fault is asked for here."""
-    for defect in defects if record.workload.get("kind") == "training" else ():
+    for defect in defects if record.workload.get("kind") == "training" and not record.evidence.culprit else ():
         fits, way = _ADVICE.get(defect.name, (lambda _: False, ""))
         signs = [sign.replace(factor=None, steps=None, size=None) for sign in defect.signs]
         if defect.stands_in(record) and fits(record.workload) and any(s.fits(one) for s in signs for one in faults):
             yield f"this looks like the standing defect {defect.name} (docs/findings.md). To avoid it, {way}"
     training: Any = record.workload
     ignores_count = training.get("loop") == "trainer" and training["model"].get("counts_tokens") is False
-    if ignores_count and any(fault.quantity in ("gradient", "gradient norm") for fault in faults):
+    if ignores_count and record.evidence.culprit:
         yield (
-            "this model ignores the Trainer's `num_items_in_batch`, so transformers may be summing its micro-batches "
-            "(docs/findings.md). To avoid it, set `model.accepts_loss_kwargs = False`; `--loop engine` judges the rest"
+            "this model ignores the Trainer's `num_items_in_batch`, so transformers sums its micro-batches "
+            "(docs/findings.md). To avoid it, set `model.accepts_loss_kwargs = False`"
         )

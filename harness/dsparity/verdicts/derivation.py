@@ -24,6 +24,8 @@ def derived(record: Record, defects: Sequence[KnownDefect] | None = None) -> Rec
         unlisted = list(figures.unlike(evidence.departures or (), key))
         faults += tuple(unlisted)
     status, reason = ("fail", unlisted[0].message) if unlisted else _short_of_failing(evidence, faults, showing)
+    if unlisted and evidence.culprit:
+        reason = f"not DeepSpeed's fault, since {evidence.culprit.seen}: {reason}"
     if status == "known" and key and not comparable:
         status, reason = "unjudged", f"no figures are recorded that would tell a second fault from {reason}"
 
