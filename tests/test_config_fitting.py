@@ -123,12 +123,12 @@ def test_a_key_that_does_nothing_is_a_warning(config, warning):
 @pytest.mark.parametrize("key", sorted(keys.OF_TRAITS.keys() - keys.DROPPED.keys()))
 def test_whatever_setting_the_catalogue_tries_is_judged(key):
     base = {"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}}, "optimizer": {"type": "AdamW"}}
-    assert fit(base, {key: keys.OF_TRAITS[key].change["settings"][key]}, gpu=True).scenario.caveat is None
+    assert fit(base, {key: keys.OF_TRAITS[key].change["settings"][key]}, device="cuda").scenario.caveat is None
 
 
 def test_deepcompile_is_judged_where_it_can_run():
     config = {"zero_optimization": {"stage": 1}, "compile": {"deepcompile": True}}
-    assert fit(config, gpu=True).scenario.workload.compiler == "deepcompile"
+    assert fit(config, device="cuda").scenario.workload.compiler == "deepcompile"
     assert "`compile.deepcompile`" in fit(config).scenario.caveat
     automatic = fit(config, {"compile.passes": ["autosp"], "sequence_parallel_size": 8}).scenario
     assert (automatic.workload.sequence.method, automatic.caveat) == ("autosp", None)
@@ -242,7 +242,7 @@ def test_a_key_that_has_nothing_to_act_on_costs_no_verdict(idle):
 
 def test_a_lossy_feature_runs_on_a_gpu():
     key = "zero_optimization.zero_quantized_weights"
-    training = fit({"zero_optimization": {"stage": 3}}, {key: True}, gpu=True).scenario.workload
+    training = fit({"zero_optimization": {"stage": 3}}, {key: True}, device="cuda").scenario.workload
     assert training.settings[key] is True
 
 

@@ -39,9 +39,9 @@ def test_a_feature_passes_and_shows_that_it_ran(target, name, proof):
     assert (record.status, proof in record.proofs) == ("pass", True), record.reason
 
 
-def test_superoffload_skips_without_a_gpu(target):
+def test_superoffload_skips_on_the_cpu(target):
     record = untimed("training/stage3-bf16-cpu-optimizer-sub-groups-superoffload", target)
-    assert (record.status, record.reason) == ("skip", "needs a CUDA GPU")
+    assert (record.status, record.reason.partition(":")[0]) == ("skip", "needs a GPU's code")
 
 
 @slow

@@ -26,7 +26,9 @@ def _exact(record: Record) -> tuple[object, ...]:
 def _tried(carrier: Carrier, base: Target, head: Target) -> Counter[str]:
     """Each scenario of the quick suite that needs no build, and that would be carried, is run all the same."""
     counts = Counter[str]()
-    for scenario in (one for one in select("quick") if not one.cuda_only and not any(build_wait(one))):
+    for scenario in (
+        one for one in select("quick") if not (one.cuda_only or one.gpu_branches) and not any(build_wait(one))
+    ):
         if not carrier.base.shelf.get(scenario, timed=False):
             carrier.base.measure(scenario, base, lambda _: None, timed=False)
         if both := carrier.carried(scenario, timed=False):

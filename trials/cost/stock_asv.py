@@ -18,7 +18,9 @@ _MOST = 1.25
 
 def measure(reduced: bool) -> list[Row]:
     """Without the scenarios that compile, whose length would hide what asv adds."""
-    ids = [one.id for one in select("quick") if not (one.workload.compiles or one.cuda_only)][: 2 if reduced else None]
+    ids = [one.id for one in select("quick") if not (one.workload.compiles or one.cuda_only or one.gpu_branches)][
+        : 2 if reduced else None
+    ]
     specs.resolve(PINNED, None)
     direct, through_asv = [], []
     for _ in range(1 if reduced else 2):  # the first may have native ops to build

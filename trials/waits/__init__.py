@@ -1,1 +1,1 @@
-"""Drops each wait, `record_stream` and synchronize of ZeRO and DeepCompile in turn, and sees whether a scenario fails."""
+"""Drops each wait of ZeRO and DeepCompile in turn, and sees whether a scenario fails."""

@@ -56,7 +56,7 @@ class Trial:
         return {"outcome": "no effect" if chosen else "not reached", "tried": [one.id for one in chosen]}
 
     def _most_unlike(self, names: list[str], most: int) -> list[Scenario]:
-        """Those that reach the fewest other waits, and differ most from the ones before, since waits hide each other."""
+        """Those that reach few other waits, which could hide it, and differ most from the ones before."""
         chosen: list[str] = []
         left = [name for name in names if self._sound[name][0].status == "pass"]
 

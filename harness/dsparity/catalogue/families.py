@@ -2,11 +2,22 @@
 
 import functools
 
-from dsparity.catalogue import autocast, autosp, compile, multimodal, offload, schedule, training, ulysses, zero
+from dsparity.catalogue import (
+    autocast,
+    autosp,
+    compile,
+    multimodal,
+    offload,
+    schedule,
+    streams,
+    training,
+    ulysses,
+    zero,
+)
 from dsparity.schemas.scenario import Scenario
 
 #: Each is a module with `scenarios()`, and with `QUICK`, the ids that it gives the quick suite.
-_MODULES = (zero, offload, autocast, training, compile, ulysses, autosp, multimodal, schedule)
+_MODULES = (zero, offload, autocast, training, streams, compile, ulysses, autosp, multimodal, schedule)
 FAMILIES = tuple(module.__name__.rpartition(".")[2] for module in _MODULES)
 
 

@@ -1,5 +1,6 @@
 """A user's config as a scenario: what decides the arithmetic is kept, and what suits only their cluster is scaled."""
 
+import dataclasses
 import importlib.util
 import math
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from dsparity.features.registry import FEATURES, Features, deepspeed_config
 from dsparity.optimizers.registry import algorithm_of
 from dsparity.schemas.check import Adjustment
 from dsparity.schemas.models import Llama
-from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.scenario import Device, Scenario
 from dsparity.schemas.training import Model, Offload, Optimizer, Precision, Training
 from dsparity.schemas.user_models import Architecture, UserModel
 
@@ -49,7 +50,8 @@ class Conditions:
     #: DeepSpeed's default.
     clipping: float = CLIPPING
     ranks: int = 2
-    gpu: bool = False
+    #: The most able one that it may run on.
+    device: Device = "cpu"
 
 
 def swaps(given: Given) -> bool:
@@ -62,6 +64,7 @@ def fit(given: Given, scenario_id: str, model: UserModel | None, conditions: Con
     with naming(given.name):
         training, ranks = _training(draft, model, conditions)
         mesh = Features(training).mesh
+        on_a_cpu = _training(Draft(given), model, dataclasses.replace(conditions, device="cpu"))[0]
     if (replica_ranks := mesh.replica_ranks) > 1:  # with data parallelism beside it, as the user's run has
         ranks = max(conditions.ranks // replica_ranks, 2) * replica_ranks
     if (ranks or conditions.ranks) % mesh.model_ranks:
@@ -82,6 +85,7 @@ def fit(given: Given, scenario_id: str, model: UserModel | None, conditions: Con
         workload=training,
         ranks=ranks,
         quick=True,
+        gpu_branches=on_a_cpu != training,
         large=training.model.parameters > _LARGE,
         caveat=caveat if names else None,
     )
@@ -110,7 +114,7 @@ def _training(draft: Draft, own: UserModel | None, conditions: Conditions) -> tu
         if given.values.get(f"{section}.{switch}") in (None, 0, keys.OFF[f"{section}.{switch}"]):
             draft.drop(f"{section}.", "it is off")
     for feature in FEATURES:
-        feature.adopt(draft.left, fields, conditions.gpu)
+        feature.adopt(draft.left, fields, conditions.device != "cpu")
     draft.settings |= fields.pop("settings")
     loop = _loop(given, conditions, fields)
     optimizer = recipe.optimizer(draft, offload_optimizer is not None, loop)
@@ -145,7 +149,7 @@ def _training(draft: Draft, own: UserModel | None, conditions: Conditions) -> tu
     scaling.sizes(draft, training)
     _drop_the_idle(draft, training)
     observers.keep(draft)
-    ranks = _pass_on(draft, conditions.gpu)
+    ranks = _pass_on(draft, conditions.device)
     _settle_the_rest(draft)
     made = keys.flatten(deepspeed_config(training, Features(training).mesh.replica_ranks))
     settings = {key: value for key, value in draft.settings.items() if made.get(key) != value}
@@ -260,7 +264,7 @@ def _drop_the_idle(draft: Draft, training: Training) -> None:
         draft.take(f"{ZERO}.offload_optimizer.cpuadam_cores_perc", why="it acts only under SuperOffload")
 
 
-def _pass_on(draft: Draft, gpu: bool) -> int | None:
+def _pass_on(draft: Draft, device: Device) -> int | None:
     """The keys that must not change the result. Gives the number of ranks that one of them needs."""
     ranks = None
     for key, value in list(draft.left.items()):
@@ -269,7 +273,7 @@ def _pass_on(draft: Draft, gpu: bool) -> int | None:
             continue
         if key in keys.PASSED:
             draft.settings[key] = draft.take(key)
-        elif trait and (gpu or not trait.cuda_only):
+        elif trait and trait.runs_on(device):
             own = trait.change["settings"]
             sized = type(own[key]) is int  # a number of ranks or of elements
             draft.take(key, why=scaling.SCALED)

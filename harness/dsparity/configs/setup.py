@@ -45,14 +45,15 @@ class Setup:
         received = vetting.as_received(self.given, reception, target.tree.revision.version)
         model, placement = self._inspect(target.launcher), target.launcher.place()
         clipping = reception.clipping if reception else fitting.CLIPPING
-        conditions = fitting.Conditions(self.loop, clipping, placement.ranks, gpu=placement.device == "cuda")
+        device = "emulated" if target.launcher.emulates_at_need else placement.device
+        conditions = fitting.Conditions(self.loop, clipping, placement.ranks, device)
         fitted = fitting.fit(received, self.id, model, conditions)
         changed = models.adjustments(self.source, model) if self.source and model else []
         return dataclasses.replace(fitted, adjustments=(*fitted.adjustments, *changed))
 
     def outline(self, launcher: Callable[[], Launcher], ranks: int) -> Scenario:
         """With every key that any DeepSpeed or device might read. It serves to list the check and to notice edits."""
-        conditions = fitting.Conditions(self.loop, ranks=ranks, gpu=True)
+        conditions = fitting.Conditions(self.loop, ranks=ranks, device="cuda")
         return fitting.fit(self.given, self.id, self._remembered(launcher), conditions).scenario
 
     def _inspect(self, launcher: Launcher) -> UserModel | None:

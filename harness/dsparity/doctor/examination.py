@@ -9,7 +9,7 @@ from dsparity.runner.blame import Stopped
 from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
 from dsparity.runner.requirements import require
 from dsparity.schemas.errors import HarnessError, UsageError
-from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.scenario import Device, Scenario
 from dsparity.schemas.settings import Settings
 from dsparity.versions.tree import Tree
 
@@ -28,7 +28,7 @@ def examine(settings: Settings, tree: Tree, scenarios: Sequence[Scenario]) -> Ch
             with open_target(launcher, tree) as target:
                 checks.append(_import(target))
                 if checks[-1].status == "ok" and (launcher.gpus or settings.device != "cuda"):
-                    forecasts = [_forecast(scenario, target) for scenario in scenarios]
+                    forecasts = [_forecast(scenario, target, settings.device) for scenario in scenarios]
     except HarnessError as error:
         mend = "install dsparity again in a fresh virtual environment, or use the Docker image"
         checks.append(Check(name="torch", status="error", found=str(error), mend=mend))
@@ -65,10 +65,11 @@ def _import(target: Target) -> Check:
     return Check(name="DeepSpeed", status="ok", found=found)
 
 
-def _forecast(scenario: Scenario, target: Target) -> Forecast:
+def _forecast(scenario: Scenario, target: Target, device: Device | None) -> Forecast:
     try:
         scenario = scenario.fitted_to(target)
-        require(scenario, scenario.workload, target)
+        emulates = device == "emulated" or (scenario.gpu_branches and target.launcher.emulates_at_need)
+        require(scenario, scenario.workload, target.with_settings(device="emulated") if emulates else target)
     except UsageError as refusal:
         return Forecast(id=scenario.id, runs=False, reason=str(refusal))
     except Stopped as stop:

@@ -80,6 +80,7 @@ from dsparity.features.sequence_parallel.ulysses_hf import UlyssesHf
 from dsparity.features.setbacks import DiscardedGradients, FailedForward, RolledBack
 from dsparity.features.settings import ExtraSettings
 from dsparity.features.starting_weights import StartingWeights
+from dsparity.features.streams import Prefetched, SeveralStreams, SideStream
 from dsparity.features.summing import SummedGradients
 from dsparity.features.teacher import Teacher
 from dsparity.features.tensor_parallel import AutoTp, WithoutPlan
@@ -88,6 +89,7 @@ from dsparity.features.unusual_layers import KeptInFp32, TiledLinear, UnusualLay
 from dsparity.features.warm_start import FreshOptimizer, UniversalWarmStart, WarmStart
 from dsparity.features.zero import Zero
 from dsparity.features.zero.effects import ZeroEffects
+from dsparity.features.zero.gpu_effects import GpuEffects
 from dsparity.features.zero_init import ZeroInit
 from dsparity.parity.expectations import MicroBatches
 from dsparity.schemas import training as schema
@@ -107,7 +109,7 @@ FEATURES: tuple[type[Feature], ...] = (
     *(ReversedGroups, TensorRate, EmptyGroup),
     *(ExpertParallelism, MoeLayers, AutoEp, AutoTp, Resharding, WithoutPlan, Ties),
     *(Precision, LossScaling, ScaledLoss, OptimizerSource, OptimizerDefaults, ParameterGroups, Scheduling, Clipping),
-    *(Zero, ZeroEffects, ZeroInit, QuantizedCommunication, Export, ExportScript, GatheredExport),
+    *(Zero, ZeroEffects, GpuEffects, ZeroInit, QuantizedCommunication, Export, ExportScript, GatheredExport),
     *(SchedulerObject, OptimizerFunction, DataLoader, Untagged, FrozenExcluded, CustomLoading, ClientStateKept),
     *(Offloading, Reflow, SuperOffload, ZenFlow, Muon, Fsdp2),
     *(ModelShapes, UnusualLayers, KeptInFp32, MixedWeights, ActivationCheckpointing, CheckpointingOptions, TiledMlp),
@@ -118,6 +120,7 @@ FEATURES: tuple[type[Feature], ...] = (
     *(ZeroGrad, Evaluation, EmptyCache, OffloadStates, OffloadSomeStates, RewriteWeights, ReadGradients),
     *(EditGradients, EditShards, EditTogether),
     *(FrozenForAStep, DiscardedGradients, FailedForward, RolledBack),
+    *(Prefetched, SideStream, SeveralStreams),
     *(Pipeline, Compiling, SequenceParallelism, ZeroPasses, Ulysses, UlyssesHf, AutoSp),
     *(HuggingFaceLoops, WithoutDeepSpeed, UnevenLabels, MaskedStep, ShortAccumulation, OverflowingStep),
     *(Profiled, Logged, InputCasting, WarmStart, FreshOptimizer, UniversalWarmStart),

@@ -1,7 +1,6 @@
 """Where there is no GPU, what needs only a GPU's code runs on the emulated one."""
 
 import contextlib
-from collections.abc import Iterator
 
 from dsparity.runner.launcher import Target, open_target
 from dsparity.schemas.record import Record
@@ -12,11 +11,9 @@ from dsparity.verdicts.derivation import derived
 LABEL = "on an emulated GPU"
 
 
-@contextlib.contextmanager
-def emulating(target: Target) -> Iterator[Target]:
+def emulating(target: Target) -> contextlib.AbstractContextManager[Target]:
     """The same DeepSpeed on the emulated device. It chooses its device on import, so that takes another parent."""
-    with open_target(target.with_settings(device="emulated").launcher, target.tree) as emulated:
-        yield emulated
+    return open_target(target.with_settings(device="emulated").launcher, target.tree)
 
 
 def suited(scenario: Scenario, target: Target) -> contextlib.AbstractContextManager[Target]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from dsparity.features.registry import Features, deepspeed_config
 from dsparity.processes.parent import Notify
+from dsparity.runner import emulation
 from dsparity.runner.launcher import Target
 from dsparity.runner.measure import measure
 from dsparity.runner.shrinking import shrink
@@ -28,6 +29,8 @@ def explain(scenario: Scenario, record: Record, target: Target, notify: Notify =
     scenario = scenario.fitted_to(target)
     if not isinstance(training := scenario.workload, Training):
         return None
+    if record.reason.startswith(emulation.LABEL):
+        scenario = scenario.replace(gpu_branches=True)
     kinds, reasons = {fault.kind for fault in record.faults}, [record.reason]
 
     def fails(name: str, rest: Training) -> bool:

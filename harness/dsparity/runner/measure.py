@@ -19,7 +19,7 @@ from dsparity.meters.lines import collected
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.job import Process
 from dsparity.processes.parent import IMPORT, Notify, ParentDied
-from dsparity.runner import controls, metrics, reproduce, scheduling
+from dsparity.runner import controls, emulation, metrics, races, reproduce, scheduling
 from dsparity.runner.blame import Stopped
 from dsparity.runner.gathering import IN_FP32, Gathering
 from dsparity.runner.jobs import Jobs
@@ -56,12 +56,50 @@ def measure(
 
     Without `metered` as well, it has its verdict alone. `saver` is the DeepSpeed that trains the first half of a
     training that resumes, where that is another one. `lines` gains the lines of DeepSpeed that the judged runs ran.
-    With `controlled`, a failure that another package may have caused is tried again without DeepSpeed.
+    With `controlled`, a failure that another package may have caused is tried again without DeepSpeed, and a race
+    in an order that makes it bite.
     """
+    first = functools.partial(_controlled, scenario, notify=notify, cluster=cluster, lines=lines, controlled=controlled)
+
+    def emulated(metered: bool) -> Record:
+        with (
+            emulation.emulating(target) as own,
+            emulation.emulating(saver) if saver else contextlib.nullcontext() as saving,
+        ):
+            return first(own, saver=saving, timed=False, metered=metered)
+
+    if not target.launcher.emulates_at_need or cluster:
+        return first(target, saver=saver, timed=timed, metered=metered)
+    fitted = _fitted(scenario, target)[0]
+    if fitted.gpu_branches:
+        return emulated(metered)
+    record = first(target, saver=saver, timed=timed, metered=metered)
+    if not (record.is_users and _has_config(fitted.workload) and record.status in ("pass", "unjudged")):
+        return record
+    notify("trying its code for GPUs")
+    return emulation.joined(record, emulated(metered=False))
+
+
+def _controlled(
+    scenario: Scenario,
+    target: Target,
+    *,
+    notify: Notify,
+    cluster: Cluster | None,
+    saver: Target | None,
+    lines: Lines | None,
+    timed: bool,
+    metered: bool,
+    controlled: bool,
+) -> Record:
+    """With the further runs that tell what a failure does, and whose it is."""
     record = _persistently(scenario, target, notify, cluster, saver, lines, timed=timed, metered=metered)
     if not controlled or record.status != "fail" or record.stopped_by == "version":
         return record
     fitted = scenario.fitted_to(target)
+    if record.is_emulated and not cluster and any(fault.kind == "race" for fault in record.faults):
+        notes = (*record.evidence.notes, *races.consequences(fitted, target, record.faults))
+        return derived(record.replace(evidence=record.evidence.replace(notes=notes)))
 
     def control(words: str, training: Training) -> Record:
         notify(f"trying it {words}")

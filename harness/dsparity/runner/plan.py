@@ -30,6 +30,7 @@ class Launches:
 
 def plan(scenario: Scenario, backend: str, timed: bool) -> list[Launches]:
     workload, counterpart, planned = scenario.workload, scenario.counterpart, []
+    timed = timed and backend != "emulated"  # its time is the emulation's
     if timed and isinstance(workload, Training):
         # Plain PyTorch goes first: if it cannot run the workload, nothing that follows is DeepSpeed's fault.
         first: tuple[Phase, ...] = ("time",) if counterpart else ("trace", "time")
