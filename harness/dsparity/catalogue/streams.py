@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from dsparity.catalogue.parts import MODELS
 from dsparity.catalogue.training import of_traits
 from dsparity.schemas.scenario import Scenario
 
 QUICK = {
     "streams/stage2-overlap-tight-buckets",
-    "streams/stage2-overlap-tiny-buckets",
+    "streams/stage2-overlap-tiny-buckets-llama",
     "streams/stage2-overlap-several-streams",
     "streams/stage3-side-stream",
 }
@@ -31,10 +32,17 @@ _BY_STAGE = {
         *(f"cpu-optimizer {more}" for more in _OFFLOADS),
     ),
 }
+#: It has no biases, so backward allocates between the reductions of two weights that are larger than a bucket.
+_ON_A_LLAMA = ("stage1 overlap tiny-buckets", "stage2 overlap tiny-buckets", "stage3 tiny-buckets")
 
 
 def scenarios() -> Iterator[Scenario]:
-    for stage, variants in _BY_STAGE.items():
-        for variant in variants:
-            one = of_traits(f"{stage} {variant} prefetched".split())
-            yield one.replace(id=one.id.replace("training/", "streams/").removesuffix("-prefetched"))
+    yield from (_scenario(f"{stage} {variant}") for stage, variants in _BY_STAGE.items() for variant in variants)
+    for one in map(_scenario, _ON_A_LLAMA):
+        llama = one.workload.replace(model=MODELS["llama"])
+        yield one.replace(id=f"{one.id}-llama", description=f"{one.description}, a Llama", workload=llama)
+
+
+def _scenario(names: str) -> Scenario:
+    one = of_traits([*names.split(), "prefetched"])
+    return one.replace(id=one.id.replace("training/", "streams/").removesuffix("-prefetched"))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from dsparity.features.feature import Feature, Result, Step
+from dsparity.features.feature import Backward, Feature, Result, Step
 from dsparity.schemas.trait import loop_option, setting
 from dsparity.schemas.verdict import Claim
 
@@ -33,16 +34,18 @@ class _OwnStream(Feature):
 
         self._device = torch.get_device_module(self.rank.group.device)
         self._stream = self._device.Stream()
-        self._streams: set[int] = set()
+        self._seen: set[int] | None = None
 
     def begin_judged_run(self) -> None:
-        for parameter in self.rank.parameters.values():
-            if parameter.requires_grad:
-                parameter.register_hook(lambda _: self._streams.add(self._device.current_stream().stream_id))
+        self._seen = set()
 
     def proofs(self) -> Iterator[Claim]:
-        holds = self._stream.stream_id in self._streams
-        yield Claim.of("gradients are made on the loop's own stream", holds, "only others")
+        holds = self._stream.stream_id in (self._seen or ())
+        yield Claim.of("backward runs on the loop's own stream", holds, "only others")
+
+    def _follow(self, made: Tensor) -> None:
+        if (seen := self._seen) is not None and made.requires_grad:
+            made.register_hook(lambda _: seen.add(self._device.current_stream().stream_id))
 
     def _aside(self, work: Callable[[], Any]) -> Any:
         usual = self._device.current_stream()
@@ -57,6 +60,13 @@ class SideStream(_OwnStream):
     option = "side-stream"
     traits = (loop_option(option, "the whole loop on a side stream", axis="stream", **_ON_A_GPU),)
 
+    def backward(self, inner: Backward) -> Backward:
+        def followed(loss: Tensor, last: bool) -> None:
+            self._follow(loss)
+            inner(loss, last)
+
+        return followed
+
     def step(self, inner: Step) -> Step:
         def aside(micro_batches: list[Batch]) -> list[Result]:
             return self._aside(lambda: inner(micro_batches))
@@ -68,7 +78,9 @@ class SeveralStreams(_OwnStream):
     """Autograd runs each part of backward on the stream of its forward, so gradients arrive on both."""
 
     option = "several-streams"
-    traits = (loop_option(option, "every other block on a side stream", axis="stream", any_model=False, **_ON_A_GPU),)
+    traits = (
+        loop_option(option, "some blocks and weights on a side stream", axis="stream", any_model=False, **_ON_A_GPU),
+    )
 
     def start(self) -> None:
         super().start()
@@ -81,6 +93,18 @@ class SeveralStreams(_OwnStream):
             hidden.record_stream(self._stream)
             output = self._aside(lambda: run(block, hidden))
             output.record_stream(self._device.current_stream())
+            self._follow(output)
             return output
 
         model.runner = run_aside
+        # No other gradient follows from a weight's, so nothing makes the usual stream wait for it during backward.
+        for block in model.blocks[::2]:
+            block.down.forward = functools.partial(self._with_weight_aside, block.down)
+
+    def _with_weight_aside(self, layer: nn.Linear, inner: Tensor) -> Tensor:
+        import torch.nn.functional as F
+
+        layer.weight.record_stream(self._stream)
+        weight = self._aside(layer.weight.clone)
+        weight.record_stream(self._device.current_stream())
+        return F.linear(inner, weight, layer.bias)
