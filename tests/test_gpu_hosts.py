@@ -17,12 +17,14 @@ from dsparity.meters import nccl_log, traffic
 from dsparity.processes import placement
 from dsparity.processes.job import Process
 from dsparity.runner.blame import blame
+from dsparity.runner.launcher import open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import Incompatible
 from dsparity.schemas.measurement import Memory
+from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue, select
 from dsparity.versions import cuda_toolkit, marks, native_ops, specs
-from trials.gpu import meters, parts
+from trials.gpu import emulation, meters, parts
 
 CHEAP = "zero/stage0-fp32-mlp-torch-adam"
 MIG = "MIG-0a1b2c3d-0000-0000-0000-000000000000"
@@ -124,8 +126,25 @@ def test_the_meters_are_held_to_each_other():
 
 def test_the_parts_hold_the_quick_suite_and_all_gpu_scenarios_but_the_largest():
     held = {name for part in parts.parts() if part.name != "asv" for name in part.scenarios}
-    wanted = {one.id for one in select("full") if one.quick or one.cuda_only}
+    wanted = {one.id for one in select("full") if one.quick or one.cuda_only or one.gpu_branches}
     assert wanted - held == {name for name in wanted if "-llama1b" in name}
+    assert {"training", "ulysses", "multimodal"} <= {name.partition("/")[0] for name in held - wanted}
+
+
+def test_the_emulation_is_held_to_a_devices_verdicts_collectives_and_lines(target):
+    """The CPU stands for a device that differs from it, and the emulated one for a device that does not."""
+    scenario = emulation.scenarios()[0]
+    with open_launcher(Settings(device="emulated")) as launcher, open_target(launcher, target.tree) as emulated:
+        first, second = (emulation.Seen.of(scenario, emulated) for _ in range(2))
+        other = emulation.Seen.of(of_traits(["stage2", "overlap", "bf16"]), emulated)
+    assert first.record.metrics.traffic and first.lines["runtime/zero/stage_1_and_2.py"]
+    assert [*emulation.of_verdicts(first.record, second.record)] == []
+    assert [*emulation.of_collectives(first.record, second.record)] == []
+    assert [*emulation.of_lines(first.lines, second.lines, target, {})] == []
+    assert [*emulation.of_verdicts(first.record, first.record.replace(status="unjudged"))]
+    assert [*emulation.of_collectives(first.record, other.record)]
+    branches = emulation.of_lines(emulation.Seen.of(scenario, target).lines, first.lines, target, {})
+    assert any("stage_1_and_2.py" in line and line.endswith("only when emulated") for line in branches)
 
 
 def test_gpu_test_keeps_what_it_has_when_it_is_cut_off(tmp_path):
@@ -137,6 +156,7 @@ def test_gpu_test_keeps_what_it_has_when_it_is_cut_off(tmp_path):
         process.send_signal(signal.SIGTERM)
         output = process.communicate()[0]
     assert (process.returncode, "CUT OFF quick-1" in output, "not reached: " in output) == (1, True, True), output
+    assert "make gpu-test PARTS='quick-1'" in output
     with tarfile.open(archive) as packed:
         assert json.load(packed.extractfile("gpu-test/quick-1/run.json"))["scenarios"][0]["status"] == "pass"
 

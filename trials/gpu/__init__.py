@@ -1,4 +1,4 @@
-"""`make gpu-test`: every CUDA path in a few minutes. `make gpu-kit` packs what a host without a network lacks."""
+"""`make gpu-test`: every CUDA path. `make gpu-kit` packs what a host without a network lacks."""
 
 from trials import CHECKOUT, PINNED
 

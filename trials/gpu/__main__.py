@@ -14,9 +14,9 @@ from trials.gpu import KIT
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m trials.gpu")
-    parser.add_argument("words", nargs="*", help="only the parts whose names hold one of these")
+    parser.add_argument("words", nargs="*", help="only these parts, such as meters, quick or quick-2")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu is a rehearsal")
-    parser.add_argument("--minutes", type=float, default=8)
+    parser.add_argument("--minutes", type=float, default=120)
     parser.add_argument("--archive", type=Path, default=Path("gpu-test.tar.gz"))
     asked = parser.parse_args()
     deadline = time.time() + 60 * asked.minutes

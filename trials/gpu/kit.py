@@ -18,8 +18,10 @@ from trials import CHECKOUT
 from trials.gpu import KIT, RELEASES
 
 _MOST_BYTES = 60_000_000
-#: The host has the first three. Only `compare` needs SciPy, and DeepSpeed has no wheel to download.
-_NOT_DOWNLOADED = {"torch", "transformers", "numpy", "scipy", "deepspeed"}
+#: The host has the first three, and DeepSpeed has no wheel to download.
+_NOT_DOWNLOADED = {"torch", "transformers", "numpy", "deepspeed"}
+#: Each would bring one of those along, and needs nothing else that the kit or the host lacks.
+_ALONE = {"scipy", "accelerate", "peft"}
 _LOCK = CHECKOUT / "docker" / "requirements.lock"
 
 
@@ -44,10 +46,13 @@ def _pack_wheels(folder: Path, python: str) -> None:
     needs = [
         Requirement(need) for name in ("dsparity", "deepspeed") for need in importlib.metadata.requires(name) or ()
     ]
-    names = {need.name for need in needs if not need.marker} - _NOT_DOWNLOADED
+    names = {need.name for need in needs if not need.marker} - _NOT_DOWNLOADED - _ALONE
     tags = ("manylinux_2_28", "manylinux_2_24", "manylinux_2_17", "manylinux2014")
     target = ["--python-version", python, *(f"--platform={tag}_{platform.machine()}" for tag in tags)]
-    subprocess.run([*pip, "download", *common, *target, "--only-binary=:all:", "--dest", folder, *names], check=True)
+    for wanted in (names, ["--no-deps", *_ALONE]):
+        subprocess.run(
+            [*pip, "download", *common, *target, "--only-binary=:all:", "--dest", folder, *wanted], check=True
+        )
 
 
 def _pack_libaio(folder: Path) -> None:

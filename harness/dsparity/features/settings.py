@@ -17,7 +17,7 @@ from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
 #: Under these, DeepSpeed takes a local rank of 0 to mean the first rank of a node with a disk of its own.
-_BY_LOCAL_RANK = ("checkpoint.use_node_local_storage", "zero_optimization.pipeline_loading_checkpoint")
+BY_LOCAL_RANK = ("checkpoint.use_node_local_storage", "zero_optimization.pipeline_loading_checkpoint")
 
 
 class ExtraSettings(Feature):
@@ -50,7 +50,7 @@ class ExtraSettings(Feature):
 
     def prepare(self) -> None:
         """The local rank also chooses the GPU, so ranks that share one have the same."""
-        keys, group = [key for key in _BY_LOCAL_RANK if self.training.settings.get(key)], self.rank.group
+        keys, group = [key for key in BY_LOCAL_RANK if self.training.settings.get(key)], self.rank.group
         on_purpose = "lone-ranks" in self.training.loop_options
         if keys and not on_purpose and group.any(int(os.environ["LOCAL_RANK"]) != group.rank):
             raise Unsuited(f"needs a GPU for each rank, since `{keys[0]}` goes by the local rank")
