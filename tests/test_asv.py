@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 import sys
 
@@ -9,9 +10,12 @@ import pytest
 from asv.results import Results
 
 from commands import CHECKOUT, dsparity, git, run
+from dsparity.asv_plugin import merging
 from dsparity.schemas.measurement import Metrics
 from dsparity.schemas.record import Record
+from dsparity.selection import catalogue
 from dsparity.storage import results as store
+from measuring import untimed
 from trials import planting
 
 SCENARIO = "zero/stage3-fp32-mlp-torch-adam"
@@ -75,6 +79,31 @@ def test_continuous_is_a_gate(asv):
     done = asv("continuous", "--bench", SCORE, "sound2", "planted")
     assert done.returncode == 1, done.stdout + done.stderr
     assert "PERFORMANCE DECREASED" in done.stdout
+
+
+@pytest.mark.slow
+def test_continuous_fails_on_a_second_fault_that_leaves_the_score_alone(asv, fork):
+    git(fork, "checkout", "--detach", "planted")
+    switch = fork / "deepspeed" / "planted.json"
+    switch.write_text(switch.read_text().replace('"faults": {', '"faults": {"no_weight_decay": [], '))
+    git(fork, "commit", "--all", "--message", "worse")
+    git(fork, "tag", "worse")
+    git(fork, "checkout", "trunk")
+    done = asv("continuous", "--bench", SCORE, "planted", "worse")
+    assert (done.returncode, "| Change" in done.stdout) == (1, False), done.stdout + done.stderr
+    assert re.search(f"{SCENARIO}: fail -> fail: step \\d+: update of", done.stdout)
+
+
+def test_merging_keeps_a_failure_over_a_later_pass_and_a_verdict_over_a_later_skip(faulty, target, tmp_path):
+    failed, passed = untimed(SCENARIO, faulty(("all_scaled", 0.01))), untimed(SCENARIO, target)
+    skipped = untimed(catalogue()[SCENARIO].replace(cuda_only=True), target)
+    for number, (earlier, later) in enumerate([(failed, passed), (passed, skipped)]):
+        shards = tmp_path / f"earlier{number}", tmp_path / f"later{number}"
+        for shard, record in zip(shards, (earlier, later), strict=True):
+            store.RecordFolder(folder=shard / "machine" / "commit.records").put(record)
+            (shard / "benchmarks.json").write_text("{}")
+        merging.merge(shards[1], shards[0])
+        assert store.newest_record(shards[0]).status == earlier.status != later.status
 
 
 def test_run_honours_bench_and_publish_draws_it(asv, fork, tmp_path):

@@ -20,6 +20,8 @@ from dsparity.report import junit, markdown
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
+from dsparity.verdicts.known_defects import DEFECTS
+from trials import PINNED
 
 DATA = Path(__file__).parent / "data"
 PASS = Record.model_validate_json((DATA / "passing.record").read_text())
@@ -85,6 +87,7 @@ LEAK = Fault(kind="memory", message="leak: live tensors grow by 9,000 bytes a st
         (SKIP, FAIL, "worse parity", 1),
         (FAIL, PASS, "better parity", 0),
         (CRASH, UNJUDGED, "better crash", 2),
+        (FAIL, UNJUDGED, "", 2),
         (FAIL, FAIL, "standing parity", 0),
         (KNOWN, KNOWN, "standing parity", 0),
         (KNOWN, FAIL, "standing parity", 0),
@@ -102,6 +105,22 @@ LEAK = Fault(kind="memory", message="leak: live tensors grow by 9,000 bytes a st
 def test_a_change_of_verdict(base, head, expected, exit_code):
     assert ", ".join(f"{change.direction} {change.kind}" for change in compare_records(base, head)) == expected
     assert comparison_of((base, head)).exit_code == exit_code
+
+
+@pytest.mark.parametrize(("base", "head"), [(FAIL, UNJUDGED), (PASS, SKIP.replace(settled=False))])
+def test_a_verdict_that_is_lost_does_not_pass_among_others(base, head):
+    found = comparison_of((PASS, PASS), (base, head))
+    assert (found.exit_code, found.mended) == (2, ())
+    assert found.why_no_verdict == "zero/case1 was judged on BASE, but not on HEAD: why"
+
+
+def test_a_listed_defect_whose_figures_no_longer_fit_is_a_finding():
+    defect = next(one for one in DEFECTS if one.name == "export-has-one-ranks-part")
+    where = PASS.provenance.replace(deepspeed=PASS.provenance.deepspeed.replace(version=PINNED))
+    known = KNOWN.replace(id="training/stage2-export-autotp", defects=(defect.name,), provenance=where)
+    head = known.replace(status="fail", defects=(), faults=(wrong(factor=1.02, excess=200.0),))
+    assert defect.covers(head)
+    assert [change.direction for change in compare_records(known, head)] == ["worse"]
 
 
 @pytest.mark.parametrize(

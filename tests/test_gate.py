@@ -10,6 +10,7 @@ from commands import dsparity, git
 from dsparity.analysis import lineage
 from dsparity.analysis.bisection import bisect
 from dsparity.analysis.comparison import compare
+from dsparity.analysis.contrast import contrast, with_time
 from dsparity.report import bisection as view
 from dsparity.runner import interleaving
 from dsparity.schemas.errors import UsageError
@@ -96,6 +97,13 @@ def test_a_crash_that_only_a_timing_launch_meets_is_blamed_on_its_side(target, f
     assert re.fullmatch(r"while being timed: crash: rank \d raised RuntimeError: planted \(at .*\)", finding.reason)
     for comparison in (better, both):
         assert (comparison.exit_code, len(comparison.inconclusive)) == (0, 1)
+
+
+def test_a_crash_in_one_timing_launch_is_not_undone_by_the_next(target, faulty, tmp_path):
+    [scenario] = select(None, [CHEAP])
+    sound = contrast(scenario, target, target)
+    [change] = with_time(sound, scenario, target, faulty(("raises_once", str(tmp_path / "marker")))).changes
+    assert (change.kind, change.direction, "planted" in change.reason) == ("crash", "worse", True)
 
 
 @pytest.mark.slow

@@ -91,6 +91,11 @@ def crashed(record: Record) -> bool:
     return any(fault.stops for fault in record.faults)
 
 
+def shows_a_fix(base: Record, head: Record) -> bool:
+    """Of a head with no fault. Without a verdict on its numbers, it does not show that wrong ones are now right."""
+    return head.status == "pass" or not any(fault.kind == "numbers" for fault in base.faults)
+
+
 def _of_verdict(base: Record, head: Record) -> list[Change]:
     def change(direction: Direction, kind: Kind, record: Record, fault: Fault | None = None) -> Change:
         return Change(
@@ -128,8 +133,8 @@ def _of_verdict(base: Record, head: Record) -> list[Change]:
             return of_faults("standing", head)
         # A feature that arrives broken is a finding, unless the defect is a listed one.
         return of_faults("new" if was == "error" or (was, now) == ("skip", "known") else "worse", head)
-    if was in _BROKEN and now in ("pass", "unjudged"):  # the best that some scenarios can do is `unjudged`
-        return of_faults("better", base)
+    if was in _BROKEN and now in ("pass", "unjudged"):
+        return of_faults("better", base) if shows_a_fix(base, head) else []
     if was == now or was == "error" or (now == "error" and was in ("skip", "unjudged")):
         return []
     if was == "skip":
@@ -166,11 +171,13 @@ def _further_faults(base: Record, head: Record) -> list[Fault]:
         for defect in known_defects.DEFECTS
         if defect.name in head.defects and defect.covers(head) and not _has_shown(base, defect)
     ]
+    # The base's defect is listed for the head too, and yet the head's figures do not fit it.
+    departs = any(defect.name in base.defects and defect.covers(head) for defect in known_defects.DEFECTS)
 
     def is_further(fault: Fault) -> bool:
         if (base.status, head.status) == ("fail", "known") and not fault.stops:  # the old failure may have hidden it
             return False
-        if (base.status, head.status) == ("known", "fail") and fault.signature not in seen:
+        if (base.status, head.status) == ("known", "fail") and (departs or fault.signature not in seen):
             return True
         if any(defect.explains(fault) for defect in arrived):
             return True

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 from dsparity.analysis.acknowledgements import Acknowledgement
 from dsparity.analysis.attribution import attributed
 from dsparity.analysis.carrying import Carrier
-from dsparity.analysis.changes import Change, Direction, crashed
+from dsparity.analysis.changes import Change, Direction, crashed, shows_a_fix
 from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.timing import Timing
@@ -124,6 +124,9 @@ class Comparison(Document):
     @property
     def why_no_verdict(self) -> str | None:
         """A feature that the head has lost is a finding, though it leaves a skip."""
+        for base, head in zip(self.base_scenarios, self.scenarios, strict=True):
+            if lost_verdict(base, head):
+                return f"{head.id} was judged on BASE, but not on HEAD: {head.reason}"
         lost = {one.scenario for one in self.findings if one.measure == "status"}
         records = [one for one in self.scenarios if not (one.status == "skip" and one.id in lost)]
         return silence.why_no_verdict(records) if any(one.is_users for one in records) else None
@@ -132,6 +135,13 @@ class Comparison(Document):
     def exit_code(self) -> int:
         unanswered = self.errors or self.unmeasured or self.measured_nothing or self.why_no_verdict
         return 2 if unanswered else int(bool(self.findings))
+
+
+def lost_verdict(base: Record, head: Record) -> bool:
+    """Whether the head has none where the base had one, for a cause that is no finding."""
+    if base.status not in ("pass", "fail", "known"):
+        return False
+    return head.is_skipped_by_machine or (head.status == "unjudged" and not shows_a_fix(base, head))
 
 
 def contrasts(

@@ -114,14 +114,22 @@ def with_time(
 
 
 def _launch(scenario: Scenario, base: Target, head: Target, notify: Notify, swapped: bool) -> StepTimes:
-    """Base's and head's step times. A launch that fails is tried once more with the base first, to tell whose fault."""
+    """Base's and head's step times. A launch that fails is tried once more with the base first, to tell whose fault.
+
+    A crash of the head's that does not come again is still a crash.
+    """
     try:
         if swapped:
             first, second = interleave(scenario, head, base, notify)
             return second, first
         return interleave(scenario, base, head, notify)
-    except (Dropped, ParentDied):
+    except ParentDied:
         return interleave(scenario, base, head, notify)
+    except Dropped as dropped:
+        times, fault = interleave(scenario, base, head, notify), dropped.stop.fault
+        if dropped.side == (0 if swapped else 1) and fault and fault.symptom != "deadline":
+            raise Dropped(1, dropped.stop) from dropped
+        return times
 
 
 def _timed(record: Record, samples: Sequence[tuple[float, ...]]) -> Record:

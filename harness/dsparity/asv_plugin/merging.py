@@ -16,7 +16,7 @@ _WHOLE = ("params", "version", "started_at", "duration", "profile")
 
 
 def merge(source: Path, into: Path) -> None:
-    """The source is left as it is. Where both hold a scenario at a commit, the later measurement stays."""
+    """The source is left as it is. Where both hold a scenario at a commit, the one that shows more stays."""
     if not (source / "benchmarks.json").is_file():
         raise UsageError(f"{source} holds no results to merge")
     if source.resolve() == into.resolve():
@@ -57,8 +57,11 @@ def _merge_records(source: RecordFolder, into: RecordFolder) -> set[str]:
     return taken
 
 
-def _worth(record: Record) -> tuple[bool, bool, datetime]:
-    return record.settled, record.status == "fail" and not record.settled, record.started
+def _worth(record: Record) -> tuple[bool, int, bool, bool, datetime]:
+    """A fault that one host met is not undone by another's pass. A missed deadline may be, as the host may be slow."""
+    is_judged = record.status in ("pass", "fail", "known")
+    is_proven = record.status == "fail" and any(fault.symptom != "deadline" for fault in record.faults)
+    return is_judged, record.evidence.rule, is_proven, record.settled, record.started
 
 
 def _merge_results(theirs: dict[str, Any], ours: dict[str, Any], taken: set[str]) -> dict[str, Any]:

@@ -85,6 +85,13 @@ def raises(engine: Any, text: str, rank: int | None = None, step: int = 0) -> No
     in_backward(engine, action, rank)
 
 
+def raises_once(engine: Any, marker: str) -> None:
+    """In one launch of all, as a race might."""
+    if engine.global_rank == 0 and not Path(marker).exists():
+        Path(marker).touch()
+        raises(engine, "planted", step=1)
+
+
 def graph_break(engine: Any) -> None:
     in_backward(engine, torch.compile(lambda: torch._dynamo.graph_break(), backend="eager", fullgraph=True))
 
