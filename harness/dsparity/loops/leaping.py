@@ -4,6 +4,7 @@ from collections import deque
 from typing import Any
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from dsparity.features.registry import Features
 from dsparity.optimizers.registry import algorithm_of
@@ -42,8 +43,9 @@ class Leap:
 
     def _age_optimizer(self, steps: int) -> None:
         """Its count is kept by tensor or by group, and may be one tensor that several share."""
-        optimizer, moved = engine_state.basic_optimizer(self._engine), set()
-        for state in (*optimizer.state.values(), *optimizer.param_groups):
+        held = (engine_state.basic_optimizer(self._engine), *vars(self._engine.optimizer).values())
+        optimizers, moved = {one for one in held if isinstance(one, Optimizer)}, set()  # partial offload has two
+        for state in (state for one in optimizers for state in (*one.state.values(), *one.param_groups)):
             count = state.get("step")
             if isinstance(count, int):
                 state["step"] += steps
