@@ -15,6 +15,7 @@ PAGE = (DOCS / "findings.md").read_text()
 QUOTED = dict(re.findall(r"^\$ python docs/findings/(\S+)\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
 
 #: The scripts that need a native op borrow the harness's cache, and so do not build it a second time.
+NATIVE = ("fp16_masters_autocast", "superoffload_rollback", "zenflow")
 WITH_CACHED_OPS = """
 import contextlib, runpy, sys
 from dsparity.versions import native_ops, tree
@@ -29,7 +30,8 @@ def test_a_script_prints_what_the_page_quotes(script, tmp_path, monkeypatch):
     assert "dsparity" not in script.read_text()
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")  # for ninja
-    launcher = ["-c", WITH_CACHED_OPS] if script.stem in ("fp16_masters_autocast", "zenflow") else []
+    launcher = ["-c", WITH_CACHED_OPS] if script.stem in NATIVE else []
+    launcher += ["-m", "dsparity.devices.emulated"] if "needs two GPUs" in script.read_text() else []
     done = subprocess.run(
         [sys.executable, *launcher, script], cwd=tmp_path, capture_output=True, text=True, timeout=600
     )

@@ -157,6 +157,10 @@ class Features(tuple[Feature, ...]):
         return max(_WARM_UP_STEPS, *(feature.warm_up_steps() for feature in self))
 
     @property
+    def feeds_ahead(self) -> bool:
+        return any(feature.feeds_ahead for feature in self)
+
+    @property
     def course(self) -> Course:
         """The steps of its judged run."""
         leaps = all(feature.can_leap for feature in self)

@@ -19,7 +19,7 @@ def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
     The last segment of a judged run goes on to the end of its course.
     """
     group, parted, course = loop.context.group, False, loop.features.course
-    watch, fed_ahead = loop.context.watch, any(feature.feeds_ahead for feature in loop.features)
+    watch, fed_ahead = loop.context.watch, loop.features.feeds_ahead
     goes_on = judged and loop.segment.last == loop.training.steps
     for step in range(loop.segment.first, course.length + 1) if goes_on else loop.segment.steps:
         if goes_on and step == course.early + 1:

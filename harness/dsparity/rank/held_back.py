@@ -21,7 +21,7 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     loop = build(launch, group)
     assert isinstance(loop, Loop)
     steps: Iterable[Callable[[], list[Result]]] = (loop.next_step() for _ in range(loop.training.steps))
-    if any(feature.feeds_ahead for feature in loop.features):
+    if loop.features.feeds_ahead:
         steps = list(steps)
     losses = [loss for step in steps for loss, _ in step()]
     group.synchronize()
