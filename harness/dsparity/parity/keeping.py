@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dsparity.schemas.fault import Fault
 
-#: Beyond this many, only the first of each way of failing is kept. No known defect comes near it.
+#: Beyond this many, a tensor's own extremes are dropped. Those of each step and way of failing are always kept.
 _MOST = 200
 
 
@@ -19,11 +19,14 @@ def telling(faults: Sequence[Fault]) -> tuple[Fault, ...]:
         signature = fault.signature
         groups[signature, "tensor", fault.tensor].append(fault)
         groups[signature, "step", fault.step, fault.rank].append(fault)
-    extremes: dict[Fault, None] = {}
-    for group in groups.values():
-        extremes[max(group, key=lambda fault: fault.size or fault.excess or 0.0)] = None
-        if scaled := [fault for fault in group if fault.factor is not None]:
-            extremes |= dict.fromkeys(pick(scaled, key=lambda fault: fault.factor or 0.0) for pick in (min, max))
-    rest = sorted(extremes, key=lambda fault: (fault.score, fault.excess or 0.0), reverse=True)
-    ways = {fault.signature: fault for fault in reversed(rest)}
-    return tuple(dict.fromkeys([*faults[:1], *rest[:_MOST], *ways.values()]))
+    extremes = {key: _extremes(group) for key, group in groups.items()}
+    every = dict.fromkeys(fault for found in extremes.values() for fault in found)
+    worst = sorted(every, key=lambda fault: (fault.score, fault.excess or 0.0), reverse=True)
+    by_step = (fault for key, found in extremes.items() if key[1] == "step" for fault in found)
+    return tuple(dict.fromkeys([*faults[:1], *worst[:_MOST], *by_step]))
+
+
+def _extremes(group: list[Fault]) -> list[Fault]:
+    scaled = [fault for fault in group if fault.factor is not None]
+    factors = [pick(scaled, key=lambda fault: fault.factor or 0.0) for pick in (min, max)] if scaled else []
+    return [max(group, key=lambda fault: fault.size or fault.excess or 0.0), *factors]

@@ -160,8 +160,12 @@ class Checker:
                 where = {"step": step, "quantity": quantity, "tensor": name, "rank": how.rank}
                 size = min(found.error / found.size, _LARGEST_EXCESS) if found.size else None
                 self.fault(how.symptom, how.words, "numbers", excess=excess, size=size, factor=how.factor, **where)
-        if check_scale and total and len(self._faults) == before:
-            self._check_scale(quantity, list(measured.values()), total, roundoff, step, redraws)
+        if check_scale and total:
+            drift = _drift(list(measured.values()), total, roundoff)
+            if len(self._faults) == before:
+                self._check_scale(quantity, *drift, step, redraws)
+            if len(self._faults) > before:
+                self._depart(f"{quantity} scale", step, drift[0], drift[2])
         if shares and len(self._faults) > before:
             self._depart(quantity, step, *map(statistics.fmean, zip(*shares, strict=True)))
 
@@ -240,14 +244,8 @@ class Checker:
             self._margins[quantity] = margin
 
     def _check_scale(
-        self, quantity: str, found: list[_Distances], total: float, roundoff: float, step: int | None, redraws: Redraws
+        self, quantity: str, drift: float, yardstick: float, bound: float, step: int | None, redraws: Redraws
     ) -> None:
-        """Rounding errors point every way and cancel along the reference, so a small common factor shows there."""
-        drift = sum(one.along for one in found) / total**2
-        yardstick = abs(sum(one.yardstick_along for one in found)) / total**2
-        # What reading the tensors added points every way too, so its part along the reference is one element's share.
-        reading = math.hypot(*(one.slack * one.size / math.sqrt(one.elements or 1) for one in found)) / total**2
-        bound = FACTOR * yardstick + roundoff + FLOOR**2 * FP32_ROUNDOFF + FLOOR * reading
         if _in_doubt(abs(drift), bound) and abs(drift) <= FACTOR * redraws.drift().usual:
             yardstick, bound = redraws.drift().usual, FACTOR * redraws.drift().usual
         self._keep_closest(
@@ -269,6 +267,18 @@ class Checker:
             if bound > VACUOUS and quantity != "buffer":  # a running mean may lie near 0, and trains nothing
                 return f"the {quantity} of {name} has a relative bound of {bound:.2g}, which proves nothing"
         return None
+
+
+def _drift(found: list[_Distances], total: float, roundoff: float) -> tuple[float, float, float]:
+    """How far the projection on the reference is from 1, for the run and for the yardstick, and its bound.
+
+    Rounding errors point every way and cancel along the reference, so a small common factor shows there.
+    """
+    drift = sum(one.along for one in found) / total**2
+    yardstick = abs(sum(one.yardstick_along for one in found)) / total**2
+    # What reading the tensors added points every way too, so its part along the reference is one element's share.
+    reading = math.hypot(*(one.slack * one.size / math.sqrt(one.elements or 1) for one in found)) / total**2
+    return drift, yardstick, FACTOR * yardstick + roundoff + FLOOR**2 * FP32_ROUNDOFF + FLOOR * reading
 
 
 def _in_doubt(error: float, bound: float) -> bool:

@@ -129,7 +129,6 @@ class TrainingJudge:
 
     def _judge_step(self, step: int, batches: Batches, before: Snapshot, after: Snapshot) -> None:
         self._checker.steps.append(step)
-        factors = {factor: feature for feature in self._features for factor in feature.gradient_factors()}
         self._load(before.weights)
         made = choices.Made([view.choices for view in after.ranks], self._roundoff)
         self._reference.choices = self._yardstick.choices = made
@@ -169,6 +168,7 @@ class TrainingJudge:
             names = [name for name in self._seeded if name not in resting and name not in self._frozen]
             unread = [name for name in names if not self._updates.shows_gradient(name)]
             names = [name for name in names if name not in unread]
+            factors = {factor: feature for feature in self._features for factor in feature.gradient_factors()}
             for rank, view in enumerate(after.ranks if together else ()):
                 self._check_readings(step, rank, view, runs, (1.0, *factors))
             factor = self._best_factor((1.0, *factors), names, before, after, reference) if factors else 1.0

@@ -44,6 +44,8 @@ class Launch(Data):
     judged_afterwards: bool = False
     #: Where each rank leaves the lines of DeepSpeed that it ran.
     lines: Path | None = None
+    #: Whether the ranks compare each collective before they issue it. Those that differ would hang under NCCL.
+    pairs_collectives: bool = False
     #: A stream of the emulated device that moves only while the host waits for it.
     slow_stream: int | None = None
 

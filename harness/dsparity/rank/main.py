@@ -61,6 +61,8 @@ def _run(launch: Launch) -> dict[str, Any]:
 def join(launch: Launch) -> Group:
     if launch.placement.device == "emulated":
         emulated.install()
+    if launch.pairs_collectives:
+        torch.distributed.set_debug_level(torch.distributed.DebugLevel.DETAIL)
     return groups.join(launch.placement, bind=marks.binds_device(launch.tree, launch.placement.ranks))
 
 

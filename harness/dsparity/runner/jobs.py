@@ -24,6 +24,7 @@ from dsparity.schemas.provenance import Placement
 from dsparity.schemas.scenario import Scenario, Workload
 from dsparity.schemas.training import Training
 from dsparity.storage.files import write_whole
+from dsparity.verdicts import known_defects
 
 _MOST_THREADS = 16
 #: The reference's deadline spans the ranks' pauses, which they limit themselves.
@@ -79,6 +80,7 @@ class Jobs:
             threads=min(max(share, 1), _MOST_THREADS) if self.scenario.large else 1,
             folder=self.folder,
             idle=idle_gpus(phases, placement),
+            pairs_collectives=phases == ("judge",) and known_defects.may_fall_out_of_step(self.scenario.id),
             judged_afterwards=launcher.exclusive,
             lines=self.lines if "judge" in phases or "rehearse" in phases else None,
         )

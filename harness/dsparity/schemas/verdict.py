@@ -60,6 +60,7 @@ class Departure(Data):
     of: str
     step: int | None
     #: The mean of its tensors' relative errors, and of their bounds. Of an exact check, the sum over its faults.
+    #: Of a `scale`, how far the projection on the reference is from 1.
     size: float
     allowed: float = 0.0
 

@@ -98,9 +98,9 @@ def _evidence(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_symptom(fault: dict[str, Any]) -> dict[str, Any]:
-    if "symptom" in fault:
-        return fault
     message = fault["message"]
+    if "symptom" in fault:  # gloo's abort was once the only way in which such ranks were found out
+        return fault | {"symptom": "out-of-step"} if fault["symptom"] == "exit" and "out of step" in message else fault
     for symptom, pattern in _SYMPTOMS.items():
         if match := re.search(pattern, message.removeprefix(WHILE_TIMED), re.DOTALL):
             return fault | match.groupdict() | {"symptom": symptom, "while_timed": message.startswith(WHILE_TIMED)}

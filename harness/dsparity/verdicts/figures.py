@@ -46,7 +46,7 @@ def unlike(departures: Sequence[Departure], key: str) -> Iterator[Fault]:
     names = " and ".join(key.split()[1:])
     for one in departures:
         usual = recorded()[key].get(one.of, {}).get(str(one.step), 0.0)
-        if (gap := abs(one.size - usual)) > (allowed := one.allowed + _DRIFT * usual):
+        if (gap := abs(one.size - usual)) > (allowed := one.allowed + _DRIFT * abs(usual)):
             message = (
                 f"step {one.step or 0:,}: {one.of} is off by {one.size:.4g}, where {names} alone gives {usual:.4g}"
             )

@@ -4,6 +4,7 @@ import glob
 from fnmatch import fnmatchcase
 
 from dsparity.schemas.base import Data
+from dsparity.schemas.course import EARLY_STEPS, LATE_STEP, LATE_STEPS
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Device
@@ -14,8 +15,8 @@ _WHOLE = {
     *("exception", "raises", "exit", "deadline", "out-of-step", "unproven", "no-effect", "gathered"),
     *("missing", "zeros", "count-ahead", "ranks-differ", "unordered", "reused"),
 }
-#: How wide a range of factors rounding in bf16 needs.
-_NARROW = 1.035
+#: How wide a range of factors rounding in fp16 needs.
+_NARROW = 1.012
 
 
 class Sign(Data):
@@ -84,14 +85,23 @@ class KnownDefect(Data):
         return any(sign.fits(fault) for sign in self.signs)
 
 
-#: Ranks whose collectives do not pair up abort or hang, as chance has it.
-OUT_OF_STEP = (Sign(symptoms=("exit",), error="killed by signal 6 *"), Sign(symptoms=("out-of-step", "deadline")))
+#: How torch refuses collectives that do not pair up, when it is asked to compare them.
+MISMATCH = "Detected mismatch between collectives"
+OUT_OF_STEP = (Sign(symptoms=("exception",), error=f"*{MISMATCH}*"), Sign(symptoms=("out-of-step",)))
+
+
+def steps_from(first: int, stride: int = 1) -> tuple[int, ...]:
+    """To the end of the usual judged run."""
+    return (*range(1, EARLY_STEPS + 1), *range(LATE_STEP, LATE_STEP + LATE_STEPS))[first - 1 :: stride]
 
 
 def raises(words: str, exception: str | None = None) -> tuple[Sign]:
     return (Sign(symptoms=("exception",), exception=exception, error=f"*{glob.escape(words)}*"),)
 
 
-def crash(name: str, variants: tuple[str, ...], since: str, signs: tuple[Sign, ...]) -> KnownDefect:
+def crash(
+    name: str, variants: tuple[str, ...], since: str, signs: tuple[Sign, ...], fixed_in: str | None = None
+) -> KnownDefect:
     """Of scenarios of the training family."""
-    return KnownDefect(name=name, scenarios=tuple(f"training/{one}" for one in variants), since=since, signs=signs)
+    scenarios = tuple(f"training/{one}" for one in variants)
+    return KnownDefect(name=name, scenarios=scenarios, since=since, fixed_in=fixed_in, signs=signs)

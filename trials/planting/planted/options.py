@@ -97,3 +97,10 @@ def refusal_swallowed(engine: Any) -> None:
 def moment_decays_in_overflow(engine: Any) -> None:
     states = engine.optimizer.optimizer.state.values()
     after(engine, "step", lambda: [one["exp_avg_sq"].mul_(0.95) for one in states if engine.optimizer.overflow])
+
+
+def clipped_to(engine: Any, factor: float) -> None:
+    """The limit that is used, over the one that is given."""
+    engine._config.gradient_clipping *= factor
+    if hasattr(engine.optimizer, "clip_grad"):
+        engine.optimizer.clip_grad *= factor

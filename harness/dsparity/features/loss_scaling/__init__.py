@@ -79,7 +79,7 @@ class LossScaling(Feature):
         #: Whether the leap takes the scale to the end of a window that the first steps are too few for.
         self._hastens = self._scalers[0].window >= EARLY_STEPS
         self._hastens &= not (self._scalers[0].is_static or training.precision.autocast)
-        self._hastened = self._halved = False
+        self._hastened = self._grew = self._halved = False
 
     @classmethod
     def is_on(cls, training: Training) -> bool:
@@ -106,9 +106,8 @@ class LossScaling(Feature):
             scaler.near_growth()
 
     def gradient_factors(self) -> tuple[float, ...]:
-        """ZeRO unscales by the scale that has just grown. That fails a training only if its window is short."""
-        grows = self._hastened and any(scaler.grows_next for scaler in self._scalers)
-        return (0.5,) if grows and self.training.stage > 0 else ()
+        """DeepSpeed unscales by the scale that has just grown. That fails a training only if its window is short."""
+        return (0.5,) if self._hastened and self._grew else ()
 
     def saw_gradient_factor(self) -> None:
         self._halved = True
@@ -124,6 +123,7 @@ class LossScaling(Feature):
 
     def check_step(self, checker: Checker, step: int, before: Snapshot, after: Snapshot, skipped: bool) -> None:
         was, scales = self.loss_scale(), [view.loss_scale for view in after.ranks]
+        self._grew = scales[0] == 2 * was
         for scaler in self._scalers:
             scaler.update(skipped)
         if None in scales:  # a loop that has no engine to ask

@@ -13,12 +13,6 @@ class Scaler:
         self._hysteresis, self._consecutive = section.get("hysteresis", 2), section.get("consecutive_hysteresis")
         self._patience, self._clean_steps = self._hysteresis, 0
 
-    @property
-    def grows_next(self) -> bool:
-        """Whether it does in the next step, unless that overflows."""
-        clean = self._clean_steps + 1 - self._lag
-        return not self.is_static and clean > 0 and clean % self.window == 0
-
     def near_growth(self) -> None:
         self._clean_steps = self.window - 1
 
@@ -32,8 +26,8 @@ class Scaler:
             else:
                 self.scale = max(self.scale / 2, self._floor)
             return
-        grows = self.grows_next
         self._clean_steps += 1
+        grows = self._clean_steps > self._lag and (self._clean_steps - self._lag) % self.window == 0
         if grows:
             self.scale *= 2
         if grows or self._consecutive:

@@ -1,7 +1,7 @@
 """Those of ZeRO, precision, sequence and tensor parallelism, and the training loop."""
 
 from dsparity.schemas.course import LATE_STEP
-from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises
+from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises, steps_from
 
 
 def _scaled(least: float, most: float, steps: tuple[int, ...] | None = None) -> tuple[Sign]:
@@ -59,7 +59,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
             signs=(
                 *map(_unproven, ("a rank holds 1/*", "every gradient crosses *", "the weights are *")),
                 Sign(symptoms=("unreduced",), quantity="gradient", steps=(1,), factor=(total - 5e-4, total + 5e-4)),
-                Sign(symptoms=("ranks-differ",), steps=(1, 2, 3, 4, 5)),
+                Sign(symptoms=("ranks-differ",), steps=steps_from(1)),
             ),
         )
         # What the ranks' own gradients add up to. Stage 3 multiplies them by the size of the group from 0.20.2 on.
@@ -128,7 +128,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
             signs=_scaled(0.499, 0.501, steps=steps),
         )
         # The scale grows one step later from 0.17.1 on.
-        for since, until, steps in (("0.14.4", "0.17.1", (2, 4)), ("0.17.1", None, (3, 5)))
+        for since, until, steps in (("0.14.4", "0.17.1", steps_from(2, 2)), ("0.17.1", None, steps_from(3, 2)))
     ),
     KnownDefect(
         name="direct-backward-divides-twice",
@@ -161,7 +161,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="pipeline-clips-by-one-stage",
         scenarios=("training/stage0-accumulation-pipeline-clipping",),
         since="0.14.4",
-        signs=_scaled(1.0, 1.9995),
+        signs=(*_scaled(1.0, 1.9995), Sign(symptoms=("wrong",), quantity="gradient norm", in_sequels=True)),
     ),
     KnownDefect(
         name="stage0-clips-without-experts",
@@ -242,7 +242,9 @@ DEFECTS: tuple[KnownDefect, ...] = (
         signs=(Sign(symptoms=("wrong",), quantity="gradient"),),
     ),
     crash("autotp-breaks-phi3", ("stage0-autotp-phi3-preset",), "0.20.3", raises("shapes cannot be multiplied")),
-    crash("zero-refuses-torch-schedulers", ("stage2-cosine-annealing",), "0.14.4", raises("is not an Optimizer")),
+    crash(
+        "zero-refuses-torch-schedulers", ("stage2-cosine-annealing",), "0.14.4", raises("is not an Optimizer"), "0.20.4"
+    ),
     crash(
         "later-groups-have-no-state",
         ("stage2-groups-rewrite-weights",),

@@ -1,6 +1,6 @@
 """Those of loops that drop a batch, freeze a layer or change the batch size, and of fp16 autocast."""
 
-from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises
+from dsparity.verdicts.signs import OUT_OF_STEP, KnownDefect, Sign, crash, raises, steps_from
 
 
 def _wrong(*quantities: str, steps: tuple[int, ...] | None = None) -> tuple[Sign, ...]:
@@ -24,7 +24,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="new-batch-size-steps-early",
         scenarios=("training/stage2-accumulation-ramped-batch-three-batches",),
         since="0.20.3",
-        signs=_wrong("loss", "output", "gradient", steps=(3, 4, 5)),
+        signs=_wrong("loss", "output", "gradient", steps=steps_from(3)),
     ),
     KnownDefect(
         name="fp16-autocast-clips-scaled-gradients",

@@ -1,6 +1,6 @@
 """Those of Muon and ZenFlow."""
 
-from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises
+from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises, steps_from
 
 _FLAT_ZENFLOW = ("training/stage[12]-cpu-optimizer-zenflow",)
 _SIZES_DIFFER = (Sign(symptoms=("exception",), error="The size of tensor a (*", raised_at="*: exp_avg.lerp_(*"),)
@@ -35,7 +35,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="muon-momentum-keeps-old-scale",
         scenarios=("training/stage2-fp16-overflow-*muon*",),
         since="0.20.3",
-        signs=(_wrong("update", "*.weight", steps=(3, 4, 5)).replace(size=0.5),),
+        signs=(_wrong("update", "*.weight", steps=steps_from(3)).replace(size=0.5),),
     ),
     KnownDefect(
         name="muon-stalls-under-fp16-autocast",
@@ -47,7 +47,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="muon-resumes-without-momentum",
         scenarios=("training/stage3-resume-momentum-in-memory-muon",),
         since="0.20.3",
-        signs=(_wrong("update", "*.weight", steps=(4, 5)),),
+        signs=(_wrong("update", "*.weight", steps=steps_from(4)),),
     ),
     KnownDefect(
         name="muon-loses-adams-gradients",

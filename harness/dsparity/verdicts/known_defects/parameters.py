@@ -60,7 +60,11 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "leaf-that-returns-a-dict-is-not-reduced",
         ("stage3-nested-output-leaf-modules",),
         "0.20.3",
-        (Sign(symptoms=("exception",), raised_at="*: p.grad.record_stream(*"),),
-    ).replace(devices=("cpu",)),
+        (
+            Sign(symptoms=("exception",), raised_at="*: p.grad.record_stream(*"),  # which only a CPU's tensor refuses
+            Sign(symptoms=("zeros",), quantity="gradient", tensor="blocks.2.*"),
+            Sign(symptoms=("unproven",), expected="every gradient crosses the wire"),
+        ),
+    ),
     crash("skipping-on-one-rank-aborts", ("stage[12]-unused-on-one-rank",), "0.20.3", OUT_OF_STEP),
 )

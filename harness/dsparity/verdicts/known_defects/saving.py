@@ -1,6 +1,6 @@
 """Those of checkpoints and exports."""
 
-from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises
+from dsparity.verdicts.signs import KnownDefect, Sign, crash, raises, steps_from
 
 _DIVIDED = ("training/stage[12]-export-autotp", "training/stage2-export-experts", "training/stage2-export-autoep")
 
@@ -31,13 +31,15 @@ DEFECTS: tuple[KnownDefect, ...] = (
             "training/stage3-universal-sub-groups",
         ),
         since="0.20.3",
-        signs=(Sign(symptoms=("wrong",), quantity="update", steps=(4, 5), size=0.2),),
+        fixed_in="0.20.4",
+        signs=(Sign(symptoms=("wrong",), quantity="update", steps=steps_from(4), size=0.2),),
     ),
     KnownDefect(
         name="universal-keeps-first-groups-rate",
         scenarios=("training/stage3-groups-universal",),
         since="0.20.3",
-        signs=(Sign(symptoms=("wrong", "scaled"), quantity="update", tensor="blocks.5.*.weight", steps=(4, 5)),),
+        fixed_in="0.20.4",
+        signs=(Sign(symptoms=("wrong", "scaled"), quantity="update", tensor="blocks.5.*.weight", steps=steps_from(4)),),
     ),
     crash(
         "elastic-checkpoint-cannot-load",
@@ -49,7 +51,9 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "universal-refuses-muon",
         ("stage2-universal-muon", "stage2-sgd-universal", "stage[23]-universal-amsgrad"),
         "0.20.3",
-        raises("'exp_avg'", "KeyError") + raises("'max_exp_avg_sq'", "KeyError"),
+        raises("'exp_avg'", "KeyError")
+        + raises("'max_exp_avg_sq'", "KeyError")
+        + raises("state ['momentum_buffer']: expected both Adam moments"),
     ),
     crash("writer-needs-deepspeeds-launcher", ("stage2-resume-python-writer",), "0.20.3", raises("'CROSS_SIZE'")),
     crash(
@@ -79,14 +83,15 @@ DEFECTS: tuple[KnownDefect, ...] = (
         scenarios=("training/stage3-cpu-optimizer-resume-nvme-optimizer",),
         since="0.20.3",
         signs=tuple(
-            Sign(symptoms=("wrong",), quantity=one, steps=(4, 5)) for one in ("gradient", "second moment", "update")
+            Sign(symptoms=("wrong",), quantity=one, steps=steps_from(4))
+            for one in ("gradient", "second moment", "update")
         ),
     ),
     KnownDefect(
         name="nvme-resumes-without-moments",
         scenarios=("training/stage3-cpu-optimizer-nvme-optimizer-rolled-back",),
         since="0.20.3",
-        signs=(Sign(symptoms=("wrong",), quantity="update", steps=(3, 4, 5), size=0.1),),
+        signs=(Sign(symptoms=("wrong",), quantity="update", steps=steps_from(3), size=0.1),),
     ),
     KnownDefect(
         name="nvme-forgets-small-groups",
@@ -115,7 +120,13 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "0.20.3",
         raises("exceeds dimension size (0)"),
     ),
-    crash("universal-refuses-scalars", ("stage[12]-scalar-universal",), "0.18.2", raises("zero-dimensional tensor")),
+    crash(
+        "universal-refuses-scalars",
+        ("stage[12]-scalar-universal",),
+        "0.18.2",
+        raises("zero-dimensional tensor"),
+        "0.20.4",
+    ),
     crash("client-state-cannot-be-saved-again", ("*-client-state-kept",), "0.19.5", raises("reserved checkpoint key")),
     KnownDefect(
         name="export-drops-second-names",
@@ -129,6 +140,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         ("stage[23]-*-universal-restaged",),
         "0.20.3",
         (Sign(symptoms=("exception",), raised_at="*: assert len(self.ckpt_list) > 0"),),
+        "0.20.4",
     ),
     crash("writer-cannot-load", ("stage3-resume-lone-ranks-python-writer",), "0.20.3", raises("Weights only load")),
     crash(
@@ -141,7 +153,9 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="hpz-keeps-old-frozen-weights",
         scenarios=("training/stage3-frozen-resume-hpz",),
         since="0.19.5",
-        signs=tuple(Sign(symptoms=("wrong",), quantity=one, steps=(4, 5)) for one in ("loss", "output", "gradient")),
+        signs=tuple(
+            Sign(symptoms=("wrong",), quantity=one, steps=steps_from(4)) for one in ("loss", "output", "gradient")
+        ),
     ),
     crash(
         "fp32-accumulation-cannot-save-adagrad",
