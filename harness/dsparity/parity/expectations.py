@@ -86,7 +86,7 @@ class Expectations:
         """The steps that follow are the late ones."""
 
     def gradient_factors(self) -> tuple[float, ...]:
-        """By which a listed defect may scale the gradients of the step just checked, and be told of instead of failing."""
+        """By which a listed defect may scale the gradients of the step just checked, with a note and no fault."""
         return ()
 
     def saw_gradient_factor(self) -> None:
