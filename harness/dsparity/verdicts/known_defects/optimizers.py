@@ -38,6 +38,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
         signs=(_wrong("update", "*.weight", steps=steps_from(3)).replace(size=0.5),),
     ),
     KnownDefect(
+        name="muon-momentum-keeps-old-scale",
+        scenarios=("training/stage2-fp16-muon", "training/stage1-fp16-accumulation-mix-9df0a2"),
+        since="0.20.3",
+        signs=(_wrong("update", "*.weight", steps=steps_from(10)).replace(size=0.5),),  # once the scale has grown
+    ),
+    KnownDefect(
         name="muon-stalls-under-fp16-autocast",
         scenarios=("training/stage[23]-autocast-fp16-autocast-muon",),
         since="0.20.3",
