@@ -22,7 +22,6 @@ internals = Internals(
 
 class SuperOffload(Feature):
     option = "superoffload"
-    is_traced = False
     optimizer_leaps = False
     traits = (
         Trait(

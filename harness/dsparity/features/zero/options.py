@@ -106,7 +106,7 @@ TRAITS = (
         "stage3 resume",
         zero(pipeline_loading_checkpoint=True),
         excluded=AWKWARD,
-        tried_with=("stage3 resume",),
+        tried_with=("stage3 resume", "stage3 resume lone-ranks serial-loading"),
     ),
     recent_setting("sanity-checks", zero(enable_sanity_checks=True), "stage3"),
 )

@@ -158,6 +158,13 @@ DEFECTS: tuple[KnownDefect, ...] = (
         ),
     ),
     crash(
+        "serial-loading-needs-one-node",
+        ("stage3-resume-lone-ranks-serial-loading",),
+        "0.20.4",
+        # The last rank sends to one that does not exist, and gloo does not check.
+        (Sign(symptoms=("exit", "deadline", "out-of-step")), Sign(symptoms=("exception",), raised_at="*.send(*")),
+    ),
+    crash(
         "fp32-accumulation-cannot-save-adagrad",
         ("stage1-bf16-resume-fp32-accumulation-adagrad",),
         "0.20.3",
