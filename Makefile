@@ -7,7 +7,7 @@ BIOME := $(TOOLS)/biome-$(BIOME_VERSION)/node_modules/.bin/biome
 ARCHITECTURE ?= 9.0
 KIT_PYTHON ?= 3.12
 
-.PHONY: run test test-all exam coverage mutants history bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
+.PHONY: run test test-all exam coverage mutants history waits bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
 .PHONY: image-test-cuda gpu-kit gpu-test cuda-ops
 
 # The quick suite over the three newest releases.
@@ -32,7 +32,10 @@ mutants: .venv/installed
 	$(BIN)/python -m trials.mutants $(if $(SEED),--seed $(SEED))
 
 history: .venv/installed
-	$(BIN)/python -m trials.history $(HALF) $(if $(REPO),--repo '$(REPO)')
+	$(BIN)/python -m trials.history $(HALF) $(if $(GPU),--gpu) $(if $(REPO),--repo '$(REPO)')
+
+waits: .venv/installed
+	$(BIN)/python -m trials.waits
 
 bench: .venv/installed
 	$(BIN)/python -m trials.cost

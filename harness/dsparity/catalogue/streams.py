@@ -19,16 +19,20 @@ _REDUCTIONS = (
     *("bf16 accumulation", "fp16 clipping", "side-stream", "several-streams"),
 )
 _OFFLOADS = ("", "bf16 accumulation", "accumulation clipping tiny-buckets", "scattered-gradients", "unpinned")
+#: What else reads or moves gradients and state.
+_BESIDE = ("muon", "read-gradients", "edit-gradients", "bf16 deepspeed-adam offload-some-states")
 _BY_STAGE = {
     "stage1 overlap": ("", "tight-buckets", "bf16 accumulation", "side-stream", "cpu-optimizer accumulation"),
     "stage2 overlap": (
         *(*_REDUCTIONS, "bucket-per-rank", "scattered-gradients no-reduce-scatter", "offload-states deepspeed-adam"),
+        *(*_BESIDE, "bf16 accumulation scattered-gradients fp32-accumulation"),
         *(f"cpu-optimizer {more}" for more in _OFFLOADS),
     ),
     "stage2": ("", "cpu-optimizer accumulation"),
     "stage3": (
         *(*_REDUCTIONS, "no-overlap", "everything-kept", "persistence", "sequential-gathers", "free-running"),
         *("checkpointing", "bf16 zero-init hpz", "offload-states deepspeed-adam", "bf16 cpu-both accumulation"),
+        *(*_BESIDE, "edit-together", "reordered everything-kept", "unused", "bf16 cpu-optimizer deepspeed-adam"),
         *(f"cpu-optimizer {more}" for more in _OFFLOADS),
     ),
 }
@@ -38,6 +42,8 @@ _ON_A_LLAMA = ("stage1 overlap tiny-buckets", "stage2 overlap tiny-buckets", "st
 
 def scenarios() -> Iterator[Scenario]:
     yield from (_scenario(f"{stage} {variant}") for stage, variants in _BY_STAGE.items() for variant in variants)
+    alone = _scenario("stage3 cpu-both")
+    yield alone.replace(id=f"{alone.id}-1rank", description=f"{alone.description}, on 1 rank", ranks=1)
     for one in map(_scenario, _ON_A_LLAMA):
         llama = one.workload.replace(model=MODELS["llama"])
         yield one.replace(id=f"{one.id}-llama", description=f"{one.description}, a Llama", workload=llama)

@@ -33,6 +33,7 @@ from dsparity.versions import marks
 
 #: In one launch. A compiled workload has one launch of three times as many.
 TIMED_STEPS = 5
+_UNOBSERVED_STEPS = 2
 
 
 def main(payload: dict[str, Any]) -> dict[str, Any]:
@@ -118,6 +119,7 @@ class _Rank:
             feature.end_judged_run(state, checker)
         judgement = checker.judgement()
         if watch := loop.context.watch:
+            self._race_unobserved(loop, watch)
             claims.append(watch.claim())
             judgement = judgement.replace(faults=(*judgement.faults, *watch.everyones(self.group)))
         return Reading(
@@ -127,6 +129,14 @@ class _Rank:
             counterpart_diffs=trajectory.max_diffs(launch.trajectory) if compared else {},
             counterpart_loss=trajectory.furthest_loss(launch.trajectory) if compared else None,
         )
+
+    def _race_unobserved(self, loop: Loop, watch: Watch) -> None:
+        """Reading the weights does some of DeepSpeed's work ahead of time, which can hide a race in the next step."""
+        if loop.training.loop == "deepspeed" and loop.features.feeds_ahead and self._launch.segment is None:
+            for _ in range(_UNOBSERVED_STEPS):
+                step = loop.next_step()
+                with watch.following(loop.step_number, fed_ahead=True):
+                    step()
 
     def trace(self) -> Reading:
         assert isinstance(self._work, Loop)

@@ -1,10 +1,10 @@
 """Defects that stand in DeepSpeed's newest release. docs/findings.md shows each without the harness."""
 
-from dsparity.verdicts.known_defects import core, loops, optimizers, parameters, saving
+from dsparity.verdicts.known_defects import core, gpu, loops, optimizers, parameters, saving
 from dsparity.verdicts.signs import MISMATCH, KnownDefect
 
 DEFECTS: tuple[KnownDefect, ...] = tuple(
-    defect for module in (core, loops, optimizers, parameters, saving) for defect in module.DEFECTS
+    defect for module in (core, gpu, loops, optimizers, parameters, saving) for defect in module.DEFECTS
 )
 
 

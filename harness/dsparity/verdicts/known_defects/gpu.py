@@ -1,0 +1,28 @@
+"""Those of code that only a GPU runs. A test makes each race bite."""
+
+from dsparity.verdicts.signs import KnownDefect, Sign
+
+RACES: tuple[KnownDefect, ...] = (
+    KnownDefect(
+        name="stage3-gathers-before-the-update",
+        scenarios=("streams/stage3-bf16-accumulation", "streams/stage3-free-running"),
+        devices=("emulated", "cuda"),
+        since="0.20.4",
+        signs=(
+            Sign(
+                symptoms=("unordered",),
+                expected="the read in *all_gather* comes after the write in _reassign_or_swap_out_*",
+            ),
+        ),
+    ),
+)
+DEFECTS = (
+    *RACES,
+    KnownDefect(
+        name="superoffload-rollback-loses-precision",
+        scenarios=("training/stage3-*-clipping-superoffload",),
+        devices=("emulated", "cuda"),
+        since="0.20.4",
+        signs=(Sign(symptoms=("wrong", "scaled"), quantity="second moment", size=5e-5, is_whole=True),),
+    ),
+)
