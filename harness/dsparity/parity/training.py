@@ -178,9 +178,7 @@ class TrainingJudge:
             if together and not blind:
                 self._check_gradients(step, names, before, after, runs, batches)
             if together and unread:
-                exact, rounded = (
-                    self._applied(self._edited(run.gradients)) for run in (runs.reference, runs.yardstick)
-                )
+                exact, rounded = (self._applied(self._edited(run.gradients)) for run in (reference, yardstick))
                 both = {name: (exact[name], rounded[name]) for name in unread}
                 self._updates.judge_from_gradients(step, both, self._gradient_dtype, before, after)
             if not blind and not self._checker.saw_nan:

@@ -41,7 +41,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         name="muon-momentum-keeps-old-scale",
         scenarios=("training/stage2-fp16-muon", "training/stage1-fp16-accumulation-mix-9df0a2"),
         since="0.20.3",
-        signs=(_wrong("update", "*.weight", steps=steps_from(10)).replace(size=0.5),),  # once the scale has grown
+        signs=(_wrong("update", "*.weight", steps=steps_from(11)).replace(size=0.5),),  # once the scale has grown
     ),
     KnownDefect(
         name="muon-stalls-under-fp16-autocast",
