@@ -19,6 +19,13 @@ RACES: tuple[KnownDefect, ...] = (
 DEFECTS = (
     *RACES,
     KnownDefect(
+        name="deepcompile-stage1-cannot-accumulate",
+        scenarios=("compile/deepcompile-stage1-accumulation",),
+        devices=("emulated", "cuda"),
+        since="0.20.4",
+        signs=(Sign(symptoms=("exit",), error="killed by signal 6 *"),),
+    ),
+    KnownDefect(
         name="superoffload-rollback-loses-precision",
         scenarios=("training/stage3-*-clipping-superoffload",),
         devices=("emulated", "cuda"),
