@@ -62,6 +62,12 @@ def offload(gpu, pinned, waits):
     return (host + 0).tolist()
 
 
+def round_trip(gpu):
+    ones = torch.ones(4, device=DEVICE)
+    gpu._sleep(1)
+    return ones.to("cpu", non_blocking=True).to(DEVICE).tolist()
+
+
 def reduction(gpu, waits):
     ones = torch.ones(4, device=DEVICE)
     work = dist.all_reduce(ones, async_op=True)

@@ -47,6 +47,10 @@ def test_a_copy_to_pinned_memory_is_not_done_until_it_is_waited_for(run):
     assert (value, race.accesses[1].stream) == ([0.0] * 4, "the host")
 
 
+def test_a_blocking_copy_from_pinned_memory_takes_its_turn_on_the_stream(run):
+    assert run("round_trip") == ([1.0] * 4, [])
+
+
 def test_a_collective_runs_on_a_stream_of_its_own(run):
     assert run("reduction", True, ranks=2) == ([2.0] * 4, [])
     _, (race,) = run("reduction", False, ranks=2)

@@ -157,10 +157,10 @@ inline at::Tensor& copy(at::Tensor& to, const at::Tensor& from, bool non_blockin
     at::Tensor target = OnHost()(to), source = OnHost()(from);
     if (!is_idle(current_stream)) at::empty_like(target).copy_(source);  // so that wrong shapes raise here
     bool crosses = to.is_cpu() || from.is_cpu();
-    bool is_later = !crosses || observer::copies_later(to.is_cpu() ? to : from, non_blocking);
+    bool is_later = !crosses || observer::copies_later(to, from, non_blocking);
     if (!is_later && from.is_cpu()) source = source.clone();
     launch(current_stream, [target, source] { Unseen(), target.copy_(source); });
-    if (!is_later && to.numel() && (to.is_cpu() || !non_blocking)) finish_stream(current_stream);
+    if (crosses && to.numel() && (!non_blocking || (to.is_cpu() && !is_later))) finish_stream(current_stream);
     return to;
 }
 

@@ -69,9 +69,11 @@ inline bool is_followed(const at::Tensor& tensor) {
     return pinned.count(tensor.storage().unsafeGetStorageImpl());
 }
 
-// Otherwise torch or CUDA stages the copy, and has done with the host's memory when the call returns.
-inline bool copies_later(const at::Tensor& on_host, bool non_blocking) {
-    return non_blocking && on_host.is_non_overlapping_and_dense() && on_host.is_pinned();
+// Whether the stream itself reaches the host's memory, in its turn. Otherwise the host stages or converts it at once.
+inline bool copies_later(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
+    const at::Tensor& on_host = to.is_cpu() ? to : from;
+    bool is_direct = non_blocking || (from.is_cpu() && from.dtype() == to.dtype());
+    return is_direct && on_host.is_non_overlapping_and_dense() && on_host.is_pinned();
 }
 
 inline void add_span(std::vector<Span>& spans, const at::Tensor& tensor, bool writes) {
@@ -171,7 +173,7 @@ inline void begin_copy(Call& call, const at::Tensor& to, const at::Tensor& from,
     std::vector<Span> spans;
     const at::Tensor& on_host = to.is_cpu() ? to : from;
     bool crosses = to.is_cpu() != from.is_cpu() && has_memory(to) && has_memory(from);
-    bool is_later = crosses && copies_later(on_host, non_blocking);
+    bool is_later = crosses && copies_later(to, from, non_blocking);
     if (is_later) {
         std::lock_guard held(pinned_lock);
         pinned.emplace(on_host.storage().unsafeGetStorageImpl(), on_host.storage().getWeakStorageImpl());
