@@ -20,6 +20,8 @@ DEBIAN = "dsparity-debian"
 DEBIAN_WITH_CUDA = "dsparity-debian-cuda"
 #: Two releases, and a scenario that asv runs on each.
 RELEASES, TRACKED = ("0.20.3", "0.20.4"), "zero/stage3-fp32-mlp-torch-adam"
+#: ZeRO and DeepCompile, on the emulated GPU.
+EMULATED = (TRACKED, "compile/deepcompile-stage3-fp32-mlp")
 #: An id with no entry in the image's /etc/passwd.
 STRANGER = 4242
 
@@ -181,6 +183,19 @@ def track(run: list[str], folder: Path, owner: int) -> None:
         raise Failed(f"asv published no dashboard in {folder / '.asv'}")
 
 
+def emulate(run: list[str], folder: Path) -> None:
+    """The emulated device is built in the image, and its results reach a dashboard. `track` has copied the releases."""
+    chosen = [f"-k{name}" for name in EMULATED]
+    call(*run, "track", RELEASES[-1], "--device", "emulated", *chosen, "--out", "emulated")
+    records = [json.loads(file.read_text()) for file in (folder / "emulated").rglob("*.record")]
+    found = {record["id"]: (record["status"], record["provenance"]["placement"]["device"]) for record in records}
+    if found != dict.fromkeys(EMULATED, ("pass", "emulated")):
+        raise Failed(f"{' and '.join(EMULATED)} were to pass on the emulated device, but gave {found}")
+    shown = "".join(file.read_text() for file in (folder / "emulated" / "html").rglob("site.json"))
+    if not (folder / "emulated" / "html" / "index.html").is_file() or "emulated" not in shown:
+        raise Failed(f"there is no dashboard of emulated results in {folder / 'emulated'}")
+
+
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", choices=("docker", "buildah"))
@@ -201,6 +216,7 @@ def main(arguments: Sequence[str]) -> None:
         # On a CPU the CUDA image would build its ops again, and the plain test has the rest of the quick suite.
         call(*run, *(["-k", TRACKED] if asked.cuda else []))
         track(run, folder, owner)
+        emulate(run, folder)
     with container(engine, folder, user=None) as run:
         call(*run, "doctor", "--json", "dsparity-out/doctor.json")
         call(*run, "asv", "check", "--python=same")
