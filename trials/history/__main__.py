@@ -90,7 +90,7 @@ def main(
     jobs: int | None = None,
     out: Path = Path("dsparity-out/history"),
 ) -> None:
-    needs, device = ("gpu", "emulated") if gpu else ("cpu", "cpu")
+    needs = "gpu" if gpu else "cpu"
     fixes = [one for one in _rows("fixes") if one["needs"] == needs and (one["commit"] < "8") == (half is Half.first)]
     fixes = [one for one in fixes if not one["commit"].startswith((*_KNOWN, *_RACES))]
     picks = {one["commit"]: one["scenarios"].split() for one in _rows("picks")}
@@ -98,11 +98,14 @@ def main(
     (file := out / f"{half}-{needs}-most{most}.jsonl").touch()
     found = [json.loads(line) for line in file.read_text().splitlines()]
     repository, pinned = specs.open_repository(repo or specs.UPSTREAM), specs.resolve(None, None)
-    with open_launcher(Settings(device=device, jobs=jobs, timeout=None if gpu else _HANG_SECONDS)) as launcher:
+    settings = Settings(device="emulated" if gpu else "cpu", jobs=jobs, timeout=None if gpu else _HANG_SECONDS)
+    with open_launcher(settings) as launcher:
         with open_target(launcher, pinned) as target:
             suite = [] if gpu else reach.of_standard_suite(target)
 
         def score(fix: dict[str, str]) -> dict[str, Any]:
+            if gpu and fix["commit"][:8] not in picks:
+                return fix
             fixed, broken = (specs.tree_at(repository, repository.find(fix["commit"] + up) or "") for up in ("", "^"))
             chosen = likeliest(Difference.between(broken.package, fixed.package), suite, pinned.package, most)
             names = dict.fromkeys([*picks.get(fix["commit"][:8], ()), *(one.scenario.id for one in chosen)])

@@ -78,6 +78,8 @@ class ZeroPasses(Feature):
     def waives(self) -> Iterator[Rule]:
         yield Rule.GRADIENTS_RELEASED
         yield Rule.PARAMETERS_RELEASED  # they stay gathered where memory allows
+        if self.training.precision.autocast and not self.training.precision.communication:
+            yield Rule.COMMUNICATION_DTYPE  # it reduces each gradient in its weight's dtype
         if self._offload == "offload_opt_states":
             yield Rule.STATE_IN_MEMORY
 

@@ -10,15 +10,17 @@ from dsparity.schemas.fault import Fault
 from dsparity.schemas.scenario import Scenario
 
 HELD_BACK = "held back, as CUDA allows"
+_MOST_STREAMS = 3
 
 
 def consequences(scenario: Scenario, target: Target, faults: Iterable[Fault]) -> Iterator[str]:
-    """For each stream that a race does not wait for, what goes wrong if it is slow. The target must be emulated."""
+    """What goes wrong if a stream that a race does not wait for is slow. The target must be emulated."""
     late = {fault.accesses[0].stream_number: fault.accesses[0].stream for fault in faults if fault.accesses}
     usual = ending(scenario, target) if late else None
-    for number, name in late.items() if isinstance(usual, dict) else ():
+    for number, name in list(late.items())[:_MOST_STREAMS] if isinstance(usual, dict) else ():
         if harm := difference(usual, ending(scenario, target, number)):
             yield f"with {name} {HELD_BACK}, {harm}"
+            return
 
 
 def ending(scenario: Scenario, target: Target, slow_stream: int | None = None) -> dict[str, Any] | Failure:

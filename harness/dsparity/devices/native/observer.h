@@ -59,7 +59,8 @@ inline auto& pinned = *new std::map<c10::StorageImpl*, c10::weak_intrusive_ptr<c
 
 inline bool has_memory(const at::Tensor& tensor) {
     static const c10::DispatchKeySet symbolic({c10::DispatchKey::Python, c10::DispatchKey::Functionalize});
-    return !tensor.key_set().has_any(symbolic) && tensor.has_storage() && tensor.numel() && tensor.storage().data();
+    if (tensor.key_set().has_any(symbolic) || tensor.is_meta()) return false;
+    return !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.has_storage() && tensor.numel() && tensor.storage().data();
 }
 
 inline bool is_followed(const at::Tensor& tensor) {
