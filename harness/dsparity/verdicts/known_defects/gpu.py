@@ -1,7 +1,10 @@
-"""Those of code that only a GPU runs. A test makes each race bite."""
+"""Those of code that only a GPU runs."""
 
 from dsparity.verdicts.signs import KnownDefect, Sign
 
+_OFFLOADED = "compile/deepcompile-stage3-*-offload-parameters"
+
+#: A test makes each of these bite.
 RACES: tuple[KnownDefect, ...] = (
     KnownDefect(
         name="stage3-gathers-before-the-update",
@@ -18,6 +21,20 @@ RACES: tuple[KnownDefect, ...] = (
 )
 DEFECTS = (
     *RACES,
+    KnownDefect(
+        name="deepcompile-offload-trains-nothing",
+        scenarios=(_OFFLOADED,),
+        devices=("emulated", "cuda"),
+        since="0.20.4",
+        signs=(Sign(symptoms=("zeros",), quantity="gradient"),),
+    ),
+    KnownDefect(
+        name="deepcompile-offload-does-not-wait",
+        scenarios=(_OFFLOADED,),
+        devices=("emulated",),  # on CUDA, DeepCompile's streams are not checked
+        since="0.20.4",
+        signs=(Sign(symptoms=("unordered", "reused"), expected="* comes after the * in offload"),),
+    ),
     KnownDefect(
         name="deepcompile-stage1-cannot-accumulate",
         scenarios=("compile/deepcompile-stage1-accumulation",),
