@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from dsparity.catalogue.families import FAMILIES
-from dsparity.features.registry import Features, deepspeed_config
-from dsparity.models import registry as models
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.models import Blocks, Mlp
 from dsparity.schemas.training import Training
 from dsparity.selection import catalogue, select
+from dsparity.training.features.registry import Features, deepspeed_config
+from dsparity.training.models import registry as models
 
 MEANINGS = Path(__file__).parent / "data" / "meanings.json"
 TRAININGS = [scenario.workload for scenario in catalogue().values() if isinstance(scenario.workload, Training)]

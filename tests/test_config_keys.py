@@ -4,10 +4,10 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from dsparity.features.registry import deepspeed_config
 from dsparity.processes.job import Process
 from dsparity.schemas.training import Training
 from dsparity.selection import catalogue
+from dsparity.training.features.registry import deepspeed_config
 
 PAGE = (Path(__file__).parents[1] / "docs" / "config-keys.md").read_text()
 ROWS = re.findall(r"^\| (?:`(\S+)`|top) \| (`.*?`) \| (covered|GPU|check|no) \|", PAGE, re.MULTILINE)

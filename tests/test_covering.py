@@ -6,8 +6,8 @@ import pytest
 
 from dsparity.catalogue import covering, training
 from dsparity.catalogue.traits import CLASHES, TRAITS
-from dsparity.models import registry as models
 from dsparity.selection import catalogue
+from dsparity.training.models import registry as models
 
 
 def test_every_pair_that_fits_is_in_a_row():

@@ -14,11 +14,11 @@ from commands import DSPARITY, dsparity, run
 from dsparity.doctor import collective, driver, gpu, host
 from dsparity.doctor.checkup import GIB
 from dsparity.doctor.driver import Driver, Gpu
-from dsparity.features.offload import swapping
 from dsparity.processes.job import Failure, Outcome
 from dsparity.schemas.errors import Unequipped
 from dsparity.schemas.provenance import Placement
 from dsparity.selection import select
+from dsparity.training.features.offload import swapping
 
 IDLE = Gpu(index=0, uuid="GPU-aa", name="H100", used_bytes=GIB // 2, busy_percent=0, processes={})
 NEW = Driver(version="580.65", cuda=(13, 0), gpus=(IDLE,))

@@ -3,9 +3,9 @@
 import pytest
 
 from dsparity.catalogue.training import of_traits
-from dsparity.features.clipping import Clipping
-from dsparity.features.loss_scaling.scaler import Scaler
 from dsparity.schemas.verdict import StepFacts
+from dsparity.training.features.clipping import Clipping
+from dsparity.training.features.loss_scaling.scaler import Scaler
 from measuring import untimed
 
 

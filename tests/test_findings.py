@@ -31,7 +31,7 @@ def test_a_script_prints_what_the_page_quotes(script, tmp_path, monkeypatch):
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")  # for ninja
     launcher = ["-c", WITH_CACHED_OPS] if script.stem in NATIVE else []
-    launcher += ["-m", "dsparity.devices.emulated"] if "needs two GPUs" in script.read_text() else []
+    launcher += ["-m", "dsparity.devices.emulate"] if "needs two GPUs" in script.read_text() else []
     done = subprocess.run(
         [sys.executable, *launcher, script], cwd=tmp_path, capture_output=True, text=True, timeout=600
     )

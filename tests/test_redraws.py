@@ -6,15 +6,15 @@ import pytest
 import torch
 
 from dsparity.catalogue.training import of_traits
-from dsparity.features.registry import Features
-from dsparity.models import registry as models
-from dsparity.optimizers.registry import algorithm_of
 from dsparity.parity import redraws
 from dsparity.parity.dtypes import TORCH
+from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.parity.replay import Replayer
 from dsparity.parity.rule import Checker, Triple
 from dsparity.parity.snapshot import RankView, Snapshot
 from dsparity.parity.training import TrainingJudge
+from dsparity.training.features.registry import Features
+from dsparity.training.models import registry as models
 from measuring import untimed
 
 CPU = torch.device("cpu")

@@ -5,14 +5,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsparity.models import llama, seeding
-from dsparity.models import registry as models
 from dsparity.parity.dtypes import roundoff
 from dsparity.parity.replay import Replayer
 from dsparity.parity.rule import Checker, Triple
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.models import Llama
 from dsparity.schemas.verdict import score_of
+from dsparity.training.models import llama, seeding
+from dsparity.training.models import registry as models
 
 
 def judge(change, dtype=torch.float32, seed=0):

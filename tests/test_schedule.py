@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsparity.probes.schedule import plans
 from dsparity.runner.launcher import open_target
 from dsparity.runner.measure import measure
 from dsparity.selection import catalogue
+from dsparity.training.probes.schedule import plans
 from measuring import untimed
 from trials import planting
 

@@ -15,7 +15,6 @@ from asv.results import Results
 from asv.runner import BenchmarkResult
 
 from dsparity.asv_plugin import suite
-from dsparity.features.precision import PRECISIONS
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.measurement import Flow, Metrics
 from dsparity.schemas.models import Mlp
@@ -26,6 +25,7 @@ from dsparity.schemas.verdict import Margin
 from dsparity.storage.files import write_whole
 from dsparity.storage.results import RecordFolder
 from dsparity.storage.series import Series
+from dsparity.training.features.precision import PRECISIONS
 from dsparity.versions.git import Repository, git
 
 SERIES = Series(machine="made-up", python="3.11", facts={"torch": "2.13.0", "backend": "gloo", "ranks": "2"})

@@ -12,16 +12,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from dsparity.features.registry import deepspeed_config
-from dsparity.models import registry as models
-from dsparity.optimizers.registry import algorithm_of
 from dsparity.parity.dtypes import TORCH
+from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.parity.replay import to_device
 from dsparity.processes import group
 from dsparity.processes.placement import rank_environment
 from dsparity.rank import main as rank
 from dsparity.rank.launch import Launch
 from dsparity.schemas.training import Training
+from dsparity.training.features.registry import deepspeed_config
+from dsparity.training.models import registry as models
 from dsparity.versions import loading
 
 _WARM_UP, _STEPS = 5, 30

@@ -17,11 +17,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsparity.features.settings import BY_LOCAL_RANK
 from dsparity.processes.leftovers import temporary_folder
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
 from dsparity.selection import select
+from dsparity.training.features.settings import BY_LOCAL_RANK
 from trials import CHECKOUT
 from trials.gpu import RELEASES
 

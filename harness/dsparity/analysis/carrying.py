@@ -8,7 +8,6 @@ import threading
 from collections.abc import Mapping
 
 from dsparity.analysis.changes import crashed
-from dsparity.features.registry import Features
 from dsparity.processes.job import Failure
 from dsparity.processes.parent import Notify
 from dsparity.runner import reproduce
@@ -23,6 +22,7 @@ from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario, Workload
 from dsparity.schemas.training import Training
 from dsparity.storage import paths
+from dsparity.training.features.registry import Features
 from dsparity.verdicts.derivation import derived
 from dsparity.versions import functions, marks, sources, statements
 from dsparity.versions.functions import Part

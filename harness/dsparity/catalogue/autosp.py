@@ -5,10 +5,10 @@ from itertools import product
 
 from dsparity.catalogue import autosp_graph
 from dsparity.catalogue.parts import GENTLE_ADAM
-from dsparity.features.precision import PRECISIONS
 from dsparity.schemas.models import Llama
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import SequenceParallel, Training
+from dsparity.training.features.precision import PRECISIONS
 
 QUICK = {"autosp/stage1-fp32"}
 

@@ -5,9 +5,9 @@ from itertools import product
 
 from dsparity.catalogue.parts import GENTLE_ADAM, MODELS, WIDE_MODELS
 from dsparity.catalogue.training import of_traits
-from dsparity.features.precision import PRECISIONS
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
+from dsparity.training.features.precision import PRECISIONS
 
 QUICK = {"compile/stage2-fp32-mlp", "compile/deepcompile-stage3-bf16-llama"}
 

@@ -5,11 +5,11 @@ import hashlib
 from pydantic import Field, JsonValue, PositiveInt
 
 from dsparity.catalogue.traits import CORE_AXES, TRAITS, compose, ordered
-from dsparity.features.registry import Features
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.models import Blocks
 from dsparity.schemas.scenario import Scenario
+from dsparity.training.features.registry import Features
 
 
 class Draw(Data):

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import product
 
 from dsparity.catalogue.parts import GENTLE_ADAM, LLAMA_1B, LLAMA_100M, MODELS, TORCH_ADAM, WIDE_MODELS
-from dsparity.features.precision import PRECISIONS
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
+from dsparity.training.features.precision import PRECISIONS
 
 QUICK = {
     "offload/stage2-cpu-optimizer-fp32-mlp",

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dsparity.features.registry import FEATURES
 from dsparity.schemas.models import Blocks
 from dsparity.schemas.training import Optimizer, Training
 from dsparity.schemas.trait import BUCKETS, Trait
+from dsparity.training.features.registry import FEATURES
 
 #: Every scenario has one trait of each of these axes, and every valid choice of the four is in the covering array.
 CORE_AXES = ("stage", "precision", "offload", "accumulation")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from dsparity.features.precision import PRECISIONS
 from dsparity.schemas.models import Llama
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import SequenceParallel, Training
+from dsparity.training.features.precision import PRECISIONS
 
 QUICK = {"ulysses/stage1-fp32"}
 

@@ -11,14 +11,14 @@ from dsparity.configs import keys, observers, recipe, scaling, schedules
 from dsparity.configs.draft import NOT_JUDGED, Draft
 from dsparity.configs.given import Given, naming
 from dsparity.configs.keys import ZERO
-from dsparity.features.loss_scaling import overflowing
-from dsparity.features.registry import FEATURES, Features, deepspeed_config
-from dsparity.optimizers.registry import algorithm_of
+from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.schemas.check import Adjustment
 from dsparity.schemas.models import Llama
 from dsparity.schemas.scenario import Device, Scenario
 from dsparity.schemas.training import Model, Offload, Optimizer, Precision, Training
 from dsparity.schemas.user_models import Architecture, UserModel
+from dsparity.training.features.loss_scaling import overflowing
+from dsparity.training.features.registry import FEATURES, Features, deepspeed_config
 
 #: DeepSpeed's default since 0.19.3. Before that it was 0.
 CLIPPING = 1.0

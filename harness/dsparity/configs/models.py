@@ -63,7 +63,7 @@ def inspect(choice: Choice, source: Architecture | Function, launcher: Launcher,
     """Builds it and takes one step in plain PyTorch, so that what is wrong with it is never laid to DeepSpeed."""
     model = UserModel(source=source, batch=2, parameters=0).model_dump(mode="json")
     payload: JsonValue = {"model": model, "shrink": not choice.full_size, "swaps": swaps}
-    process = Process(name="the model", entry="dsparity.models.inspection:main", payload=payload)
+    process = Process(name="the model", entry="dsparity.training.models.inspection:main", payload=payload)
     outcome = launcher.parent.run([process], max(launcher.settings.timeout or 0, _SECONDS))
     if failure := outcome.failure:
         lines = re.findall(rf'File "{re.escape(getattr(source, "file", "?"))}", (line \d+)', failure.detail)

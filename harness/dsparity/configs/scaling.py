@@ -3,10 +3,10 @@
 from dsparity.configs import keys
 from dsparity.configs.draft import Draft
 from dsparity.configs.keys import ZERO
-from dsparity.features.registry import deepspeed_config
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.training import Training
 from dsparity.schemas.user_models import UserModel
+from dsparity.training.features.registry import deepspeed_config
 
 SCALED = "scaled to the model, so that it still fills"
 _MOST_ROWS, _MOST_ACCUMULATION = 4, 8

@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 from dsparity.doctor.checkup import GIB, Check, size
-from dsparity.features.offload import swapping
 from dsparity.schemas.errors import Unequipped, UsageError
 from dsparity.storage.files import cache_dir
+from dsparity.training.features.offload import swapping
 from dsparity.versions import toolchain
 
 

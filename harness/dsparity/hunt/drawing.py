@@ -6,11 +6,11 @@ from random import Random
 
 from dsparity.catalogue.draws import Draw
 from dsparity.catalogue.traits import CLASHES, CORE, CORE_AXES, TRAITS
-from dsparity.features.registry import Features
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, zero
+from dsparity.training.features.registry import Features
 
 #: These take minutes to compile or build, only ever show a known defect, or do not run DeepSpeed.
 _NEVER = {"autosp", "lion", "many-tensors", "overlapped-step", "growing-scale", "fsdp2", "client-state-kept"}

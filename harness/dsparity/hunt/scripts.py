@@ -7,18 +7,18 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-from dsparity import models
 from dsparity.catalogue.draws import Draw
-from dsparity.features.registry import Features
 from dsparity.hunt.folding import folded
 from dsparity.hunt.notebook import Finding
-from dsparity.optimizers.registry import algorithm_of
 from dsparity.parity.expectations import optimizer_of
+from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.processes.job import Failure, Process
 from dsparity.runner.launcher import Target
 from dsparity.schemas.models import Blocks, Llama
 from dsparity.schemas.training import Training
 from dsparity.storage.files import write_whole
+from dsparity.training import models
+from dsparity.training.features.registry import Features
 
 FILE = "repro.py"
 _IMPORTS = (
@@ -132,7 +132,7 @@ def _constants(features: Features, ranks: int, judged: bool) -> dict[str, Any]:
         **{"MIXED_AFTER": (), "mixtures": ()},
     }
     if isinstance(model, Llama):
-        from dsparity.models import llama
+        from dsparity.training.models import llama
 
         shape = (training.accumulation, model.batch, model.length)
         return found | {"TRANSFORMERS": llama.settings(model), "TOKENS": shape}

@@ -11,10 +11,10 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from dsparity.optimizers.algorithm import Algorithm, Shadow, State
-from dsparity.optimizers.registry import algorithm_of
 from dsparity.parity.dtypes import FP32_ROUNDOFF, TORCH, roundoff
 from dsparity.parity.expectations import Expectations, optimizer_of
+from dsparity.parity.optimizers.algorithm import Algorithm, Shadow, State
+from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.parity.rule import Checker, Triple
 from dsparity.parity.snapshot import Snapshot
 from dsparity.schemas.training import Dtype, Optimizer, Training

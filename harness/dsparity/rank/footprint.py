@@ -4,9 +4,9 @@ import contextlib
 import itertools
 from collections.abc import Callable
 
-from dsparity.loops.loop import Loop
 from dsparity.meters import calls, dispatcher, gathered, live_tensors, work
 from dsparity.schemas.measurement import Footprint
+from dsparity.training.loops.loop import Loop
 
 
 def measure(loop: Loop, other_step: Callable[[], None]) -> Footprint:

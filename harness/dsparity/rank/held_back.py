@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from dsparity.devices import extension
-from dsparity.features.feature import Result
-from dsparity.loops.loop import Loop
-from dsparity.loops.observation import checksum
 from dsparity.rank import arithmetic
 from dsparity.rank.launch import Launch
 from dsparity.rank.main import build, join
+from dsparity.training.features.feature import Result
+from dsparity.training.loops.loop import Loop
+from dsparity.training.loops.observation import checksum
 
 
 def main(payload: dict[str, Any]) -> dict[str, Any]:

@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from dsparity.loops.registry import LOOPS
 from dsparity.schemas.base import Data
 from dsparity.schemas.measurement import Flow, Footprint, Memory
 from dsparity.schemas.provenance import Placement
 from dsparity.schemas.scenario import Workload
 from dsparity.schemas.training import Segment, Training
 from dsparity.schemas.verdict import Claim, Effect, Judgement, StepFacts
+from dsparity.training.loops.registry import LOOPS
 from dsparity.versions.tree import Tree
 
 #: `judge` is the run that the verdict comes from; `trace` records a counterpart's trajectory; `rehearse`

@@ -13,15 +13,10 @@ import torch
 from dsparity.devices import emulated
 from dsparity.devices.loading import load_deepspeed
 from dsparity.devices.watching import Watch
-from dsparity.loops.loop import Loop
-from dsparity.loops.observation import observe
-from dsparity.loops.registry import LOOPS
-from dsparity.loops.work import Context, Work
 from dsparity.meters import dispatcher, lines, memory, nccl_log, timing, traffic
 from dsparity.parity import snapshot
 from dsparity.parity.counterpart import Trajectory
 from dsparity.parity.rule import Checker
-from dsparity.probes.probe import ProbeWork
 from dsparity.processes import group as groups
 from dsparity.processes.group import Group
 from dsparity.processes.process import pause
@@ -29,6 +24,11 @@ from dsparity.rank import arithmetic, footprint
 from dsparity.rank.launch import MOST_TIMED_STEPS, Launch, Phase, Reading
 from dsparity.schemas.measurement import Flow
 from dsparity.schemas.scenario import Probe
+from dsparity.training.loops.loop import Loop
+from dsparity.training.loops.observation import observe
+from dsparity.training.loops.registry import LOOPS
+from dsparity.training.loops.work import Context, Work
+from dsparity.training.probes.probe import ProbeWork
 from dsparity.versions import marks
 
 #: In one launch. A compiled workload has one launch of three times as many.
@@ -74,7 +74,7 @@ def build(launch: Launch, group: Group) -> Work:
     watch = Watch(group.device, launch.tree.package) if launch.checks_streams else None
     context = Context(group, launch.seed, launch.tree, launch.folder, launch.segment, watch)
     if isinstance(workload, Probe):
-        return pkgutil.resolve_name(f"dsparity.probes.{workload.name}")(context, **workload.arguments)
+        return pkgutil.resolve_name(f"dsparity.training.probes.{workload.name}")(context, **workload.arguments)
     with watch.following(0) if watch else contextlib.nullcontext():
         return pkgutil.resolve_name(LOOPS[workload.loop].entry)(workload, context)
 

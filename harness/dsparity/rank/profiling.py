@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch.profiler import profile
 
-from dsparity.loops.work import Work
 from dsparity.meters import work as counting
 from dsparity.meters.owners import Owners
 from dsparity.meters.places import Place
@@ -16,6 +15,7 @@ from dsparity.processes.group import Group
 from dsparity.rank import arithmetic
 from dsparity.rank.launch import Launch
 from dsparity.rank.main import build, join
+from dsparity.training.loops.work import Work
 
 _STEPS = 3
 #: Rows of a phase, a function and an amount.

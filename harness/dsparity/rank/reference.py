@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from dsparity.features.registry import Features
-from dsparity.models import registry as models
 from dsparity.parity import snapshot
 from dsparity.parity.replay import Batches
 from dsparity.parity.training import TrainingJudge
@@ -14,6 +12,8 @@ from dsparity.processes.group import local_device
 from dsparity.rank import arithmetic
 from dsparity.rank.launch import Launch, Reading
 from dsparity.schemas.training import Training
+from dsparity.training.features.registry import Features
+from dsparity.training.models import registry as models
 
 
 def main(payload: dict[str, Any]) -> dict[str, Any]:

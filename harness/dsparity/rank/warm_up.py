@@ -21,7 +21,7 @@ from dsparity.versions.tree import Tree
 #: What every engine imports as it is made, which is half of a small rank's time. A name that is stale only costs time.
 _IMPORTED_BY_ENGINES = (
     "coverage",
-    "dsparity.loops.engine",
+    "dsparity.training.loops.engine",
     "deepspeed.comm.mori",
     "deepspeed.module_inject.auto_ep_config",
     "deepspeed.module_inject.auto_ep_layer",
@@ -37,7 +37,7 @@ def import_torch() -> None:
         asked = beside.submit(loading.remember_cpu_info)
         for module in (
             "torch._inductor.compile_fx",
-            "dsparity.loops.ddp",
+            "dsparity.training.loops.ddp",
             "dsparity.rank.main",
             "dsparity.rank.reference",
         ):

@@ -4,12 +4,12 @@ import itertools
 import math
 from collections.abc import Callable
 
-from dsparity.features.registry import Features
 from dsparity.schemas.evidence import Culprit
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
 from dsparity.schemas.training import Optimizer, Precision, Training
 from dsparity.schemas.user_models import UserModel
+from dsparity.training.features.registry import Features
 from dsparity.verdicts.derivation import derived
 
 #: By loop, those that run it without DeepSpeed. Each has one package less than the one before it.

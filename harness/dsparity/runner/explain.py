@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from dsparity.features.registry import Features, deepspeed_config
 from dsparity.processes.parent import Notify
 from dsparity.runner import emulation
 from dsparity.runner.launcher import Target
@@ -14,6 +13,7 @@ from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Explanation, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
+from dsparity.training.features.registry import Features, deepspeed_config
 
 #: The sections of the config that mean nothing once their trait has gone.
 _SECTIONS = ("fp16", "bf16", "torch_autocast", "optimizer", "scheduler", "offload_optimizer", "offload_param")

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from dsparity.features.registry import Features
 from dsparity.rank.launch import Reading
 from dsparity.runner import metrics
 from dsparity.runner.blame import Stopped
@@ -18,6 +17,7 @@ from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
 from dsparity.schemas.user_models import UserModel
 from dsparity.schemas.verdict import Claim, Effect, Judgement, Margin, StepFacts
+from dsparity.training.features.registry import Features
 
 #: A counterpart's figures that a scenario's own are given as a ratio to.
 _COMPARED = ("step_seconds", "traffic_bytes", "gpu_bytes", "tensor_bytes")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from dsparity.features.registry import Features
 from dsparity.meters import nvml
 from dsparity.processes import placement as placements
 from dsparity.processes import sandbox
@@ -24,6 +23,7 @@ from dsparity.schemas.provenance import Placement
 from dsparity.schemas.scenario import Scenario, Workload
 from dsparity.schemas.training import Training
 from dsparity.storage.files import write_whole
+from dsparity.training.features.registry import Features
 from dsparity.verdicts import known_defects
 
 _MOST_THREADS = 16

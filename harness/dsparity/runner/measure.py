@@ -12,9 +12,6 @@ from typing import TypeGuard
 
 from pydantic import JsonValue
 
-from dsparity import probes
-from dsparity.features.registry import Features, deepspeed_config
-from dsparity.loops.registry import LOOPS
 from dsparity.meters.lines import collected
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.job import Process
@@ -34,6 +31,9 @@ from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Device, Scenario, Workload
 from dsparity.schemas.training import Training
 from dsparity.schemas.user_models import UserModel
+from dsparity.training import probes
+from dsparity.training.features.registry import Features, deepspeed_config
+from dsparity.training.loops.registry import LOOPS
 from dsparity.verdicts import figures
 from dsparity.verdicts.derivation import derived
 from dsparity.versions import marks

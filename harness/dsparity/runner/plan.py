@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from dsparity.features.registry import Features
 from dsparity.rank.launch import Phase
 from dsparity.schemas.scenario import Scenario, Workload
 from dsparity.schemas.training import Training
+from dsparity.training.features.registry import Features
 
 #: Launches differ by more than the steps of one launch do, so time is sampled over several.
 TIMING_LAUNCHES = 3

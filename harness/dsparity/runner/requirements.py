@@ -1,6 +1,5 @@
 """Whether a workload can run on this machine and this DeepSpeed, told before any job is started."""
 
-from dsparity.features.registry import Features
 from dsparity.processes.cluster import Cluster
 from dsparity.processes.job import Failure
 from dsparity.runner.blame import LACKS, Stopped, blame
@@ -8,6 +7,7 @@ from dsparity.runner.launcher import Target
 from dsparity.schemas.errors import Unequipped, Unsupported
 from dsparity.schemas.scenario import Scenario, Workload
 from dsparity.schemas.training import Training
+from dsparity.training.features.registry import Features
 
 _ONE_PROCESS_A_GPU = "needs a GPU for each rank in Exclusive-Process mode: use fewer ranks, or nvidia-smi -c DEFAULT"
 

@@ -32,7 +32,7 @@ class Probe(Data):
     """A part of DeepSpeed exercised without training, by a class that brings its own reference."""
 
     kind: Literal["probe"] = "probe"
-    #: `module:Class` under `dsparity.probes`.
+    #: `module:Class` under `dsparity.training.probes`.
     name: str
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     compiles: bool = False

@@ -1,0 +1,1 @@
+"""Reads a live engine. This is the one package that knows where DeepSpeed keeps its state."""

@@ -1,0 +1,18 @@
+"""What a probe offers the judge."""
+
+import abc
+
+from dsparity.parity.rule import Checker
+from dsparity.schemas.verdict import Claim
+from dsparity.training.loops.work import Work
+
+
+class ProbeWork(Work):
+    """A part of DeepSpeed with a reference of its own. It is built as `Class(context, **arguments)` on every rank.
+
+    The constructor raises `Unsupported` for a version that lacks the part.
+    """
+
+    @abc.abstractmethod
+    def check(self, checker: Checker) -> list[Claim]:
+        """Give the checker this rank's comparisons and faults, and return its proof that the path ran."""
