@@ -10,6 +10,9 @@ from dsparity.schemas.fault import Fault
 
 Status = Literal["pass", "fail", "known", "skip", "unjudged", "error"]
 
+#: Among the proofs of an fp16 training whose loss scale grew, at the end of a long window, in the late steps.
+HALVED_AT_GROWTH = "the step in which the loss scale grew had half its gradient"
+
 
 class Claim(Data):
     """One piece of the proof that a feature really ran."""

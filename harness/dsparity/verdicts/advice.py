@@ -5,10 +5,8 @@ from typing import Any
 
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
+from dsparity.schemas.verdict import HALVED_AT_GROWTH
 from dsparity.verdicts.signs import KnownDefect
-
-#: Among the proofs of an fp16 training whose loss scale grew, at the end of a long window, in the late steps.
-HALVED_AT_GROWTH = "the step in which the loss scale grew had half its gradient"
 
 
 def _stage_0(*dtypes: str) -> Callable[[Any], bool]:

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from dsparity.schemas.course import EARLY_STEPS
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import AWKWARD, EVERYWHERE, OFFLOADED, model_option, setting
-from dsparity.schemas.verdict import Effect, StepFacts
+from dsparity.schemas.verdict import HALVED_AT_GROWTH, Effect, StepFacts
 from dsparity.training.features.feature import Feature, Result
 from dsparity.training.features.loss_scaling.scaler import Scaler
-from dsparity.verdicts.advice import HALVED_AT_GROWTH
 
 if TYPE_CHECKING:
     from dsparity.parity.rule import Checker
