@@ -24,7 +24,7 @@ SCORE = f"track_score.*{SCENARIO}"
 
 @pytest.fixture(scope="module")
 def fork(tmp_path_factory):
-    """Its tags, in order: base, sound1, sound2, planted, later1, later2, and then on a branch broken and mended."""
+    """Its tags, in order: base, sound1, sound2, planted, later1, later2, and then on a branch broken and fixed."""
     copy = planting.Copy(tmp_path_factory.mktemp("fork") / "DeepSpeed")
     root = copy.root
     (root / ".gitignore").write_text("__pycache__\n")
@@ -41,7 +41,7 @@ def fork(tmp_path_factory):
     git(root, "checkout", "-b", "side")
     commit("broken", code="def (:")
     copy.replace("__init__.py", "def (:", "")
-    commit("mended")
+    commit("fixed")
     git(root, "checkout", "trunk")
     copy.turn_on(("all_scaled", 0.01))
     for name in ("planted", "later1", "later2"):
@@ -142,18 +142,18 @@ def test_track_goes_past_a_broken_commit_and_then_measures_only_what_is_missing(
         assert done.returncode == 0, done.stderr
         return done
 
-    first = track("sound2..mended", SCENARIO)
+    first = track("sound2..fixed", SCENARIO)
     assert f"{SCENARIO} pass -> fail: crash: the import raised SyntaxError" in first.stdout
-    assert [stored(results, fork, ref, "score")[0] for ref in ("sound2", "broken", "mended")] == [1, 10_000, 1]
+    assert [stored(results, fork, ref, "score")[0] for ref in ("sound2", "broken", "fixed")] == [1, 10_000, 1]
     records = {path: path.read_bytes() for path in results.rglob("*.record")}
     commits = {Record.model_validate_json(text).provenance.deepspeed.commit for text in records.values()}
-    assert commits == set(git(fork, "rev-parse", "sound2", "broken", "mended").split())
+    assert commits == set(git(fork, "rev-parse", "sound2", "broken", "fixed").split())
     assert json.loads((results.parent / "html" / "index.json").read_text())["params"]["branch"] == ["side"]
 
-    assert "0 of 3 results to measure" in track("sound2..mended", SCENARIO).stderr
-    assert "1 of 1 results to measure" in track("mended", other).stderr
+    assert "0 of 3 results to measure" in track("sound2..fixed", SCENARIO).stderr
+    assert "1 of 1 results to measure" in track("fixed", other).stderr
     assert {path: path.read_bytes() for path in records} == records
-    assert stored(results, fork, "mended", "score")[0] == 1  # a narrower run keeps what the others stored
+    assert stored(results, fork, "fixed", "score")[0] == 1  # a narrower run keeps what the others stored
 
 
 def test_an_infinite_figure_is_never_stored():

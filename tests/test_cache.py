@@ -104,7 +104,7 @@ def test_a_damaged_tree_is_unpacked_again(own):
     assert not bytecode.exists()
 
 
-def test_a_release_history_that_is_locked_or_damaged_is_mended(own, archives, tmp_path, monkeypatch):
+def test_a_release_history_that_is_locked_or_damaged_is_repaired(own, archives, tmp_path, monkeypatch):
     (first := tmp_path / "first").mkdir()
     shutil.copy(archives / "deepspeed-0.14.4.tar.gz", first)
     with monkeypatch.context() as patch:

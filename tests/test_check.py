@@ -51,7 +51,7 @@ def test_the_command_fails_a_release_that_loses_gradients_and_names_the_settings
 
 
 @pytest.mark.slow
-def test_the_next_release_mends_it_and_resumes_the_older_ones_checkpoint(new, old, model_file):
+def test_the_next_release_fixes_it_and_resumes_the_older_ones_checkpoint(new, old, model_file):
     outcome = check(new, SAMPLES / "commented.json", f"{model_file}:build", base=old)
     assert [one.status for one in (*outcome.base_scenarios, *outcome.scenarios)] == ["fail", "pass", "pass"]
     assert outcome.scenarios[1].description == "A checkpoint saved by 0.18.2 and resumed on 0.18.3"

@@ -205,11 +205,11 @@ def test_one_cause_reads_as_one_entry_and_the_worse_come_first(capsys):
     terminal.show(comparison)
 
     for text in (capsys.readouterr().out, markdown.render(comparison).replace("**", "")):
-        marks = ["Worse", "parity: 40 scenarios", "crash: ", "Mended or cheaper", "Broken on both sides"]
+        marks = ["Worse", "parity: 40 scenarios", "crash: ", "Fixed or cheaper", "Broken on both sides"]
         assert sorted(marks, key=text.index) == marks
         assert text.count("repeat: ") == 2
         assert (text.count("1.01 "), text.count("1.0099"), text.count("is wrong")) == (2, 0, 1)
-        assert "43 scenarios: 41 worse, 1 mended or cheaper, 1 broken on both sides" in text
+        assert "43 scenarios: 41 worse, 1 fixed or cheaper, 1 broken on both sides" in text
 
 
 def test_an_errors_text_stays_text(capsys):

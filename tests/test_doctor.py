@@ -25,7 +25,7 @@ NEW = Driver(version="580.65", cuda=(13, 0), gpus=(IDLE,))
 OLD = NEW.replace(version="550.54", cuda=(12, 4))
 
 
-def test_without_a_compiler_it_says_what_is_skipped_and_how_to_mend_it(tmp_path):
+def test_without_a_compiler_it_says_what_is_skipped_and_how_to_fix_it(tmp_path):
     done = dsparity("doctor", "--json", tmp_path / "doctor.json", CXX="absent-c++")
     assert done.returncode == 0, done.stdout + done.stderr
     document = json.loads((tmp_path / "doctor.json").read_text())
@@ -49,7 +49,7 @@ def test_a_missing_gpu_that_was_asked_for_and_a_broken_deepspeed_are_both_explai
     (tmp_path / "version.txt").write_text("0.1")
     done = dsparity("doctor", "--device", "cuda", "--deepspeed", tmp_path, CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 2
-    assert re.search(r"^error +driver .*\n +to mend: ", done.stdout, re.MULTILINE)
+    assert re.search(r"^error +driver .*\n +to fix: ", done.stdout, re.MULTILINE)
     assert re.search(r"^error +DeepSpeed .*ImportError: \[bold\]planted", done.stdout, re.MULTILINE)
     assert "No scenario will run" in done.stdout
 
@@ -58,17 +58,17 @@ def test_an_unusable_cache_is_an_error_of_the_disk(tmp_path):
     (tmp_path / "file").touch()
     done = dsparity("doctor", DSPARITY_CACHE=tmp_path / "file")
     assert done.returncode == 2
-    assert re.search(r"^error +disk .*\n +to mend: set DSPARITY_CACHE", done.stdout, re.MULTILINE)
+    assert re.search(r"^error +disk .*\n +to fix: set DSPARITY_CACHE", done.stdout, re.MULTILINE)
 
 
 def test_its_help_does_not_import_torch():
     done = run([sys.executable, "-X", "importtime", *DSPARITY[1:], "doctor", "--help"])
-    assert "how to mend" in done.stdout
+    assert "how to fix" in done.stdout
     assert not re.search(r"\| +(torch|deepspeed|transformers)$", done.stderr, re.MULTILINE)
 
 
 @pytest.mark.parametrize(
-    ("found", "torch_cuda", "mend"),
+    ("found", "torch_cuda", "fix"),
     [
         ("Driver Not Loaded", "13.0", "--gpus all"),
         (NEW.replace(gpus=()), "13.0", "--gpus all"),
@@ -77,10 +77,10 @@ def test_its_help_does_not_import_torch():
         (OLD, "12.8", "CUDA_VISIBLE_DEVICES"),  # an older minor version is not the cause
     ],
 )
-def test_why_torch_has_no_gpu(found, torch_cuda, mend):
+def test_why_torch_has_no_gpu(found, torch_cuda, fix):
     checks = [gpu.driver_against_cuda(found, torch_cuda, (), required) for required in (False, True)]
     assert [check.status for check in checks] == ["warn", "error"]
-    assert mend in checks[0].mend
+    assert fix in checks[0].fix
 
 
 def test_an_old_driver_is_fine_where_torch_works_as_with_forward_compatibility():
@@ -168,7 +168,7 @@ def test_a_collective_that_hangs_is_wrong_or_shares_a_gpu():
     right, wrong = {"correct": True, "pid": 1}, {"correct": False, "pid": 2}
     hang = Failure(cause="hang", processes=("rank 0", "rank 1"), message="did not finish in 90 s")
     check = collective.judge(Outcome(failure=hang), nccl)
-    assert (check.status, "NCCL_P2P_DISABLE" in check.mend) == ("error", True)
+    assert (check.status, "NCCL_P2P_DISABLE" in check.fix) == ("error", True)
     assert collective.judge(Outcome(values=(right, wrong)), nccl).status == "error"
     assert collective.judge(Outcome(values=(right, right)), nccl.replace(shared_gpu=True)).status == "warn"
 

@@ -124,7 +124,7 @@ def test_bisect_finds_a_commit_among_30_and_steps_over_one_that_cannot_run(fork,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ends", [("c29", "c31"), ("c31", "c29")])
-def test_bisect_finds_the_commit_that_mended(search, fork, ends):
+def test_bisect_finds_the_commit_that_fixed_it(search, fork, ends):
     found = search(*ends, "parity")
     assert (found.mended_by, found.first_bad, found.exit_code) == (git(fork, "rev-parse", "c30"), None, 0)
 

@@ -181,7 +181,7 @@ def test_what_a_killed_run_leaves_goes_with_the_next(host, victims):
 
 
 @pytest.mark.slow
-def test_two_runs_share_an_empty_cache_with_no_room_and_a_damaged_result_is_mended(host):
+def test_two_runs_share_an_empty_cache_with_no_room_and_a_damaged_result_is_repaired(host):
     name = "zero/stage3-fp32-mlp-torch-adam"
     run = [*DSPARITY, "run", "--deepspeed", "0.20.3", "-k", name, "--json", "the run.json"]
     for process in [host.start(command, DSPARITY_CACHE_GIB="0") for command in ([*TRACK, "-k", name], run)]:

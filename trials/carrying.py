@@ -1,4 +1,4 @@
-"""Whether carrying loses a finding on consecutive real commits, and what it saves: python -m trials.carrying"""
+"""Whether reusing results loses a finding on consecutive real commits, and what it saves: python -m trials.carrying"""
 
 import itertools
 import statistics
@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from dsparity.analysis.carrying import Carrier, Version, is_followed
 from dsparity.analysis.changes import compare_records
+from dsparity.analysis.reuse import Reuse, Version, is_followed
 from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
 from dsparity.runner.plan import build_wait
 from dsparity.schemas.record import Record
@@ -23,32 +23,32 @@ def _exact(record: Record) -> tuple[object, ...]:
     return record.status, record.reason, record.metrics.max_diffs, record.metrics.traffic, record.metrics.state_bytes
 
 
-def _tried(carrier: Carrier, base: Target, head: Target) -> Counter[str]:
-    """Each scenario of the quick suite that needs no build, and that would be carried, is run all the same."""
+def _tried(reuse: Reuse, base: Target, head: Target) -> Counter[str]:
+    """Each scenario of the quick suite that needs no build, and that would be reused, is run all the same."""
     counts = Counter[str]()
     for scenario in (
         one for one in select("quick") if not (one.cuda_only or one.gpu_branches) and not any(build_wait(one))
     ):
-        if not carrier.base.shelf.get(scenario, timed=False):
-            carrier.base.measure(scenario, base, lambda _: None, timed=False)
-        if both := carrier.carried(scenario, timed=False):
-            was, carried = both
-            ran = carrier.head.measure(scenario, head, lambda _: None, timed=False)
+        if not reuse.base.traces.get(scenario, timed=False):
+            reuse.base.measure(scenario, base, lambda _: None, timed=False)
+        if both := reuse.records(scenario, timed=False):
+            was, reused = both
+            ran = reuse.head.measure(scenario, head, lambda _: None, timed=False)
             lost = [one.reason for one in compare_records(was, ran) if one.direction != "standing"]
-            counts.update({"carried": 1, "findings lost": len(lost), "figures differ": _exact(carried) != _exact(ran)})
+            counts.update({"reused": 1, "findings lost": len(lost), "figures differ": _exact(reused) != _exact(ran)})
             for reason in lost:
                 print(f"    lost in {scenario.id}: {reason}")
     return counts
 
 
 def _exam(launcher: Launcher) -> None:
-    """A planted fault is switched on by a data file, so only the shipped bugs could be carried over."""
-    pairs, doubted = {(bug.good, bug.bad) for bug in bugs.SHIPPED}, 0
+    """A planted fault is switched on by a data file, so only the shipped bugs could be passed over."""
+    pairs, whole = {(bug.good, bug.bad) for bug in bugs.SHIPPED}, 0
     for pair in pairs:
         good, bad = (specs.resolve(version, None) for version in pair)
         target = Target(launcher=launcher, tree=bad, parent=launcher.parent)
-        doubted += bool(Carrier(Version(good, launcher), Version(bad, launcher), target).doubt)
-    print(f"the exam: everything runs for {doubted} of its {len(pairs)} pairs of releases")
+        whole += bool(Reuse(Version(good, launcher), Version(bad, launcher), target).obstacle)
+    print(f"the exam: everything runs for {whole} of its {len(pairs)} pairs of releases")
 
 
 def main(
@@ -67,13 +67,13 @@ def main(
         whole = sum(one.seconds for one in suite)
         versions = (Version(specs.tree_at(repository, commit), launcher) for commit in commits)
         for commit, (old, new) in zip(commits[1:], itertools.pairwise(versions), strict=True):
-            carrier = Carrier(old, new, Target(launcher=launcher, tree=new.tree, parent=launcher.parent))
-            reached = (one for one, path in zip(suite, paths, strict=True) if carrier.reaches(path))
-            shares.append(1.0 if carrier.doubt else sum(one.seconds for one in reached) / whole)
-            print(f"{commit[:8]} {shares[-1]:4.0%} {carrier.doubt or ''}", flush=True)
-            if not carrier.doubt and old.sources != new.sources:
+            reuse = Reuse(old, new, Target(launcher=launcher, tree=new.tree, parent=launcher.parent))
+            reached = (one for one, path in zip(suite, paths, strict=True) if reuse.reaches(path))
+            shares.append(1.0 if reuse.obstacle else sum(one.seconds for one in reached) / whole)
+            print(f"{commit[:8]} {shares[-1]:4.0%} {reuse.obstacle or ''}", flush=True)
+            if not reuse.obstacle and old.sources != new.sources:
                 with open_target(launcher, old.tree) as base, open_target(launcher, new.tree) as head:
-                    counts.update(_tried(carrier, base, head))
+                    counts.update(_tried(reuse, base, head))
         _exam(launcher)
     median, mean = statistics.median(shares), statistics.mean(shares)
     print(f"share of the standard suite to run: median {median:.0%}, mean {mean:.0%}")

@@ -1,4 +1,4 @@
-"""Finds the commit that brought a finding, or the one that mended it."""
+"""Finds the commit that brought a finding, or the one that fixed it."""
 
 import contextlib
 import math
@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from dsparity.analysis import search
-from dsparity.analysis.carrying import Carrier
-from dsparity.analysis.causes import gravity
+from dsparity.analysis.causes import severity
 from dsparity.analysis.changes import Change, Kind
 from dsparity.analysis.comparison import Comparison, Unwatched, Watcher, compare
 from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.lineage import Commit, Lineage, Releases
+from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.timing import Timing
 from dsparity.runner.launcher import Launcher, Target, open_target
 from dsparity.schemas.errors import HarnessError, UsageError
@@ -58,9 +58,9 @@ def bisect(
     kind: Kind | None = None,
     watcher: Watcher | None = None,
     *,
-    carrying: bool = True,
+    reusing: bool = True,
 ) -> Bisection:
-    """Confirms the ends, and then follows the gravest finding between them."""
+    """Confirms the ends, and then follows the most severe finding between them."""
     watcher = watcher or Unwatched()
     line = list(range(len(lineage.points)))[:: -1 if lineage.backwards else 1]  # from good to bad
 
@@ -69,15 +69,15 @@ def bisect(
         return open_target(launcher, lineage.tree(position))
 
     def wanted(changes: Sequence[Change]) -> list[Change]:
-        return sorted((change for change in changes if kind in (None, change.kind)), key=gravity)
+        return sorted((change for change in changes if kind in (None, change.kind)), key=severity)
 
     with imported(line[0]) as good, imported(line[-1]) as bad:
-        ends = _confirm(scenarios, good, bad, watcher, kind, carrying)
+        ends = _confirm(scenarios, good, bad, watcher, kind, reusing)
         passed_over: list[Change] = []
-        if _is_a_mend(wanted(ends.findings), wanted([*ends.mended, *ends.new])):
+        if _is_a_fix(wanted(ends.findings), wanted([*ends.mended, *ends.new])):
             passed_over = wanted(ends.findings)
             line, good, bad = line[::-1], bad, good
-            ends = _confirm(scenarios, good, bad, watcher, kind, carrying)
+            ends = _confirm(scenarios, good, bad, watcher, kind, reusing)
         findings = wanted(ends.findings)
         if not findings and passed_over:
             raise HarnessError(f"{passed_over[0].scenario} gave other results when its ends were measured again")
@@ -85,14 +85,14 @@ def bisect(
             outcome: Outcome = "inconclusive" if ends.inconclusive else "unchanged"
             return Bisection(outcome=outcome, inconclusive=ends.inconclusive, standing=ends.standing)
 
-        hunt = _Hunt(scenarios, ends, findings, good, watcher, carrying)
+        follower = _Follower(scenarios, ends, findings, good, watcher, reusing)
         steps: list[Step] = []
 
         def test(index: int) -> search.Answer:
             commit = lineage.commit(line[index])
             try:
                 with imported(line[index]) as target:
-                    answer, reason = hunt.test(target, commit.label)
+                    answer, reason = follower.test(target, commit.label)
             except (UsageError, HarnessError) as error:
                 if isinstance(lineage, Lineage):
                     raise
@@ -106,12 +106,12 @@ def bisect(
             contextlib.nullcontext(good) if last_good == 0 else imported(line[last_good]) as before,
             contextlib.nullcontext(bad) if first_bad == len(line) - 1 else imported(line[first_bad]) as after,
         ):
-            across = findings if (before, after) == (good, bad) else hunt.across(before, after)
+            across = findings if (before, after) == (good, bad) else follower.across(before, after)
 
     mending = line[0] > line[-1]
     older, newer = sorted((line[last_good], line[first_bad]))
     commits = tuple(lineage.commit(position) for position in range(older + 1, newer + 1))
-    change = next((one for one in across if _key(one) in map(_key, hunt.sought_changes)), None)
+    change = next((one for one in across if _key(one) in map(_key, follower.sought_changes)), None)
     outcome = "unconfirmed" if change is None else "ambiguous" if commits[1:] else "mended" if mending else "broke"
     return Bisection(
         outcome=outcome,
@@ -119,7 +119,7 @@ def bisect(
         mended_by=commits[0].name if outcome == "mended" else None,
         commits=commits,
         mending=mending,
-        change=change or hunt.sought_changes[0],
+        change=change or follower.sought_changes[0],
         others=(*passed_over, *(one for one in findings if change and _key(one) not in map(_key, across))),
         inconclusive=ends.inconclusive,
         standing=ends.standing,
@@ -128,10 +128,10 @@ def bisect(
 
 
 def _confirm(
-    scenarios: Sequence[Scenario], good: Target, bad: Target, watcher: Watcher, kind: Kind | None, carrying: bool
+    scenarios: Sequence[Scenario], good: Target, bad: Target, watcher: Watcher, kind: Kind | None, reusing: bool
 ) -> Comparison:
-    carrier = Carrier.between(good, bad) if carrying else None
-    ends = compare(scenarios, good, bad, watcher, timed=kind in (None, "time"), carrier=carrier)
+    reuse = Reuse.between(good, bad) if reusing else None
+    ends = compare(scenarios, good, bad, watcher, timed=kind in (None, "time"), reuse=reuse)
     for side, record in ends.errors:
         version = (good if side == "BASE" else bad).tree.revision.spec
         raise HarnessError(f"{record.id} could not be run at {version}, an end of the range: {record.reason}")
@@ -142,8 +142,8 @@ def _confirm(
     return ends
 
 
-def _is_a_mend(worse: Sequence[Change], better: Sequence[Change]) -> bool:
-    """Whether the gravest change goes the other way. A cost that rose counts for less than a failure that went."""
+def _is_a_fix(worse: Sequence[Change], better: Sequence[Change]) -> bool:
+    """Whether the most severe change goes the other way. A cost that rose counts for less than a failure that went."""
     if any(change.measure == "status" for change in worse):
         return False
     return any(change.base in ("fail", "known") for change in better) if worse else bool(better)
@@ -154,8 +154,8 @@ def _key(change: Change) -> tuple[str, str, str]:
     return change.scenario, change.kind, change.cause if change.measure == "status" else change.measure
 
 
-class _Hunt:
-    """Asks commits whether they have the gravest finding, in any of the scenarios that show it."""
+class _Follower:
+    """Asks commits whether they have the most severe finding, in any of the scenarios that show it."""
 
     def __init__(
         self,
@@ -164,11 +164,11 @@ class _Hunt:
         findings: Sequence[Change],
         good: Target,
         watcher: Watcher,
-        carrying: bool,
+        reusing: bool,
     ) -> None:
         self._scenarios = {scenario.id: scenario for scenario in scenarios}
         self._records = {record.id: record for record in ends.base_scenarios}
-        self._findings, self._good, self._watcher, self._carrying = findings, good, watcher, carrying
+        self._findings, self._good, self._watcher, self._reusing = findings, good, watcher, reusing
         alike = [one for one in findings if (one.kind, one.cause) == (findings[0].kind, findings[0].cause)]
         #: Timing is dear and noisy, so only the clearest slowdown is followed.
         self.sought_changes = alike[:1] if alike[0].kind == "time" else alike
@@ -185,16 +185,16 @@ class _Hunt:
     def across(self, before: Target, after: Target) -> list[Change]:
         """What got worse between two neighbours, measured afresh."""
         found = self._contrasts(self._findings, before, after, "confirming")
-        return sorted((one for _, each in found for one in each.changes if one.direction == "worse"), key=gravity)
+        return sorted((one for _, each in found for one in each.changes if one.direction == "worse"), key=severity)
 
     def _contrasts(
         self, wanted: Sequence[Change], base: Target, head: Target, label: str
     ) -> Iterator[tuple[str, Contrast]]:
-        carrier = Carrier.between(base, head) if self._carrying else None
+        reuse = Reuse.between(base, head) if self._reusing else None
         for name in dict.fromkeys(change.scenario for change in wanted):
             self._watcher.begin(f"{label} {name}")
             scenario, note = self._scenarios[name], self._watcher.note
-            found = contrast(scenario, base, head, note, self._records[name] if base is self._good else None, carrier)
+            found = contrast(scenario, base, head, note, self._records[name] if base is self._good else None, reuse)
             if any(change.scenario == name and _needs_timing(change) for change in wanted):
                 found = with_time(found, scenario, base, head, note)
             yield name, found

@@ -6,14 +6,14 @@ from typing import TypeVar
 
 from dsparity.analysis.changes import Change
 
-#: Changes of status come before any cost. Silently wrong numbers are the gravest.
+#: Changes of status come before any cost. Silently wrong numbers are the most severe.
 _VERDICT_KINDS = ("parity", "crash", "memory", "traffic", "lost")
 
 AnyChange = TypeVar("AnyChange", bound=Change)
 
 
-def gravity(change: Change) -> tuple[int, float]:
-    """A sort key that puts the gravest first: verdicts, then costs by the factor by which they moved."""
+def severity(change: Change) -> tuple[int, float]:
+    """A sort key that puts the most severe first: verdicts, then costs by the factor by which they moved."""
     if change.measure == "status":
         return _VERDICT_KINDS.index(change.kind), 0.0
     factor = change.factor
@@ -21,8 +21,8 @@ def gravity(change: Change) -> tuple[int, float]:
 
 
 def by_cause(changes: Iterable[AnyChange]) -> list[list[AnyChange]]:
-    """The gravest group first, and in each group the gravest change."""
+    """The most severe group first, and in each group the most severe change."""
     groups: dict[tuple[str, str], list[AnyChange]] = {}
-    for change in sorted(changes, key=gravity):
+    for change in sorted(changes, key=severity):
         groups.setdefault((change.kind, change.cause), []).append(change)
     return list(groups.values())

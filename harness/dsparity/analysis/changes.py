@@ -1,6 +1,7 @@
 """What differs between two records of one scenario. docs/gate.md states the rules."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -218,20 +219,15 @@ def _of_traffic(base: Record, head: Record) -> Iterator[Change]:
         if was is None or now is None or was == now:
             continue
         before, after = _by_operation(base.metrics, field), _by_operation(head.metrics, field)
-        moves = {name: after.get(name, 0) - before.get(name, 0) for name in sorted(before | after)}
-        risen = " and ".join(name for name, move in moves.items() if move > 0)
-        fallen = " and ".join(name for name, move in moves.items() if move < 0)
+        risen, fallen = " and ".join(sorted(after - before)), " and ".join(sorted(before - after))
         ways = [(way, f" of {names}") for way, names in (("more", risen), ("fewer", fallen)) if names]
         ways = ways or [("more" if now > was else "fewer", "")]
         reason, cause = (", ".join(way + what + names for way, names in ways) for what in (f" {noun}", ""))
         yield of_figure(head.id, "traffic", measure, was, now, reason, cause)
 
 
-def _by_operation(metrics: Metrics, field: str) -> dict[str, int]:
-    totals: dict[str, int] = {}
-    for flow in metrics.traffic:
-        totals[flow.operation] = totals.get(flow.operation, 0) + getattr(flow, field)
-    return totals
+def _by_operation(metrics: Metrics, field: str) -> Counter[str]:
+    return sum((Counter({flow.operation: getattr(flow, field)}) for flow in metrics.traffic), Counter[str]())
 
 
 def _of_memory(base: Record, head: Record) -> Iterator[Change]:
@@ -255,7 +251,7 @@ def _of_work(base: Record, head: Record) -> Iterator[Change]:
             for name in was.work
             if _has_moved(name, was, now)
         ]
-        reason = f"{'more' if after > before else 'less'} work in a step{': ' * bool(moves)}{', '.join(moves)}"
+        reason = f"{'more' if after > before else 'less'} work in a step{': ' if moves else ''}{', '.join(moves)}"
         yield of_figure(head.id, "time", measure, before, after, reason)
 
 

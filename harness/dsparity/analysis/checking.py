@@ -1,4 +1,4 @@
-"""A check of a user's config: on one DeepSpeed, or on two, with a checkpoint carried from the older to the newer."""
+"""A check of a user's config: on one DeepSpeed, or on two, where the newer also resumes the older's checkpoint."""
 
 import abc
 import contextlib
@@ -159,8 +159,8 @@ class Check(Checking):
             elif Path(model).expanduser().exists():
                 paths.append(Path(model).expanduser().absolute())
                 model = str(paths[-1])
-            words += ["--model", model, *["--full-size"] * choice.full_size]
-            words += ["--trust-remote-code"] * choice.trust_remote_code
+            words += ["--model", model, *(["--full-size"] if choice.full_size else [])]
+            words += ["--trust-remote-code"] if choice.trust_remote_code else []
         request = reproduce.Request(words, tuple(map(str, paths)), against=base.tree.revision if base else None)
         provenance = record.provenance.replace(deepspeed=target.tree.revision)
         return record.replace(reproduce=reproduce.commands(request, provenance, target.launcher.settings.timeout))

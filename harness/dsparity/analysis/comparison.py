@@ -6,10 +6,10 @@ from typing import Protocol, Self
 
 from dsparity.analysis.acknowledgements import Acknowledgement
 from dsparity.analysis.attribution import attributed
-from dsparity.analysis.carrying import Carrier
 from dsparity.analysis.changes import Change, Direction, crashed, shows_a_fix
 from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.difference import Difference
+from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.timing import Timing
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target
@@ -105,6 +105,11 @@ class Comparison(Document):
         return cls.of(ordered, acknowledgements, [name for name in ids if name not in by_id])
 
     @property
+    def pairs(self) -> list[tuple[Record, Record]]:
+        """The base's record and the head's, for each scenario."""
+        return list(zip(self.base_scenarios, self.scenarios, strict=True))
+
+    @property
     def errors(self) -> list[tuple[str, Record]]:
         """Each with the name of its side."""
         sides = (("BASE", self.base_scenarios), ("HEAD", self.scenarios))
@@ -117,14 +122,14 @@ class Comparison(Document):
             head.status in ("skip", "unjudged")
             or record.status == "skip"
             or (record.status == "fail" and crashed(record))
-            for base, head in zip(self.base_scenarios, self.scenarios, strict=True)
+            for base, head in self.pairs
             for record in (base, head)
         )
 
     @property
     def why_no_verdict(self) -> str | None:
         """A feature that the head has lost is a finding, though it leaves a skip."""
-        for base, head in zip(self.base_scenarios, self.scenarios, strict=True):
+        for base, head in self.pairs:
             if lost_verdict(base, head):
                 return f"{head.id} was judged on BASE, but not on HEAD: {head.reason}"
         lost = {one.scenario for one in self.findings if one.measure == "status"}
@@ -151,21 +156,21 @@ def contrasts(
     watcher: Watcher | None = None,
     *,
     timed: bool = True,
-    carrier: Carrier | None = None,
+    reuse: Reuse | None = None,
 ) -> Iterator[Contrast]:
     """As they come, so that a caller who is interrupted keeps what has been measured."""
     watcher = watcher or Unwatched()
 
     def one(scenario: Scenario) -> Contrast:
         watcher.begin(scenario.id)
-        found = contrast(scenario, base, head, watcher.note, carrier=carrier)
+        found = contrast(scenario, base, head, watcher.note, reuse=reuse)
         found = with_time(found, scenario, base, head, watcher.note, among=len(scenarios)) if timed else found
         return found.replace(changes=attributed(found.changes, scenario, base, head))
 
     for found in scheduling.side_by_side(one, scenarios, scheduling.job_count(head.launcher)):
         worse = dict.fromkeys(change.kind for change in found.changes if change.direction == "worse")
-        statuses = f"{found.base.status} -> {'carried' if found.head.carried_from else found.head.status}"
-        watcher.advance(f"{found.head.id} {statuses}{', worse: ' * bool(worse)}{', '.join(worse)}")
+        statuses = f"{found.base.status} -> {'reused' if found.head.carried_from else found.head.status}"
+        watcher.advance(f"{found.head.id} {statuses}" + (f", worse: {', '.join(worse)}" if worse else ""))
         yield found
 
 
@@ -176,9 +181,9 @@ def compare(
     watcher: Watcher | None = None,
     *,
     timed: bool = True,
-    carrier: Carrier | None = None,
+    reuse: Reuse | None = None,
 ) -> Comparison:
-    return Comparison.among(scenarios, contrasts(scenarios, base, head, watcher, timed=timed, carrier=carrier))
+    return Comparison.among(scenarios, contrasts(scenarios, base, head, watcher, timed=timed, reuse=reuse))
 
 
 def lines_run(found: Iterable[Contrast], base: Tree, head: Target) -> LinesRun:

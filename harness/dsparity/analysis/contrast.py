@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from dsparity.analysis import timing
-from dsparity.analysis.carrying import Carrier
 from dsparity.analysis.changes import (
     MEMORY_MARGINS,
     WORK_MARGINS,
@@ -16,6 +15,7 @@ from dsparity.analysis.changes import (
     crashed,
     of_figure,
 )
+from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.timing import Timing
 from dsparity.processes.parent import Notify, ParentDied
 from dsparity.runner.blame import Stopped
@@ -53,17 +53,17 @@ def contrast(
     head: Target,
     notify: Notify = lambda _: None,
     known: Record | None = None,
-    carrier: Carrier | None = None,
+    reuse: Reuse | None = None,
 ) -> Contrast:
-    """All but time on the clock. `known` is the base's record, where the caller has it. With no carrier, both run."""
+    """All but time on the clock. `known` is the base's record, where the caller has it. Without `reuse`, both run."""
     was, lines = known, Lines()
-    if carrier and not carrier.doubt:
-        if not carrier.base.shelf.get(scenario, timed=False):
-            was = carrier.base.measure(scenario, base, notify, timed=False)
-        if both := carrier.carried(scenario, timed=False):
+    if reuse and not reuse.obstacle:
+        if not reuse.base.traces.get(scenario, timed=False):
+            was = reuse.base.measure(scenario, base, notify, timed=False)
+        if both := reuse.records(scenario, timed=False):
             return Contrast(base=both[0], head=both[1], changes=compare_records(*both))
     was = was or measure(scenario, base, notify, timed=False)
-    now = (carrier.head.measure if carrier else measure)(scenario, head, notify, timed=False, lines=lines)
+    now = (reuse.head.measure if reuse else measure)(scenario, head, notify, timed=False, lines=lines)
     changes = compare_records(was, now)
     if any(change.measure in _SEEN_TWICE for change in changes):
         first, second = (measure(scenario, target, notify, timed=False) for target in (base, head))

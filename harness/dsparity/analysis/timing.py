@@ -67,7 +67,7 @@ def judge(scenario: str, launches: Sequence[StepTimes], *, among: int = 1, fewes
     else:
         return None
     ratio, low, high = (math.exp(shift + errors * error) for errors in (0, -_ERRORS, _ERRORS))
-    reason = f"{ratio:.2f} times the step time ({low:.2f} to {high:.2f} over {count} launch{'es' * (count > 1)})"
+    reason = f"{ratio:.2f} times the step time ({low:.2f} to {high:.2f} over {count} launch{'es' if count > 1 else ''})"
     return Timing(scenario=scenario, outcome=outcome, ratio=ratio, low=low, high=high, launches=count, reason=reason)
 
 

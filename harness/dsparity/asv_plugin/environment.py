@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from asv import util
 from asv.environment import Environment
 
-from dsparity.analysis.carrying import Carrier, Version
+from dsparity.analysis.reuse import Reuse, Version
 from dsparity.asv_plugin.orders import CommitOrder, TrackOrder, settings_from_environment, suite_from_environment
 from dsparity.asv_plugin.refusals import as_asv_errors
 from dsparity.asv_plugin.repository import ChosenRepository
@@ -44,16 +44,16 @@ def _launcher(pins: str) -> Launcher:
     )
 
 
-def _measure_ahead(order: CommitOrder, neighbour: Tree | None, carrying: bool) -> None:
+def _measure_ahead(order: CommitOrder, neighbour: Tree | None, reusing: bool) -> None:
     """asv asks for one scenario at a time. Under `track`, its benchmarks take the records that are there."""
     target, launcher, stored = order.target, order.target.launcher, order.record_folder
     chosen = [one for one in catalogue().values() if one.id in order.selected]
-    missing = [one for one in chosen if not stored.settled(one, launcher.settings, carrying)]
-    version = Version(target.tree, launcher) if carrying and missing else None
-    carrier = Carrier(Version(neighbour, launcher), version, target) if version and neighbour else None
+    missing = [one for one in chosen if not stored.settled(one, launcher.settings, reusing)]
+    version = Version(target.tree, launcher) if reusing and missing else None
+    reuse = Reuse(Version(neighbour, launcher), version, target) if version and neighbour else None
 
     def obtain(scenario: Scenario) -> Record:
-        both = carrier.carried(scenario, timed=True) if carrier else None
+        both = reuse.records(scenario, timed=True) if reuse else None
         return both[1] if both else order.measure(scenario, version)
 
     for record in scheduling.side_by_side(obtain, soonest_first(missing), scheduling.job_count(launcher)):
@@ -77,7 +77,7 @@ class WarmEnvironment(Environment):
             self._series = series.replace(facts=pins | series.facts)
         if tagged_env_vars:
             raise util.UserError("dsparity's environment takes only packages in its matrix: set variables in the shell")
-        self._resume, self._carrying = order is not None, order is not None and order.carrying
+        self._resume, self._reusing = order is not None, order is not None and order.reusing
         #: The commit that was installed before this one, or else its parent.
         self._neighbour: Tree | None = None
         self._results = Path(conf.results_dir).absolute()
@@ -105,7 +105,7 @@ class WarmEnvironment(Environment):
             return
         self._imported.close()
         with as_asv_errors():
-            near = self._carrying and (self._commit or repo.source.find(f"{commit_hash}^"))
+            near = self._reusing and (self._commit or repo.source.find(f"{commit_hash}^"))
             self._neighbour = specs.tree_at(repo.source, near) if near and self._has_results(near) else None
             target = self._imported.enter_context(open_target(self._launcher, specs.tree_at(repo.source, commit_hash)))
         record_folder = store.RecordFolder.of(self._results, self._series, commit_hash)
@@ -127,7 +127,7 @@ class WarmEnvironment(Environment):
         # Not before asv has saved its list of benchmarks, without which a folder that was cut off holds no results.
         if self._ahead and "discover" not in args:
             order, self._ahead = self._ahead, None
-            _measure_ahead(order, self._neighbour, self._carrying)
+            _measure_ahead(order, self._neighbour, self._reusing)
         env = {
             **options.pop("env", os.environ),
             **self._global_env_vars,

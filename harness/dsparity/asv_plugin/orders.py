@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import ClassVar, Self
 
-from dsparity.analysis.carrying import Version
+from dsparity.analysis.reuse import Version
 from dsparity.runner.launcher import Launcher, Target
 from dsparity.runner.measure import measure
 from dsparity.schemas.base import Data
@@ -40,7 +40,7 @@ class TrackOrder(_Order):
     repository_path: Path
     repository_name: str
     #: Whether a commit takes its neighbour's result of a scenario that the difference cannot reach.
-    carrying: bool = True
+    reusing: bool = True
 
 
 class CommitOrder(_Order):

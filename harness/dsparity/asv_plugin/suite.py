@@ -50,8 +50,12 @@ def track(name: str, unit: str, read: Callable[[Record], Any]) -> Benchmark:
     return benchmark
 
 
+def metric(name: str, unit: str) -> Benchmark:
+    return track(name, unit, lambda record: getattr(record.metrics, name))
+
+
 def _step_samples(record: Record) -> dict[str, Any] | None:
-    """In this form asv keeps the median with its spread. Its graphs cannot mark a carried time, so they have none."""
+    """In this form asv keeps the median with its spread. Its graphs cannot mark a reused time, so they have none."""
     samples = [seconds for launch in record.metrics.step_samples for seconds in launch]
     return {"samples": samples, "number": 1} if samples and not record.carried_from else None
 
@@ -76,33 +80,31 @@ class Family(abc.ABC):
         return ""
 
     track_score = track("score", "score", lambda record: record.score)
-    track_max_diff = track("max_diff", "difference", lambda record: record.metrics.max_diff)
+    track_max_diff = metric("max_diff", "difference")
     track_step_seconds = track("step_seconds", "seconds", _step_samples)
-    track_traffic_bytes = track("traffic_bytes", "bytes", lambda record: record.metrics.traffic_bytes)
-    track_traffic_calls = track("traffic_calls", "calls", lambda record: record.metrics.traffic_calls)
-    track_gpu_bytes = track("gpu_bytes", "bytes", lambda record: record.metrics.gpu_bytes)
-    track_host_bytes = track("host_bytes", "bytes", lambda record: record.metrics.host_bytes)
-    track_tensor_bytes = track("tensor_bytes", "bytes", lambda record: record.metrics.tensor_bytes)
+    track_traffic_bytes = metric("traffic_bytes", "bytes")
+    track_traffic_calls = metric("traffic_calls", "calls")
+    track_gpu_bytes = metric("gpu_bytes", "bytes")
+    track_host_bytes = metric("host_bytes", "bytes")
+    track_tensor_bytes = metric("tensor_bytes", "bytes")
 
 
 class Trainings(Family):
     track_step_ratio = track(
         "step_ratio", "times plain PyTorch", lambda record: None if record.carried_from else record.metrics.step_ratio
     )
-    track_step_work = track("step_work", "nominal microseconds", lambda record: record.metrics.step_work)
-    track_python_calls = track("python_calls", "calls", lambda record: record.metrics.python_calls)
-    track_traffic_over_law = track("traffic_over_law", "times the law", lambda record: record.metrics.traffic_over_law)
-    track_state_over_law = track("state_over_law", "times the law", lambda record: record.metrics.state_over_law)
-    track_state_bytes_per_parameter = track(
-        "state_bytes_per_parameter", "bytes", lambda record: record.metrics.state_bytes_per_parameter
-    )
-    track_gathered_share = track("gathered_share", "share", lambda record: record.metrics.gathered_share)
-    track_growth_bytes = track("growth_bytes", "bytes", lambda record: record.metrics.growth_bytes)
+    track_step_work = metric("step_work", "nominal microseconds")
+    track_python_calls = metric("python_calls", "calls")
+    track_traffic_over_law = metric("traffic_over_law", "times the expected")
+    track_state_over_law = metric("state_over_law", "times the expected")
+    track_state_bytes_per_parameter = metric("state_bytes_per_parameter", "bytes")
+    track_gathered_share = metric("gathered_share", "share")
+    track_growth_bytes = metric("growth_bytes", "bytes")
 
 
 class CompiledTrainings(Trainings):
-    track_compile_seconds = track("compile_seconds", "seconds", lambda record: record.metrics.compile_seconds)
-    track_recompiles = track("recompiles", "graphs", lambda record: record.metrics.recompiles)
+    track_compile_seconds = metric("compile_seconds", "seconds")
+    track_recompiles = metric("recompiles", "graphs")
 
 
 def extra(name: str, unit: str) -> Benchmark:

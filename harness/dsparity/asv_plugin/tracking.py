@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
+from dsparity.analysis.comparison import Watcher
 from dsparity.asv_plugin import driver
 from dsparity.asv_plugin.orders import TrackOrder, activity_file
 from dsparity.processes import shortage
@@ -15,12 +15,6 @@ from dsparity.storage.results import RecordFolder
 from dsparity.versions.git import Repository
 
 
-class Watcher(Protocol):
-    def begin(self, item: str) -> None: ...
-
-    def advance(self, line: str | None = None) -> None: ...
-
-
 class Tracking:
     def __init__(
         self,
@@ -30,9 +24,9 @@ class Tracking:
         scenarios: Sequence[Scenario],
         out: Path,
         *,
-        carrying: bool = True,
+        reusing: bool = True,
     ) -> None:
-        self._launcher, self._repository, self._out, self._carrying = launcher, repository, out, carrying
+        self._launcher, self._repository, self._out, self._reusing = launcher, repository, out, reusing
         self._ids = tuple(scenario.id for scenario in scenarios)
         self._series = launcher.series
         self._folders = {commit: RecordFolder.of(out / "results", self._series, commit) for commit in commits}
@@ -42,7 +36,7 @@ class Tracking:
             commit: {
                 one.id: _written(folder, one.id)
                 for one in scenarios
-                if not folder.settled(one, launcher.settings, carrying)
+                if not folder.settled(one, launcher.settings, reusing)
             }
             for commit, folder in self._folders.items()
         }
@@ -64,7 +58,7 @@ class Tracking:
                 selected=self._ids,
                 repository_path=self._repository.path,
                 repository_name=self._repository.name,
-                carrying=self._carrying,
+                reusing=self._reusing,
             )
             try:
                 driver.run(order, commits, self._out, lambda: self._report(watcher))
@@ -94,8 +88,8 @@ class Tracking:
             for name in [name for name, written in missing.items() if _written(folder, name) != written]:
                 del missing[name]
                 record = folder.get(name)
-                carried = ", carried" * bool(record and record.carried_from)
-                watcher.advance(f"{self._labels[commit]} {name} {record.status if record else ''}{carried}")
+                reused = ", reused" if record and record.carried_from else ""
+                watcher.advance(f"{self._labels[commit]} {name} {record.status if record else ''}{reused}")
             if missing:
                 activity = activity_file(self._launcher)
                 watcher.begin(f"{self._labels[commit]} {activity.read_text() if activity.exists() else ''}")

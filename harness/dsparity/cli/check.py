@@ -8,10 +8,8 @@ import typer
 
 from dsparity.cli import options
 from dsparity.cli.run import Spec
-from dsparity.processes.cluster import under_torchrun
 from dsparity.report import progress
 from dsparity.schemas.errors import UsageError
-from dsparity.storage.files import write_whole
 from dsparity.versions import specs
 
 Words = Annotated[
@@ -75,8 +73,7 @@ def check(
     from dsparity.configs import models  # the other commands do without the readers of configs
     from dsparity.report import check as report
 
-    if under_torchrun():
-        raise UsageError("check runs on one node: keep the check in dsparity.toml, and use `dsparity run`")
+    options.require_one_node("check", "keep the check in dsparity.toml, and use `dsparity run`")
     if repo and deepspeed is None and against is None:
         raise UsageError("--repo needs a ref to look up: give --deepspeed or --against")
     settings = options.settings(device, ranks, seed, timeout)
@@ -88,7 +85,7 @@ def check(
         raise UsageError("give one CONFIG, or --script FILE -- ARGS")
     for file in filter(None, (*files, script, arguments)):
         if json_file and json_file.exists() and file.exists() and json_file.samefile(file):
-            raise UsageError(f"--json would overwrite {'the config, ' * (file in files)}{file}")
+            raise UsageError(f"--json would overwrite {'the config, ' if file in files else ''}{file}")
     wanted: Checking
     if script is None and allow_writes:
         raise UsageError("--allow-writes is for --script")
@@ -103,8 +100,7 @@ def check(
     base = None if against is None else specs.resolve(against, options.repository(repo), progress.each)
     with progress.Bar(1 if base is None else 2) as bar:
         outcome = wanted.run(settings, head, base, bar)
-    if json_file:
-        write_whole(json_file, outcome.model_dump_json(indent=2) + "\n")
+    options.write_json(json_file, outcome)
     report.show(outcome)
     raise typer.Exit(outcome.exit_code)
 

@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from dsparity.analysis import acknowledgements
-from dsparity.analysis.carrying import Carrier
 from dsparity.analysis.comparison import Comparison, contrasts, lines_run
 from dsparity.analysis.contrast import Contrast
+from dsparity.analysis.reuse import Reuse
 from dsparity.cli import options
-from dsparity.processes.cluster import under_torchrun
 from dsparity.report import comparison as view
 from dsparity.report import markdown, progress
 from dsparity.runner.launcher import open_launcher, open_target
@@ -47,11 +46,10 @@ def compare(
     """Say what got worse from one version to another: the gate for a pull request or an upgrade."""
     from dsparity.report import junit  # the other commands do without its XML libraries
 
-    if under_torchrun():
-        raise UsageError("compare runs on one node: start it without torchrun")
+    options.require_one_node("compare")
     if not (base and head):
         raise UsageError(f"{'HEAD' if base else 'BASE'} is empty: give a release, a directory or a git ref")
-    scenarios = select(suite and suite.value, globs or ())
+    scenarios = select(suite, globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     accepted = acknowledgements.read(acknowledged) if acknowledged else ()
     options.require_own_files(json_file, markdown_file, junit_file, beside=acknowledged)
@@ -66,8 +64,8 @@ def compare(
                 open_target(launcher, trees[0]) as old,
                 open_target(launcher, trees[1]) as new,
             ):
-                carrier = None if everything else Carrier.between(old, new)
-                for one in contrasts(scenarios, old, new, bar, carrier=carrier):
+                reuse = None if everything else Reuse.between(old, new)
+                for one in contrasts(scenarios, old, new, bar, reuse=reuse):
                     found.append(one)
                 lines = lines_run(found, old.tree, new)
     except (KeyboardInterrupt, SystemExit):
@@ -76,8 +74,7 @@ def compare(
     finally:  # an interrupted comparison keeps what it has measured, and names the rest
         comparison = Comparison.among(scenarios, found, accepted).replace(lines=lines)
         if found or interrupted:
-            if json_file:
-                write_whole(json_file, comparison.model_dump_json(indent=2) + "\n")
+            options.write_json(json_file, comparison)
             if markdown_file:
                 write_whole(markdown_file, markdown.render(comparison))
             if junit_file:

@@ -43,7 +43,7 @@ def write(repository: Repository, out: Path) -> None:
     for note in publishing.publish(repository, out):
         terminal.tell(note)
     command = ["dsparity", "serve", *(["--out", str(out)] if out != options.DEFAULT_OUT else [])]
-    print(terminal.printable(f"\nDashboard: {out / 'html'} (view it with `{shlex.join(command)}`)"))
+    terminal.say(f"\nDashboard: {out / 'html'} (view it with `{shlex.join(command)}`)")
 
 
 def serve(out: options.Out = options.DEFAULT_OUT, port: Port = 8080, host: Host = "127.0.0.1") -> None:

@@ -28,8 +28,8 @@ def fetch(folder: Folder) -> None:
         raise UsageError(f"the package index offers no release of DeepSpeed from {sdists.OLDEST} on")
     versions = sorted(archives, key=Version)
     total = units.size(sum(archive.stat().st_size for archive in archives.values()))
-    print(terminal.printable(f"{folder} holds {len(versions)} release(s), {versions[0]} to {versions[-1]} ({total})."))
-    print(terminal.printable(f"To use them: export DSPARITY_RELEASES={shlex.quote(str(folder.absolute()))}"))
+    terminal.say(f"{folder} holds {len(versions)} release(s), {versions[0]} to {versions[-1]} ({total}).")
+    terminal.say(f"To use them: export DSPARITY_RELEASES={shlex.quote(str(folder.absolute()))}")
 
 
 COMMANDS = {"fetch": fetch}

@@ -8,7 +8,6 @@ from filelock import FileLock, Timeout
 
 from dsparity.cli import options
 from dsparity.cli.run import Spec
-from dsparity.processes.cluster import under_torchrun
 from dsparity.processes.job import Failure
 from dsparity.report import progress, terminal
 from dsparity.runner.launcher import open_launcher, open_target
@@ -47,8 +46,7 @@ def hunt(
     from dsparity.hunt.notebook import FILE, Notebook
     from dsparity.report import hunt as view
 
-    if under_torchrun():
-        raise UsageError("hunt runs on one node: start it without torchrun")
+    options.require_one_node("hunt")
     seconds, settings = _seconds(duration), options.settings(device, None, seed, timeout, jobs)
     tree, aimed = _aim(near, deepspeed, repo)
     with progress.Bar(0) as bar:

@@ -10,7 +10,7 @@ from dsparity.storage.files import write_whole
 
 def list_scenarios(suite: options.Suite = None, globs: options.Globs = None, json_file: options.Json = None) -> None:
     """Show the scenarios that a selection holds."""
-    scenarios = select(suite and suite.value, globs or ())
+    scenarios = select(suite, globs or ())
     options.require_writable(json_file)
     if json_file:
         entries = [{"id": scenario.id, "description": scenario.description} for scenario in scenarios]

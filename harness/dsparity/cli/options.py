@@ -1,30 +1,19 @@
 """The options that several commands share."""
 
 import os
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dsparity.processes.cluster import under_torchrun
+from dsparity.schemas import scenario
+from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.settings import Settings
+from dsparity.storage.files import write_whole
 
-
-class SuiteName(StrEnum):
-    quick = "quick"
-    standard = "standard"
-    full = "full"
-
-
-class DeviceName(StrEnum):
-    cpu = "cpu"
-    emulated = "emulated"
-    cuda = "cuda"
-
-
-Suite = Annotated[SuiteName | None, typer.Option("--suite", help="Default: quick, or full when -k is given.")]
+Suite = Annotated[scenario.Suite | None, typer.Option("--suite", help="Default: quick, or full when -k is given.")]
 Globs = Annotated[list[str] | None, typer.Option("-k", metavar="GLOB", help="Only ids that match. Repeatable.")]
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write it as JUnit XML.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")]
@@ -37,7 +26,7 @@ Repo = Annotated[
     ),
 ]
 Device = Annotated[
-    DeviceName | None,
+    scenario.Device | None,
     typer.Option(
         "--device",
         envvar="DSPARITY_DEVICE",
@@ -83,15 +72,25 @@ DEFAULT_OUT = Path("dsparity-out")
 
 
 def settings(
-    device: DeviceName | None, ranks: int | None, seed: int, timeout: float | None, jobs: int | None = None
+    device: scenario.Device | None, ranks: int | None, seed: int, timeout: float | None, jobs: int | None = None
 ) -> Settings:
     if under_torchrun():
         world = int(os.environ["WORLD_SIZE"])
         if ranks not in (None, world):
             raise UsageError(f"--ranks is {ranks}, but torchrun started {world}: leave it out")
         ranks, jobs = world, 1  # every worker takes one rank of each job
-    given = {"device": device and device.value, "ranks": ranks, "seed": seed, "timeout": timeout, "jobs": jobs}
+    given = {"device": device, "ranks": ranks, "seed": seed, "timeout": timeout, "jobs": jobs}
     return Settings.of({name: value for name, value in given.items() if value is not None}, "--{}".format)
+
+
+def require_one_node(what: str, advice: str = "start it without torchrun") -> None:
+    if under_torchrun():
+        raise UsageError(f"{what} runs on one node: {advice}")
+
+
+def write_json(file: Path | None, document: Data) -> None:
+    if file:
+        write_whole(file, document.model_dump_json(indent=2) + "\n")
 
 
 def repository(repo: str | None) -> str | None:

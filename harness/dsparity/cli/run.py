@@ -15,7 +15,6 @@ from dsparity.runner.explain import explain
 from dsparity.runner.launcher import Target, open_launcher, open_target
 from dsparity.runner.measure import lines_of_import, measure
 from dsparity.runner.plan import soonest_first
-from dsparity.schemas.errors import UsageError
 from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.record import Record, RunDocument
 from dsparity.schemas.scenario import Scenario
@@ -64,13 +63,13 @@ def run(
     trace: Trace = None,
 ) -> None:
     """Judge and measure one version of DeepSpeed."""
-    scenarios = select(suite and suite.value, globs or ())
+    scenarios = select(suite, globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     if deepspeed is not None:  # the variable alone does not displace the installed DeepSpeed
         repo = options.repository(repo)
     for option, given in (("--explain", explaining), ("--coverage", coverage), ("--trace", trace)):
-        if given and under_torchrun():
-            raise UsageError(f"{option} runs on one node: leave torchrun out")
+        if given:
+            options.require_one_node(option)
     cluster = Cluster() if under_torchrun() else None
     if cluster and cluster.rank > 0:
         with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(deepspeed, repo)) as target:
@@ -133,8 +132,7 @@ def _traced(scenario: Scenario, record: Record, target: Target, folder: Path) ->
 
 
 def _report(document: RunDocument, json_file: Path | None, junit_file: Path | None) -> None:
-    if json_file:
-        write_whole(json_file, document.model_dump_json(indent=2) + "\n")
+    options.write_json(json_file, document)
     if junit_file:
         from dsparity.report import junit  # slow to import
 

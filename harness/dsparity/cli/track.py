@@ -7,7 +7,6 @@ import typer
 
 from dsparity.cli import dashboard, options
 from dsparity.cli.run import exit_code
-from dsparity.processes.cluster import under_torchrun
 from dsparity.report import progress, terminal
 from dsparity.runner.launcher import open_launcher
 from dsparity.schemas.errors import UsageError
@@ -40,10 +39,9 @@ def track(
     from dsparity.asv_plugin import publishing, upkeep  # asv is slow to import, and the other commands do without it
     from dsparity.asv_plugin.tracking import Tracking
 
-    if under_torchrun():
-        raise UsageError("track runs on one node: use `dsparity run` under torchrun, or split the range with --shard")
+    options.require_one_node("track", "use `dsparity run` under torchrun, or split the range with --shard")
     part = _slice(shard)
-    scenarios = select(suite and suite.value, globs or ())
+    scenarios = select(suite, globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     options.require_writable(out / "results" / "benchmarks.json")
     publishing.require_replaceable(out / "html")
@@ -54,7 +52,7 @@ def track(
     commits = commits[part]
     with upkeep.keeping(out / "results", terminal.tell):
         with open_launcher(settings) as launcher:
-            tracking = Tracking(launcher, repository, commits, scenarios, out, carrying=not everything)
+            tracking = Tracking(launcher, repository, commits, scenarios, out, reusing=not everything)
             terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
             with progress.Bar(tracking.missing) as bar:
                 tracking.run(bar)

@@ -1,1 +1,1 @@
-"""What will run on this machine, what will be skipped, and how to mend each."""
+"""What will run on this machine, what will be skipped, and how to fix each."""

@@ -14,7 +14,7 @@ class Check(Data):
     #: `warn`: scenarios will be skipped, or a figure will be less exact. `error`: a run cannot work.
     status: Literal["ok", "warn", "error"]
     found: str
-    mend: str | None = None
+    fix: str | None = Field(default=None, serialization_alias="mend")
 
 
 class Forecast(Data):

@@ -47,14 +47,14 @@ def judge(outcome: Outcome, placement: Placement) -> Check:
         found = (
             f"{what} failed: {' and '.join(failure.processes)}: {failure.message}" if failure else f"{what} was wrong"
         )
-        mend = {
+        fix = {
             "gloo": "bring the loopback interface up (ip link set lo up), and let local connections through",
             "nccl": "give Docker --shm-size 2g, and try NCCL_P2P_DISABLE=1",
         }[placement.backend]
-        return Check(name="collective", status="error", found=found, mend=mend)
+        return Check(name="collective", status="error", found=found, fix=fix)
     if placement.shared_gpu:
         found = f"{what} is right, but the ranks share one GPU, so step times are not typical"
-        return Check(name="collective", status="warn", found=found, mend="use a GPU for each rank, or --ranks 1")
+        return Check(name="collective", status="warn", found=found, fix="use a GPU for each rank, or --ranks 1")
     return Check(name="collective", status="ok", found=f"{what} is right")
 
 

@@ -30,8 +30,8 @@ def examine(settings: Settings, tree: Tree, scenarios: Sequence[Scenario]) -> Ch
                 if checks[-1].status == "ok" and (launcher.gpus or settings.device != "cuda"):
                     forecasts = [_forecast(scenario, target, settings.device) for scenario in scenarios]
     except HarnessError as error:
-        mend = "install dsparity again in a fresh virtual environment, or use the Docker image"
-        checks.append(Check(name="torch", status="error", found=str(error), mend=mend))
+        fix = "install dsparity again in a fresh virtual environment, or use the Docker image"
+        checks.append(Check(name="torch", status="error", found=str(error), fix=fix))
     return Checkup(checks=tuple(checks), scenarios=tuple(forecasts))
 
 
@@ -60,8 +60,8 @@ def _import(target: Target) -> Check:
     found = f"{target.tree.revision.version} in {target.tree.root}"
     if isinstance(target.parent, Failure):
         found += f" cannot be imported: {target.parent.message}"
-        mend = "install what it lacks, or name another with --deepspeed"
-        return Check(name="DeepSpeed", status="error", found=found, mend=mend)
+        fix = "install what it lacks, or name another with --deepspeed"
+        return Check(name="DeepSpeed", status="error", found=found, fix=fix)
     return Check(name="DeepSpeed", status="ok", found=found)
 
 

@@ -19,8 +19,8 @@ def compiler() -> Check:
         return lacking("compiler", lack)
     done = subprocess.run([*command, "--version"], capture_output=True, text=True, check=False)
     if done.returncode != 0 or not done.stdout:
-        mend = "set CXX to a working C++ compiler, or unset it"
-        return Check(name="compiler", status="error", found=f"`{command[0]} --version` failed", mend=mend)
+        fix = "set CXX to a working C++ compiler, or unset it"
+        return Check(name="compiler", status="error", found=f"`{command[0]} --version` failed", fix=fix)
     return Check(name="compiler", status="ok", found=done.stdout.splitlines()[0])
 
 
@@ -36,21 +36,21 @@ def git() -> Check:
     if found := shutil.which("git"):
         return Check(name="git", status="ok", found=found)
     found = "not found, so only the installed DeepSpeed or an unpacked sdist can be run"
-    return Check(name="git", status="warn", found=found, mend="install it (apt install git)")
+    return Check(name="git", status="warn", found=found, fix="install it (apt install git)")
 
 
 def lacking(name: str, lack: Unequipped) -> Check:
     """The toolchain's refusals read `what is missing: how to get it`."""
-    found, _, mend = str(lack).rpartition(": ")
-    return Check(name=name, status="warn", found=found or mend, mend=mend)
+    found, _, fix = str(lack).rpartition(": ")
+    return Check(name=name, status="warn", found=found or fix, fix=fix)
 
 
 def shared_memory(free: int, uses_nccl: bool) -> Check:
     found = f"{size(free)} free in /dev/shm"
     if free >= GIB or not uses_nccl:  # gloo goes through sockets
         return Check(name="shared memory", status="ok", found=found)
-    mend = "give Docker --shm-size 2g, or clear /dev/shm"
-    return Check(name="shared memory", status="warn", found=f"{found}, which NCCL may exhaust", mend=mend)
+    fix = "give Docker --shm-size 2g, or clear /dev/shm"
+    return Check(name="shared memory", status="warn", found=f"{found}, which NCCL may exhaust", fix=fix)
 
 
 def free_shared_memory() -> int:
@@ -69,10 +69,10 @@ def cache() -> Check:
     try:
         folder = cache_dir("scratch")
     except UsageError as error:
-        found, mend = str(error).partition("; set")[0], "set DSPARITY_CACHE to a folder that you can write"
-        return Check(name="disk", status="error", found=found, mend=mend)
+        found, fix = str(error).partition("; set")[0], "set DSPARITY_CACHE to a folder that you can write"
+        return Check(name="disk", status="error", found=found, fix=fix)
     if not os.access(folder, os.W_OK):
-        return Check(name="disk", status="error", found=f"cannot write {folder}", mend="set DSPARITY_CACHE elsewhere")
+        return Check(name="disk", status="error", found=f"cannot write {folder}", fix="set DSPARITY_CACHE elsewhere")
     return disk(folder.parent, shutil.disk_usage(folder).free)
 
 
@@ -84,5 +84,5 @@ def disk(folder: Path, free: int) -> Check:
         name="disk",
         status="warn" if free >= GIB else "error",
         found=f"{found}, which holds native ops, sources, snapshots and NVMe swap files",
-        mend="free 10 GiB there, or set DSPARITY_CACHE to a larger disk",
+        fix="free 10 GiB there, or set DSPARITY_CACHE to a larger disk",
     )

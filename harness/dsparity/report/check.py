@@ -2,40 +2,36 @@
 
 from collections.abc import Sequence
 
-from rich.text import Text
-
 from dsparity.analysis.checking import Outcome
 from dsparity.configs.reading import shown
-from dsparity.report import comparison, terminal
+from dsparity.report import comparison
+from dsparity.report.terminal import say, show_records
 from dsparity.schemas.check import Adjustment
 
 
 def show(outcome: Outcome) -> None:
-    out, (record, *resumed) = terminal.console(), outcome.scenarios
-    out.print(Text(terminal.printable(record.description), "bold"), soft_wrap=True)
+    record, *resumed = outcome.scenarios
+    say(record.description, "bold")
     if outcome.adjustments:
-        out.print("\nChanged for this check:")
-    for line in _lines(outcome.adjustments):
-        out.print(terminal.printable(line), soft_wrap=True)
-    out.print()
+        say("\n".join(["\nChanged for this check:", *_lines(outcome.adjustments)]))
+    say()
     for records in (outcome.base_scenarios, [record]):
         if records:
-            terminal.show_records(records)
-            out.print()
+            show_records(records)
+            say()
     if outcome.comparison:
         comparison.show(outcome.comparison)
     if resumed:
-        out.print(Text(f"\n{terminal.printable(resumed[0].description)}", "bold"))
-        terminal.show_records(resumed)
-        out.print()
+        say(f"\n{resumed[0].description}", "bold")
+        show_records(resumed)
+        say()
     for warning in outcome.warnings:
-        out.print(terminal.printable(f"warning: {warning}"), soft_wrap=True)
+        say(f"warning: {warning}")
     if record.unproven:
-        unproven = ", ".join(record.unproven)
-        out.print(terminal.printable(f"Passed on, but this run cannot show their effect: {unproven}"), soft_wrap=True)
+        say(f"Passed on, but this run cannot show their effect: {', '.join(record.unproven)}")
     for note in outcome.notes:
-        out.print(terminal.printable(f"note: {note}"), soft_wrap=True)
-    out.print(Text(terminal.printable(summary(outcome)), "bold"), soft_wrap=True)
+        say(f"note: {note}")
+    say(summary(outcome), "bold")
 
 
 def summary(outcome: Outcome) -> str:
@@ -47,7 +43,7 @@ def summary(outcome: Outcome) -> str:
     kinds = list(dict.fromkeys(one.kind for one in outcome.findings))
     only_costs = outcome.exit_code == 1 and kinds and all(one.measure != "status" for one in outcome.findings)
     if only_costs and all(one.status == "pass" for one in outcome.scenarios):
-        resumes = " and resumes the other's checkpoint" * (len(outcome.scenarios) > 1)
+        resumes = " and resumes the other's checkpoint" if len(outcome.scenarios) > 1 else ""
         return f"{sound}{resumes}, but costs more: {', '.join(kinds)}."
     problems = [f"{one.id} {one.status}: {one.reason}" for one in outcome.scenarios if one.status != "pass"]
     problems += [note for one in outcome.scenarios if one.status == "fail" for note in one.notes]

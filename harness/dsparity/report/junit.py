@@ -21,8 +21,8 @@ def of_run(document: RunDocument) -> bytes:
 
 def of_comparison(comparison: Comparison) -> bytes:
     """A case fails where its scenario got worse."""
-    pairs = zip(comparison.base_scenarios, comparison.scenarios, strict=True)
-    return _render(outline.heading(comparison), (_of_pair(comparison, *pair) for pair in pairs), comparison.unmeasured)
+    cases = (_of_pair(comparison, *pair) for pair in comparison.pairs)
+    return _render(outline.heading(comparison), cases, comparison.unmeasured)
 
 
 def _render(title: str, cases: Iterable[TestCase], unmeasured: Iterable[str]) -> bytes:

@@ -53,7 +53,7 @@ class Section:
 
 
 def counted(count: int, noun: str = "scenario") -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def name_of(revision: Revision) -> str:
@@ -76,13 +76,9 @@ def describe(change: Change) -> str:
         return f"{change.base} -> {change.head}: {reason}"
     show = _UNITS.get(change.measure, lambda value: units.size(round(value)))
     factor = change.factor
-    size = (
-        ""
-        if not factor or change.measure == "step_seconds"
-        else f" ({factor:.3g}x)"
-        if factor >= 2
-        else f" ({(factor - 1) * 100:+.2g}%)"
-    )
+    size = ""
+    if factor and change.measure != "step_seconds":
+        size = f" ({factor:.3g}x)" if factor >= 2 else f" ({(factor - 1) * 100:+.2g}%)"
     where = "".join(f"; {_place(growth)}" for growth in change.where)
     return f"{show(change.base)} -> {show(change.head)}{size}: {change.reason}{where}"
 
@@ -102,23 +98,16 @@ def sections(comparison: Comparison) -> list[Section]:
     unused = [Entry(excuse.kind, (excuse.scenario,), (excuse.reason,)) for excuse in comparison.unused_acknowledgements]
     unsure = [Entry("time", (timing.scenario,), (timing.reason,)) for timing in comparison.inconclusive]
     unreached = [Entry("interrupted", comparison.unmeasured, ())] if comparison.unmeasured else []
-    skipped = [
-        ("skip", head)
-        for base, head in zip(comparison.base_scenarios, comparison.scenarios, strict=True)
-        if base.status == head.status == "skip"
-    ]
-    lacking = [
-        ("skip on HEAD", head)
-        for base, head in zip(comparison.base_scenarios, comparison.scenarios, strict=True)
-        if head.is_skipped_by_machine and base.status != "skip"
-    ]
+    pairs = comparison.pairs
+    skipped = [("skip", head) for base, head in pairs if base.status == head.status == "skip"]
+    lacking = [("skip on HEAD", head) for base, head in pairs if head.is_skipped_by_machine and base.status != "skip"]
     errors = [(f"error on {side}", record) for side, record in comparison.errors]
     found = [
         Section("Worse", _entries(comparison.findings, repeats), alarming=True),
         Section("Not compared", _by_reason(errors) + unreached, alarming=True),
         Section("Inconclusive", unsure, advice=ADVICE),
         Section("Acknowledged", accepted),
-        Section("Mended or cheaper", _entries(comparison.mended)),
+        Section("Fixed or cheaper", _entries(comparison.mended)),
         Section("Broken on both sides", _entries(comparison.standing)),
         Section("New on HEAD", _entries(comparison.new)),
         Section("Skipped for what this machine lacks", _by_reason(lacking)),
@@ -138,18 +127,16 @@ def lines_run(lines: LinesRun | None) -> tuple[str, list[str]] | None:
     elif lines.touched:
         sentence += "; all ran"
     most_first = sorted(lines.missed, key=lambda one: -len(one.lines))
-    details = [f"{one.file}, {one.function}: {_some(one.lines)}" for one in most_first[:_MOST_FUNCTIONS]]
-    details += [f"and {len(most_first) - _MOST_FUNCTIONS} more functions, which --json has"] * (
-        len(most_first) > _MOST_FUNCTIONS
-    )
-    details += [f"not traced, being native: {_some(lines.native)}"] * bool(lines.native)
+    details = [f"{one.file}, {one.function}: {some(one.lines)}" for one in most_first[:_MOST_FUNCTIONS]]
+    if len(most_first) > _MOST_FUNCTIONS:
+        details.append(f"and {len(most_first) - _MOST_FUNCTIONS} more functions, which --json has")
+    if lines.native:
+        details.append(f"not traced, being native: {some(lines.native)}")
     return sentence, details
 
 
-def _some(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:_MOST_LINES])) + f" and {len(items) - _MOST_LINES} more" * (
-        len(items) > _MOST_LINES
-    )
+def some(items: Sequence[object], most: int = _MOST_LINES) -> str:
+    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def summary(comparison: Comparison) -> str:
@@ -159,11 +146,11 @@ def summary(comparison: Comparison) -> str:
     counts = {
         "with an error": len({record.id for _, record in comparison.errors}),
         "not reached": len(comparison.unmeasured),
-        "carried, since the change cannot reach them": sum(bool(one.carried_from) for one in comparison.scenarios),
+        "reused, since the change cannot reach them": sum(bool(one.carried_from) for one in comparison.scenarios),
         "run on an emulated GPU": sum(one.is_emulated for one in comparison.scenarios),
         "inconclusive": len(comparison.inconclusive),
         "acknowledged": scenarios(comparison.acknowledged),
-        "mended or cheaper": scenarios(comparison.mended),
+        "fixed or cheaper": scenarios(comparison.mended),
         "broken on both sides": scenarios(comparison.standing),
     }
     lead = f"{scenarios(comparison.findings) or 'none'} worse"
@@ -183,7 +170,7 @@ def _entries(changes: Iterable[Change], repeats: dict[str, str] | None = None) -
         if first.measure == "status":  # one example of each way of failing says it all
             shown = list({(one.base, one.head, one.signature): one for one in reversed(group)}.values())
             shown.sort(key=group.index)
-        lines = [f"{change.scenario}: " * (len(scenarios) > 1) + describe(change) for change in shown[:_MOST_LINES]]
+        lines = [(f"{one.scenario}: " if len(scenarios) > 1 else "") + describe(one) for one in shown[:_MOST_LINES]]
         if len(shown) > _MOST_LINES:
             lines.append(f"and {len(shown) - _MOST_LINES} more")
         command = repeats[first.scenario] if repeats and first.measure == "status" else None

@@ -52,6 +52,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
+def say(text: str = "", style: str = "") -> None:
+    """On standard output, and never cut or wrapped."""
+    console().print(Text(printable(text), style), soft_wrap=True)
+
+
 def tell(message: str) -> None:
     """One line on standard error."""
     print(f"dsparity: {' '.join(printable(message).splitlines())}", file=sys.stderr, flush=True)
@@ -71,7 +76,7 @@ def show_records(records: Sequence[Record], unmeasured: Sequence[str] = ()) -> N
     if records:
         out.print(Text(printable(_heading(typical(records).provenance)), "bold"))
         out.print(_table(records, out.width))
-        _show_peers(out, records)
+        _show_peers(records)
         _show_reasons(out, records)
     if unmeasured:
         out.print(Text.assemble("\n", ("did not run", _STYLES["error"]), f" {', '.join(unmeasured)}"), soft_wrap=True)
@@ -89,7 +94,7 @@ def show_history(commits: Sequence[tuple[str, Sequence[Record]]]) -> None:
             was = before.get(record.id)
             if was != record.status and (was or record.status in ("fail", "error")):
                 why = "" if record.status == "pass" else f": {record.reason}"
-                out.print(printable(f"  {record.id} {f'{was} -> ' if was else ''}{record.status}{why}"), soft_wrap=True)
+                say(f"  {record.id} {f'{was} -> ' if was else ''}{record.status}{why}")
             before[record.id] = record.status
     out.print()
     show_records(commits[-1][1])
@@ -116,7 +121,7 @@ def _table(records: Sequence[Record], width: int) -> Table:
     columns = [(rank, heading, [cell(record) for record in records]) for heading, cell, rank in _COLUMNS]
     columns = [column for column in columns if set(column[2]) != {units.ABSENT}]
     if any(heading == "GPU" for _, heading, _ in columns):
-        columns = [(rank + 4 * (heading == "tensors"), heading, cells) for rank, heading, cells in columns]
+        columns = [(rank + 4 if heading == "tensors" else rank, heading, cells) for rank, heading, cells in columns]
     fixed = (
         min(max(len(name(record)) for record in records), 40)
         + 1
@@ -135,7 +140,7 @@ def _table(records: Sequence[Record], width: int) -> Table:
     return table
 
 
-def _show_peers(out: Console, records: Sequence[Record]) -> None:
+def _show_peers(records: Sequence[Record]) -> None:
     lines = []
     for own, peer in peers.pairs(records):
         figures = {words: (getattr(own.metrics, name), getattr(peer.metrics, name)) for name, words in _BESIDE.items()}
@@ -144,7 +149,7 @@ def _show_peers(out: Console, records: Sequence[Record]) -> None:
         ]:
             lines.append(f"  {own.id}: {', '.join(ratios)}")
     if lines:
-        out.print("\n".join(["", "stage 3 over FSDP2", *lines]), soft_wrap=True)
+        say("\n".join(["", "stage 3 over FSDP2", *lines]))
 
 
 def _show_reasons(out: Console, records: Sequence[Record]) -> None:
@@ -166,4 +171,4 @@ def _show_reasons(out: Console, records: Sequence[Record]) -> None:
         if status in ("fail", "error"):
             lines.append(f"repeat: {group[0].reproduce['native']}")
         for line in lines:
-            out.print(f"  {printable(line)}", soft_wrap=True)
+            say(f"  {line}")

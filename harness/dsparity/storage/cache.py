@@ -25,7 +25,7 @@ _ELF_HEADER = struct.Struct("=4s36xQ10xHH2x")
 
 @contextlib.contextmanager
 def changing(entry: Path, *, wait: bool = True) -> Iterator[None]:
-    """One process at a time makes or mends an entry. The kernel frees this lock when its holder dies."""
+    """One process at a time makes or repairs an entry. The kernel frees this lock when its holder dies."""
     with leases.shared(entry), FileLock(beside(entry, "lock"), blocking=wait):
         yield
 

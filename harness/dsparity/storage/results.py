@@ -56,12 +56,12 @@ class RecordFolder(Data):
     def records(self) -> list[Record]:
         return list(filter(None, map(_read, sorted(self.folder.glob("*.record")))))
 
-    def settled(self, scenario: Scenario, settings: Settings, or_carried: bool = True) -> Record | None:
+    def settled(self, scenario: Scenario, settings: Settings, or_reused: bool = True) -> Record | None:
         """The record, if measuring again would be a waste."""
         record = self.get(scenario.id)
         if record is None or not record.settled or record.fingerprint != scenario.fingerprint:
             return None
-        if record.evidence.rule < RULE or (record.carried_from and not or_carried):
+        if record.evidence.rule < RULE or (record.carried_from and not or_reused):
             return None
         hung = any(fault.kind == "hang" for fault in record.faults)
         return None if hung and settings.deadline(scenario) > (record.provenance.timeout or 0) else record

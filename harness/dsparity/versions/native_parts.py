@@ -59,7 +59,7 @@ class Parts:
 
 def _object_name(source: Path) -> str:
     """As torch names it."""
-    return f"{source.stem}{'.cuda' * (source.suffix == '.cu')}.o"
+    return f"{source.stem}{'.cuda' if source.suffix == '.cu' else ''}.o"
 
 
 def _rounds(sources: int) -> int:

@@ -42,7 +42,7 @@ def resolve(spec: str | None, repo: str | None, progress: Progress = silently) -
         return tree.of_directory(directory)
     repository = _repository_for([spec], repo, progress)
     if repository.find(spec) is None and _RELEASE.fullmatch(spec):
-        repository = _repository_for([spec], None, progress)  # a fork need not carry upstream's tags
+        repository = _repository_for([spec], None, progress)  # a fork need not have upstream's tags
     return tree_at(repository, _commit(repository, spec))
 
 

@@ -91,8 +91,8 @@ def _read(repository: Repository, command: str, commit: str, *arguments: str) ->
         return repository.run(command, commit, *arguments)
     except GitError as error:
         ours = repository.path.is_relative_to(cache_dir("repos"))
-        mend = ": delete that folder, and it will be made again" if ours else ""
-        raise UsageError(f"cannot read commit {commit[:8]} from {repository.path} ({error}){mend}") from error
+        advice = ": delete that folder, and it will be made again" if ours else ""
+        raise UsageError(f"cannot read commit {commit[:8]} from {repository.path} ({error}){advice}") from error
 
 
 def _export(repository: Repository, commit: str, root: Path) -> None:

@@ -1,4 +1,4 @@
-"""A result is carried to another DeepSpeed only where the difference cannot reach it."""
+"""A result is reused for another DeepSpeed only where the difference cannot reach it."""
 
 import contextlib
 import shutil
@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from commands import dsparity, git
-from dsparity.analysis.carrying import Carrier
 from dsparity.analysis.comparison import compare
+from dsparity.analysis.reuse import Reuse
 from dsparity.runner.launcher import open_target
 from dsparity.selection import select
 from dsparity.storage.results import RecordFolder
@@ -77,19 +77,19 @@ def test_only_what_a_change_can_reach_runs_and_the_rest_is_marked(launcher, targ
     break_stage_3(checkout)
     with open_target(launcher, tree.of_directory(checkout)) as head:
         scenarios = select(None, [STAGE_1, STAGE_3])
-        found = compare(scenarios, target, head, timed=False, carrier=Carrier.between(target, head))
-        again = compare(scenarios[:1], target, head, carrier=Carrier.between(target, head))
+        found = compare(scenarios, target, head, timed=False, reuse=Reuse.between(target, head))
+        again = compare(scenarios[:1], target, head, reuse=Reuse.between(target, head))
 
         assert {finding.scenario for finding in found.findings} == {STAGE_3}
-        carried, measured = found.scenarios
-        assert (carried.carried_from, measured.carried_from) == (target.tree.revision, None)
-        assert carried.provenance.deepspeed == head.tree.revision and str(checkout) in carried.reproduce["native"]
-        assert (again.scenarios[0].started, again.timings, again.exit_code) == (carried.started, (), 0)
+        reused, measured = found.scenarios
+        assert (reused.carried_from, measured.carried_from) == (target.tree.revision, None)
+        assert reused.provenance.deepspeed == head.tree.revision and str(checkout) in reused.reproduce["native"]
+        assert (again.scenarios[0].started, again.timings, again.exit_code) == (reused.started, (), 0)
 
         for path in ("runtime/new.py", "ops/csrc/adam/cpu_adam.cpp", "accelerator/cpu_accelerator.py"):
             with (checkout / "deepspeed" / path).open("a") as file:
                 file.write("\nnew = 1\n")
-            assert f"{path} has changed" in Carrier.between(target, head).doubt
+            assert f"{path} has changed" in Reuse.between(target, head).obstacle
 
 
 #: When a step calls `spare`, which no other code does.
@@ -125,10 +125,10 @@ def test_a_function_counts_wherever_and_whenever_it_is_called(pair, caller, monk
     file, base, head = pair
     file.write_text(CALLERS[caller])
     monkeypatch.setenv("DS_CALLER", caller)  # so that no case takes another's notes
-    [scenario], carrier = select(None, [STAGE_1]), Carrier.between(base, head)
-    assert (carrier.doubt, carrier.base.shelf.get(scenario, timed=False)) == (None, None)
-    assert carrier.base.measure(scenario, base, print, timed=False).status == "pass"
-    assert bool(carrier.carried(scenario, timed=False)) == (caller == "never")
+    [scenario], reuse = select(None, [STAGE_1]), Reuse.between(base, head)
+    assert (reuse.obstacle, reuse.base.traces.get(scenario, timed=False)) == (None, None)
+    assert reuse.base.measure(scenario, base, print, timed=False).status == "pass"
+    assert bool(reuse.records(scenario, timed=False)) == (caller == "never")
 
 
 def test_a_crash_in_a_branch_that_only_timed_steps_take_is_found(launcher, target, checkout, tmp_path):
@@ -140,25 +140,25 @@ def test_a_crash_in_a_branch_that_only_timed_steps_take_is_found(launcher, targe
         open_target(launcher, tree.of_directory(checkout)) as old,
         open_target(launcher, tree.of_directory(broken)) as new,
     ):
-        found = compare(select(None, [STAGE_1]), old, new, carrier=Carrier.between(old, new))
+        found = compare(select(None, [STAGE_1]), old, new, reuse=Reuse.between(old, new))
     assert (found.exit_code, [one.kind for one in found.findings]) == (1, ["crash"])
 
 
 def test_a_comment_that_changes_how_ranks_are_set_up_is_not_passed_over(target, checkout):
-    def doubt():
-        return Carrier.between(target, target.replace(tree=tree.of_directory(checkout))).doubt
+    def obstacle():
+        return Reuse.between(target, target.replace(tree=tree.of_directory(checkout))).obstacle
 
-    assert doubt() is None
+    assert obstacle() is None
     with (checkout / "deepspeed/comm/torch.py").open("a") as file:
         file.write("# a remark\n")
-    assert doubt() is None
+    assert obstacle() is None
     text = (file := checkout / "deepspeed/comm/torch.py").read_text()
     file.write_text(text.replace("device_id=", "device_id ="))
-    assert doubt() == "the ranks are set up differently for the two"
+    assert obstacle() == "the ranks are set up differently for the two"
 
 
 @pytest.mark.slow
-def test_track_carries_from_commit_to_commit_until_told_to_run_all(tmp_path, monkeypatch):
+def test_track_reuses_results_from_commit_to_commit_until_told_to_run_all(tmp_path, monkeypatch):
     root = shutil.copytree(specs.resolve(PINNED, None).root, tmp_path / "fork", symlinks=True)
     (root / ".gitignore").write_text("__pycache__\n")
     git(root, "init")
@@ -177,17 +177,17 @@ def test_track_carries_from_commit_to_commit_until_told_to_run_all(tmp_path, mon
     assert done.returncode == 0, done.stderr
     assert stored() == [[("pass", False)] * 2, [("pass", True)] * 2, [("pass", True), ("fail", False)]]
     assert "3 of 6 results to measure" in dsparity(*command, "--all", cwd=tmp_path).stderr
-    assert not any(carried for commit in stored() for _, carried in commit)
+    assert not any(reused for commit in stored() for _, reused in commit)
 
 
 @pytest.mark.slow
-def test_what_compiles_is_not_traced_and_is_carried_over_no_change_to_python(launcher, target, checkout):
+def test_what_compiles_is_not_traced_and_is_reused_over_no_change_to_python(launcher, target, checkout):
     [scenario] = select(None, ["compile/stage1-fp32-mlp"])
     with open_target(launcher, tree.of_directory(checkout)) as head:
-        carrier = Carrier.between(target, head)
-        record = carrier.base.measure(scenario, target, print, timed=False)
+        reuse = Reuse.between(target, head)
+        record = reuse.base.measure(scenario, target, print, timed=False)
         assert (record.status, record.metrics.lines_run) == ("pass", None)
-        assert carrier.carried(scenario, timed=False)
+        assert reuse.records(scenario, timed=False)
         break_stage_3(checkout)
-        carrier = Carrier.between(target, head)
-        assert (carrier.doubt, carrier.carried(scenario, timed=False)) == (None, None)
+        reuse = Reuse.between(target, head)
+        assert (reuse.obstacle, reuse.records(scenario, timed=False)) == (None, None)

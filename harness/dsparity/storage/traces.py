@@ -10,7 +10,7 @@ from dsparity.storage import leases
 from dsparity.storage.files import cache_dir, write_whole
 
 
-class Taken(Data):
+class Trace(Data):
     record: Record
     #: The names of the parts of the source that its ranks entered. None where that cannot be known.
     parts: frozenset[str] | None
@@ -18,20 +18,20 @@ class Taken(Data):
     rehearsed: bool = False
 
 
-class Shelf:
+class Traces:
     def __init__(self, name: str) -> None:
         self._folder = cache_dir("paths") / name
 
-    def put(self, scenario: Scenario, timed: bool, taken: Taken) -> None:
+    def put(self, scenario: Scenario, timed: bool, trace: Trace) -> None:
         with contextlib.suppress(OSError), leases.shared(self._folder):  # without it the scenario only runs again
-            write_whole(self._file(scenario, timed), taken.model_dump_json())
+            write_whole(self._file(scenario, timed), trace.model_dump_json())
 
-    def get(self, scenario: Scenario, timed: bool) -> Taken | None:
+    def get(self, scenario: Scenario, timed: bool) -> Trace | None:
         try:
-            taken = Taken.model_validate_json(self._file(scenario, timed).read_bytes())
+            trace = Trace.model_validate_json(self._file(scenario, timed).read_bytes())
         except (OSError, ValueError):
             return None
-        return taken if taken.record.fingerprint == scenario.fingerprint else None
+        return trace if trace.record.fingerprint == scenario.fingerprint else None
 
     def _file(self, scenario: Scenario, timed: bool) -> Path:
-        return self._folder / f"{scenario.id.replace('/', '.')}{'.timed' * timed}.json"
+        return self._folder / f"{scenario.id.replace('/', '.')}{'.timed' if timed else ''}.json"

@@ -1,4 +1,4 @@
-"""Carries a result to another DeepSpeed, where the difference between the two cannot reach it. See docs/gate.md."""
+"""Reuses a result for another DeepSpeed, where the difference between the two cannot reach it. See docs/gate.md."""
 
 import functools
 import importlib.metadata
@@ -21,7 +21,7 @@ from dsparity.schemas.lines import UNSEEN, Lines, count
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario, Workload
 from dsparity.schemas.training import Training
-from dsparity.storage import paths
+from dsparity.storage.traces import Trace, Traces
 from dsparity.training.features.registry import Features
 from dsparity.verdicts.derivation import derived
 from dsparity.versions import functions, marks, sources, statements
@@ -38,7 +38,7 @@ class Version:
 
     def __init__(self, tree: Tree, launcher: Launcher) -> None:
         self.tree, self.launcher, self.sources = tree, launcher, sources.read(tree.package)
-        self.shelf = paths.Shelf(sources.digest({"": self._surroundings().encode(), **self.sources}))
+        self.traces = Traces(sources.digest({"": self._surroundings().encode(), **self.sources}))
         self.parts = functools.cache(self._parts)
         self._lock, self._imported = threading.Lock(), Lines()
 
@@ -52,7 +52,7 @@ class Version:
         record = record.replace(metrics=record.metrics.replace(lines_run=count(ran or {}) or None))
         if record.settled and not (record.stopped_by or crashed(record)):
             parts = self.entered(ran) if ran and followed else None
-            self.shelf.put(scenario, timed, paths.Taken(record=record, parts=parts))
+            self.traces.put(scenario, timed, Trace(record=record, parts=parts))
         return record
 
     def entered(self, lines: Lines) -> frozenset[str] | None:
@@ -81,7 +81,7 @@ class Version:
         return repr((launcher.series, launcher.parent.python, launcher.settings.timeout, own, variables, packages))
 
 
-class Carrier:
+class Reuse:
     def __init__(self, base: Version, head: Version, target: Target) -> None:
         """`target` is the head's."""
         self.base, self.head, self._target = base, head, target
@@ -91,32 +91,32 @@ class Carrier:
         self._changed = {file: found for file in python if (found := _changed(base.parts(file), head.parts(file)))}
         self._parts = frozenset().union(*self._changed.values())
         #: Why every scenario must run.
-        self.doubt = self._doubt()
+        self.obstacle = self._obstacle()
 
     @classmethod
-    def between(cls, base: Target, head: Target) -> "Carrier":
+    def between(cls, base: Target, head: Target) -> "Reuse":
         return cls(Version(base.tree, base.launcher), Version(head.tree, head.launcher), head)
 
-    def carried(self, scenario: Scenario, *, timed: bool) -> tuple[Record, Record] | None:
+    def records(self, scenario: Scenario, *, timed: bool) -> tuple[Record, Record] | None:
         """The base's record and the head's. None where the scenario must run, or has not yet run on the base."""
-        taken = None if self.doubt else self.base.shelf.get(scenario, timed)
-        if taken is None or self.reaches(taken.parts):
+        trace = None if self.obstacle else self.base.traces.get(scenario, timed)
+        if trace is None or self.reaches(trace.parts):
             return None
-        if self._files and (taken := self._on_the_head(scenario, timed, taken)) is None:
+        if self._files and (trace := self._on_the_head(scenario, timed, trace)) is None:
             return None
-        was, settings = taken.record, self._target.launcher.settings
+        was, settings = trace.record, self._target.launcher.settings
         before, after = (_of_tree(was, version.tree, settings.timeout) for version in (self.base, self.head))
         after = after.replace(carried_from=was.carried_from or was.provenance.deepspeed)
         if before.status != after.status:  # a listed defect begins or ends between the two
             return None
-        if not self.head.shelf.get(scenario, timed):
-            self.head.shelf.put(scenario, timed, taken.replace(record=after))
+        if not self.head.traces.get(scenario, timed):
+            self.head.traces.put(scenario, timed, trace.replace(record=after))
         return before, after
 
     def reaches(self, entered: frozenset[str] | None) -> bool:
         return bool(self._files) if entered is None else not entered.isdisjoint(self._parts)
 
-    def _on_the_head(self, scenario: Scenario, timed: bool, taken: paths.Taken) -> paths.Taken | None:
+    def _on_the_head(self, scenario: Scenario, timed: bool, trace: Trace) -> Trace | None:
         """Its path with the timed and metered steps. None if the head fails in those, or they enter what has changed.
 
         Up to the first changed part both versions take the same path, so the head can stand for the base.
@@ -125,18 +125,18 @@ class Carrier:
         try:
             for workload in workloads:
                 require(scenario, workload, self._target)
-            if taken.rehearsed or not self._parts:
-                return taken
+            if trace.rehearsed or not self._parts:
+                return trace
             later = self.head.entered(rehearse(scenario, workloads, self._target))
         except (Stopped, HarnessError):  # measuring it says what is wrong
             return None
-        if later is None or taken.parts is None or self.reaches(later):
+        if later is None or trace.parts is None or self.reaches(later):
             return None
-        taken = taken.replace(parts=taken.parts | later, rehearsed=True)
-        self.base.shelf.put(scenario, timed, taken)
-        return taken
+        trace = trace.replace(parts=trace.parts | later, rehearsed=True)
+        self.base.traces.put(scenario, timed, trace)
+        return trace
 
-    def _doubt(self) -> str | None:
+    def _obstacle(self) -> str | None:
         base, head = self.base, self.head
         if base.launcher.parent != head.launcher.parent:
             return "the two run in different environments"
