@@ -19,7 +19,7 @@ from dsparity.runner.launcher import open_launcher
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.settings import Settings
 from dsparity.storage import cache, leases
-from dsparity.storage.files import cache_dir
+from dsparity.storage.files import cache_dir, partial_of
 from dsparity.versions import releases, specs
 
 VERSIONS = ("0.14.4", "0.14.5")
@@ -236,7 +236,7 @@ def test_a_kernel_that_a_kill_cut_short_is_removed_or_named(own):
 def test_the_limit_removes_what_was_used_longest_ago(own, fork, monkeypatch):
     roots = {name: specs.resolve(name, str(fork)).root for name in "abca"}
     (stranger := own / "trees" / "thesis").mkdir()
-    (killed := cache.beside(roots["c"], "partial")).mkdir()
+    (killed := partial_of(roots["c"])).mkdir()
     gc.collect()
     monkeypatch.setenv("DSPARITY_CACHE_GIB", str(2.5 / 1024))
 

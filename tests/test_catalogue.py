@@ -1,11 +1,16 @@
+import ast
 import hashlib
 import importlib
 import json
+import sys
+from collections import defaultdict
 from pathlib import Path
 
+import asv
 import pytest
 import torch
 
+from commands import CHECKOUT, run
 from dsparity.catalogue.families import FAMILIES
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.models import Blocks, Mlp
@@ -46,14 +51,25 @@ def test_no_model_changes_its_weights_or_batches(name, loss):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_family_has_unique_ids_a_quick_case_and_a_benchmark(family):
+def test_a_family_has_unique_ids_and_a_quick_case(family):
     module = importlib.import_module(f"dsparity.catalogue.{family}")
     ids = [scenario.id for scenario in module.scenarios()]
     assert len(ids) == len(set(ids))
     assert {name.partition("/")[0] for name in ids} == {family}
     assert set(ids) >= module.QUICK
     assert any(not scenario.cuda_only for scenario in select("quick", [f"{family}/*"]))
-    assert f'scenario_ids("{family}")' in (Path(__file__).parents[1] / "benchmarks" / f"{family}.py").read_text()
+
+
+def test_asv_finds_every_scenario_once_and_the_measures_of_its_kind(tmp_path):
+    discover = [sys.executable, Path(asv.__file__).with_name("benchmark.py"), "discover", CHECKOUT / "benchmarks"]
+    done = run([*discover, tmp_path / "found.json"], cwd=tmp_path, DSPARITY_SUITE="full")
+    assert done.returncode == 0, done.stdout + done.stderr
+    listed = defaultdict(list)
+    for benchmark in json.loads((tmp_path / "found.json").read_text()):
+        listed[benchmark["name"].rpartition(".")[2]] += map(ast.literal_eval, benchmark["params"][0])
+    assert sorted(listed["track_score"]) == sorted(catalogue())
+    trainings = {name for name, one in catalogue().items() if isinstance(one.workload, Training)}
+    assert trainings - set(listed["track_step_ratio"]) == set()
 
 
 def test_the_suites_nest_and_a_glob_alone_searches_them_all():

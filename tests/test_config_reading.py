@@ -12,6 +12,7 @@ from dsparity.configs import fitting, keys, reading
 from dsparity.configs.given import load
 from dsparity.meters import nccl_log, traffic
 from dsparity.schemas.errors import HarnessError, UsageError
+from dsparity.training.features.registry import deepspeed_config
 
 pytestmark = pytest.mark.usefixtures("accelerate_here")
 SAMPLES = Path(__file__).parent / "data" / "configs"
@@ -24,6 +25,21 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.di
 def read(tmp_path, content, name="config.json"):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return reading.read(tmp_path / name)
+
+
+def assert_refused_or_faithfully_fitted(source, overrides):
+    """What runs has the user's stage and precision, and every other key of theirs unless it is listed as changed."""
+    try:
+        user = load(source, overrides)
+        fitted = fitting.fit(user, "check/any", None)
+    except UsageError as error:
+        assert str(error).strip()
+        return
+    used = keys.flatten(deepspeed_config(fitted.scenario.workload, fitted.scenario.ranks or 2))
+    for key in ("zero_optimization.stage", "bf16.enabled", "fp16.enabled"):
+        assert used.get(key, 0) == user.values.get(key, 0), key
+    changed = {key for key, value in user.values.items() if value and used.get(key) != value}
+    assert changed - {"train_batch_size"} <= {one.key for one in fitted.adjustments}
 
 
 def result_or_one_line(function, *arguments, **options):
@@ -84,7 +100,9 @@ def laughs(levels):
         ("a.yaml", "[" * 400_000, "deeper than 50"),
         ("a.yaml", laughs(30), "expand the file to more than 1 MB"),
         ("a.yaml", "\n".join(["a0: &a0 [x]", *(f"a{n}: &a{n} [*a{n - 1}]" for n in range(1, 60))]), "deeper than 50"),
+        ("a.yaml", laughs(30).replace(": &a0 [x]", ": &a0 {x: 1}").replace("[", "{<<: [").replace("]", "]}"), "expand"),
         ("a.yaml", "a: &a [*a]", "alias"),
+        ("a.yaml", "a: *b", "line 1.*alias"),
     ],
     ids=lambda value: value[:24],
 )
@@ -123,9 +141,8 @@ def test_any_damage_to_a_sample_gives_a_scenario_or_a_clear_error(name, data):
         start = data.draw(st.integers(0, len(text)))
         end = start + data.draw(st.sampled_from([0, 1, 5, len(text)]))
         text = text[:start] + "".join(data.draw(st.lists(st.sampled_from(PIECES), max_size=4))) + text[end:]
-    document = result_or_one_line(reading.parse, text, as_yaml=name.endswith(".yaml"))
-    fitted = document and result_or_one_line(lambda: fitting.fit(load(document, {}), "check/any", None))
-    assert fitted is None or fitted.scenario.fingerprint
+    if document := result_or_one_line(reading.parse, text, as_yaml=name.endswith(".yaml")):
+        assert_refused_or_faithfully_fitted(document, {})
 
 
 @given(
@@ -143,8 +160,7 @@ LIKELY = st.sampled_from([0, 1, 2, 3, 0.5, True, False, "auto", "cpu", "nvme", "
     st.sampled_from(sorted(TEXTS)), st.dictionaries(st.sampled_from(sorted(keys.KNOWN)), LIKELY | VALUES, max_size=2)
 )
 def test_any_value_of_any_key_gives_a_scenario_or_a_clear_error(name, overrides):
-    fitted = result_or_one_line(lambda: fitting.fit(load(SAMPLES / name, overrides), "check/any", None))
-    assert fitted is None or all(one.why for one in fitted.adjustments)
+    assert_refused_or_faithfully_fitted(SAMPLES / name, overrides)
 
 
 CALLS = st.builds(

@@ -89,7 +89,7 @@ def test_a_cut_download_is_named_and_the_next_try_fetches_only_the_rest(index, m
     index("0.14.4", "0.14.5")
     with monkeypatch.context() as patch:
         patch.setattr(SimpleHTTPRequestHandler, "copyfile", cut_the_second)
-        with pytest.raises(UsageError, match=r"download of DeepSpeed 0\.14\.5 broke off"):
+        with pytest.raises(UsageError, match=r"download of deepspeed-0\.14\.5\.tar\.gz broke off"):
             specs.resolve("0.14.5", None)
     (first,) = cache_dir("sdists").iterdir()
     written = first.stat().st_mtime_ns

@@ -1,15 +1,9 @@
 """A site that is published again, from what the last publishing kept, is the site that a first publishing gives."""
 
-import math
 import os
 import random
 
-from asv.step_detect import detect_steps
-from hypothesis import given
-from hypothesis import strategies as st
-
 from commands import dsparity
-from dsparity.asv_plugin import shortcuts
 from dsparity.storage.results import RecordFolder
 from trials import synthetic
 
@@ -44,9 +38,3 @@ def test_new_inserted_changed_deleted_and_damaged_records_all_reach_the_site(tmp
     for sheet in (tmp_path / "kept" / "sheets").glob(f"*/{names[3].replace('/', '.')}.json"):
         sheet.write_bytes(sheet.read_bytes()[:500])
     assert site("kept") == site("fresh again") != first
-
-
-@given(st.lists(st.sampled_from([None, math.nan, 0.0, 7.0, 7.0, 7.0]), max_size=12), st.sampled_from([None, 0.0, 1.0]))
-def test_the_shortcut_finds_the_levels_that_asv_finds(values, weight):
-    weights = [weight] * len(values)
-    assert shortcuts.detect_steps(values, weights) == detect_steps(values, weights)

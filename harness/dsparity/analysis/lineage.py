@@ -5,13 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import pypi_simple
-import requests
 from packaging.version import InvalidVersion, Version
 
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
-from dsparity.versions import environments, index, releases, specs, tree
+from dsparity.versions import environments, releases, specs, tree
 from dsparity.versions.git import GitError, Repository
 from dsparity.versions.sdists import Progress, silently
 from dsparity.versions.tree import Tree
@@ -72,16 +70,18 @@ class Releases:
 
 
 def _releases(good: dict[str, str], bad: dict[str, str]) -> Releases:
+    from dsparity.versions.index import Index
+
     moving = [name for name in good if good[name] != bad.get(name)]
     if good.keys() != bad.keys() or len(moving) != 1:
         raise UsageError("GOOD and BAD must pin the same packages, and differ in one of them")
     (package,) = moving
     try:
         first, last = sorted((good[package], bad[package]), key=Version)
-        with index.connect() as packages:
-            offered = {one.version for one in packages.get_project_page(package).packages if not one.is_yanked}
-    except (InvalidVersion, pypi_simple.NoSuchProjectError, requests.RequestException) as error:
+    except InvalidVersion as error:
         raise UsageError(f"cannot list the releases of {package}: {error}") from error
+    with (index := Index()):
+        offered = {one.version for one in index.files(package)}
     plain = (one for one in offered if one and re.fullmatch(r"[\d.]+(post\d+)?", one))
     inner = sorted((one for one in plain if Version(first) < Version(one) < Version(last)), key=Version)
     return Releases(package, good, (first, *inner, last), backwards=first != good[package])

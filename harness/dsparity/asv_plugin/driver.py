@@ -33,10 +33,7 @@ def run(order: TrackOrder, commits: Sequence[str], out: Path, tick: Callable[[],
 
 def is_stored(results: Path, series: Series, commit: str, scenario_ids: Sequence[str]) -> bool:
     """Whether asv's result file for the commit is there, and as new as its records."""
-    file, record_folder = (
-        results / get_filename(series.machine, commit, series.name),
-        RecordFolder.of(results, series, commit),
-    )
+    file = results / get_filename(series.machine, commit, series.name)
     if not all(path.exists() for path in (file, file.with_name("machine.json"), results / "benchmarks.json")):
         return False
     try:
@@ -48,7 +45,7 @@ def is_stored(results: Path, series: Series, commit: str, scenario_ids: Sequence
         for key in stored.get_all_result_keys()
         for name in stored.get_result_params(key)[0]
     }
-    records = [record_folder.path(name) for name in scenario_ids]
+    records = [RecordFolder.of(results, series, commit).path(name) for name in scenario_ids]
     return all(("track_score", repr(name)) in listed for name in scenario_ids) and all(
         record.exists() and record.stat().st_mtime <= file.stat().st_mtime for record in records
     )

@@ -1,8 +1,6 @@
 """`asv publish` over the stored results of one repository."""
 
-import contextlib
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from asv.results import Results, iter_results_paths
@@ -11,6 +9,7 @@ from filelock import FileLock
 
 from dsparity.asv_plugin import driver
 from dsparity.schemas.errors import UsageError
+from dsparity.storage.files import replacing
 from dsparity.versions.git import Repository
 
 
@@ -32,7 +31,11 @@ def publish(repository: Repository, out: Path) -> list[str]:
     if foreign := len(stored) - len(commits):
         notes.append(f"{foreign} stored commit(s) are not in {repository.name}: kept, but left out of the dashboard")
         only = ["--", " ".join(["--no-walk", *commits])]
-    with _replacing(html) as fresh, driver.workplace(out, {"branches": _branches(repository, commits)}) as folder:
+    with (
+        FileLock(html.with_name(f".{html.name}.lock")),
+        replacing(html) as fresh,
+        driver.workplace(out, {"branches": _branches(repository, commits)}) as folder,
+    ):
         arguments = ["publish", "--no-pull", "--html-dir", str(fresh), *only]
         driver.call(arguments, folder, {"DSPARITY_REPO": repository.name}, lambda: None)
     return notes
@@ -47,26 +50,6 @@ def _stored_commits(results: Path) -> tuple[set[str], list[str]]:
         except UserError:
             notes.append(f"{path} is damaged and left out of the dashboard: `dsparity track` makes it again")
     return commits, notes
-
-
-@contextlib.contextmanager
-def _replacing(html: Path) -> Iterator[Path]:
-    """A folder to write, which takes the place of `html` once it is whole. Until then the old site stands."""
-    fresh, stale, lock = (html.with_name(f".{html.name}.{part}") for part in ("partial", "stale", "lock"))
-
-    def tidy() -> None:
-        for folder in (fresh, stale):
-            shutil.rmtree(folder, ignore_errors=True)
-
-    with FileLock(lock):
-        tidy()  # after a run that was killed
-        try:
-            yield fresh
-            if html.exists():
-                html.rename(stale)
-            fresh.rename(html)
-        finally:
-            tidy()
 
 
 def _branches(repository: Repository, commits: Sequence[str]) -> list[str]:

@@ -9,8 +9,9 @@ from typing import Any
 from dsparity.catalogue.parts import GENTLE_ADAM, MODELS, WIDE_MODELS
 from dsparity.configs import keys, observers, recipe, scaling, schedules
 from dsparity.configs.draft import NOT_JUDGED, Draft
-from dsparity.configs.given import Given, naming
+from dsparity.configs.given import Given
 from dsparity.configs.keys import ZERO
+from dsparity.configs.reading import naming
 from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.schemas.check import Adjustment
 from dsparity.schemas.models import Llama

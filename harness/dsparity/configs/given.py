@@ -1,6 +1,5 @@
 """A user's config as DeepSpeed would be given it: read, resolved from Accelerate's, and with "auto" filled in."""
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,7 +42,7 @@ def load(
     name = str(source) if isinstance(source, Path) else "the config"
     document = reading.read(folder / source) if isinstance(source, Path) else reading.as_json(source)
     trainers = trainer_arguments.read(folder / arguments) if arguments else TrainerArguments()
-    with naming(name):
+    with reading.naming(name):
         launch = None
         if accelerate.recognises(document):
             beside = [(folder / source).parent] if isinstance(source, Path) else []
@@ -61,15 +60,6 @@ def load(
         filled = autos.resolve(flat, trainers.filling)
     values = {key: value for key, value in (flat | filled).items() if value is not None}
     return Given(name, config, values, tuple(filled), launch, trainers, launch.warnings if launch else ())
-
-
-@contextlib.contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Says which file a complaint is about."""
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{name}: {error}") from error
 
 
 def _dotted(overrides: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

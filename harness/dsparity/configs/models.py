@@ -50,7 +50,9 @@ def locate(choice: Choice, folder: Path = Path()) -> Architecture | Function:
         raise UsageError(f"--model: {choice.model!r} is no folder, Hugging Face name or FILE.py:FUNCTION")
     file = place / "config.json" if place.is_dir() else place if place.exists() else _download(choice)
     try:
-        config = reading.require_shallow(json.loads(reading.read_text(file), parse_constant=as_finite), file)
+        text = reading.read_text(file)
+        with reading.naming(f"--model: {file}"):
+            config = reading.as_json(json.loads(text, parse_constant=as_finite))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"--model: {file} is not JSON: {error}") from error
     if not isinstance(config, dict):

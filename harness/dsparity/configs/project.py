@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, PrivateAttr, ValidationError
 
 from dsparity.catalogue.draws import Draw
-from dsparity.configs import given, models, reading
+from dsparity.configs import models, reading
 from dsparity.configs.setup import Setup
 from dsparity.runner.launcher import Launcher, Target, open_launcher
 from dsparity.schemas.base import Data
@@ -53,9 +53,8 @@ class _Check(Scenario):
 
 def scenarios(file: Path) -> list[Scenario]:
     document = reading.read_toml(file)
-    with contextlib.ExitStack() as stack, given.naming(str(file)):
+    with contextlib.ExitStack() as stack, reading.naming(file):
         launcher = functools.cache(lambda: stack.enter_context(open_launcher(Settings(device="cpu"))))
-        document = reading.as_json(document)
         draws, found = _tables(document, "trainings", Draw), []
         entries = _tables(document, "checks", _Entry)
         if stray := next(iter(document), None):
@@ -63,10 +62,10 @@ def scenarios(file: Path) -> list[Scenario]:
         if twice := draws.keys() & entries.keys():
             raise UsageError(f"{min(twice)!r} names both a check and a training")
         for name, draw in draws.items():
-            with given.naming(f"trainings.{name}"):
+            with reading.naming(f"trainings.{name}"):
                 found.append(draw.scenario(f"project/{name}").replace(quick=True))
         for name, entry in entries.items():
-            with given.naming(f"checks.{name}"):
+            with reading.naming(f"checks.{name}"):
                 found.append(_scenario(name, entry, file.parent, launcher))
         return found
 

@@ -1,10 +1,12 @@
 """A file's bytes to plain data: JSON, Hjson, YAML or TOML, in the encodings that editors save."""
 
+import contextlib
+import itertools
 import json
 import math
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,36 +44,34 @@ _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_pairs_as_writ
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d.]*[eE][-+]?\d+$"), "-+0123456789")
 
 
+@contextlib.contextmanager
+def naming(name: object) -> Iterator[None]:
+    """Says which file, or which part of one, a complaint is about."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{name}: {error}") from error
+
+
 def read(path: Path) -> dict[str, Any]:
     text = read_text(path)
-    try:
+    with naming(path):
         return parse(text, as_yaml=path.suffix.lower() in (".yaml", ".yml") or bool(_ACCELERATE_LINE.search(text)))
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
-    if len(text) > MOST_TOML_CHARACTERS:
-        raise UsageError(f"{path}: the file is larger than 250 kB")
-    if key := _LONG_DOTTED_KEY.search(text):  # the parser's memory grows with the square of a key's parts
-        raise UsageError(f"{path}: line {text.count(chr(10), 0, key.start()) + 1}: a key {_TOO_DEEP}")
-    try:
-        return require_shallow(tomllib.loads(text), path)
-    except RecursionError as error:
-        raise UsageError(f"{path} {_TOO_DEEP}") from error
-    except ValueError as error:
-        raise UsageError(f"{path} is not TOML: {error}") from error
-
-
-def require_shallow(value: Any, path: Path) -> Any:
-    level = [value]
-    for _ in range(MOST_DEPTH):
-        holders = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
-        level = [item for holder in holders for item in holder]
-    if any(isinstance(one, dict | list) for one in level):
-        raise UsageError(f"{path} {_TOO_DEEP}")
-    return value
+    with naming(path):
+        if len(text) > MOST_TOML_CHARACTERS:
+            raise UsageError("the file is larger than 250 kB")
+        if key := _LONG_DOTTED_KEY.search(text):  # the parser's memory grows with the square of a key's parts
+            raise UsageError(f"line {text.count(chr(10), 0, key.start()) + 1}: a key {_TOO_DEEP}")
+        try:
+            return as_json(tomllib.loads(text))
+        except RecursionError as error:
+            raise UsageError(f"the file {_TOO_DEEP}") from error
+        except ValueError as error:
+            raise UsageError(f"the file is not TOML: {error}") from error
 
 
 def read_text(path: Path) -> str:
@@ -124,7 +124,7 @@ def as_json(value: Any, key: str = "", depth: int = 1) -> Any:
         raise UsageError(f"{where} is not a finite number")
     if value is None or isinstance(value, int | float | str):
         return value
-    raise UsageError(f"{where} holds a {type(value).__name__}, which a DeepSpeed config cannot")
+    raise UsageError(f"{where} holds a {type(value).__name__}, which a config cannot")
 
 
 def scalar(text: str) -> Any:
@@ -162,8 +162,13 @@ def _line_of_huge_number(text: str) -> str:
 
 def _parse_yaml(text: str) -> Any:
     try:
-        _require_small(text)
-        return yaml.load(text, _Loader)
+        loader = _Loader(text)
+        node = loader.get_single_node()
+        if node and _size(node, {}) > MOST_BYTES:
+            raise UsageError("its aliases expand the file to more than 1 MB")
+        return node and loader.construct_document(node)
+    except RecursionError as error:
+        raise UsageError(f"the config {_TOO_DEEP}, or an alias holds itself") from error
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
@@ -173,30 +178,11 @@ def _parse_yaml(text: str) -> Any:
         raise UsageError(f"a value cannot be read as YAML: {' '.join(str(error).split())[:200]}") from error
 
 
-def _require_small(text: str) -> None:
-    """Measures the document with its aliases expanded, from the parser's events, without expanding any."""
-    anchored: dict[str | None, tuple[int, int]] = {}
-    #: For each collection that is open: its anchor, the size before it, and the greatest depth reached in it.
-    opened: list[tuple[str | None, int, int]] = []
-    size = 0
-    for event in yaml.parse(text, _Loader):
-        line, depth = f"line {event.start_mark.line + 1 if event.start_mark else 1}", len(opened)
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, size, depth + 1))
-            size, depth = size + 1, depth + 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before, depth = opened.pop()
-            anchored[anchor] = size - before, depth - len(opened)
-        elif isinstance(event, yaml.ScalarEvent):
-            anchored[event.anchor] = len(event.value) + 1, 0
-            size += len(event.value) + 1
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchored:
-                raise UsageError(f"{line}: the alias *{event.anchor} names nothing that is complete before it")
-            size, depth = size + anchored[event.anchor][0], depth + anchored[event.anchor][1]
-        if depth > MOST_DEPTH:
-            raise UsageError(f"{line}: the config {_TOO_DEEP}")
-        if size > MOST_BYTES:
-            raise UsageError(f"{line}: its aliases expand the file to more than 1 MB")
-        if opened:
-            opened[-1] = (*opened[-1][:2], max(opened[-1][2], depth))
+def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
+    """With its aliases expanded. An alias is the node that it names, so each is measured once."""
+    if isinstance(node, yaml.ScalarNode):
+        return len(node.value) + 1
+    if node not in known:
+        parts = itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        known[node] = 1 + sum(_size(part, known) for part in parts)
+    return known[node]

@@ -21,7 +21,7 @@ class GpuMemory:
         try:
             pynvml.nvmlInit()
             self._handle = _handle(uuid)
-            self._idle = idle.get(_text(pynvml.nvmlDeviceGetUUID(self._handle)))
+            self._idle = idle.get(pynvml.nvmlDeviceGetUUID(self._handle))
             self._per_process = self._own_use() is not None
         except pynvml.NVMLError as error:
             self._give_up(f"NVML: {error}")
@@ -63,7 +63,7 @@ class GpuMemory:
 def used_by_device() -> dict[str, int]:
     """Bytes in use on each GPU, by UUID. Empty where NVML does not answer."""
     try:
-        return {_text(pynvml.nvmlDeviceGetUUID(gpu)): pynvml.nvmlDeviceGetMemoryInfo(gpu).used for gpu in _gpus()}
+        return {pynvml.nvmlDeviceGetUUID(gpu): pynvml.nvmlDeviceGetMemoryInfo(gpu).used for gpu in _gpus()}
     except pynvml.NVMLError:
         return {}
 
@@ -80,9 +80,7 @@ def takes_one_process(uuid: str) -> bool:
 def inventory() -> tuple[tuple[str, ...], str | None]:
     """The names of this machine's GPUs, and the driver's version."""
     try:
-        return tuple(_text(pynvml.nvmlDeviceGetName(gpu)) for gpu in _gpus()), _text(
-            pynvml.nvmlSystemGetDriverVersion()
-        )
+        return tuple(pynvml.nvmlDeviceGetName(gpu) for gpu in _gpus()), pynvml.nvmlSystemGetDriverVersion()
     except pynvml.NVMLError:
         return (), None
 
@@ -98,7 +96,3 @@ def _handle(uuid: str) -> Any:
         return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
     except pynvml.NVMLError_NotFound:
         return pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value

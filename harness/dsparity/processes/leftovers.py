@@ -27,7 +27,8 @@ _SEGMENTS = ("nccl-*", "sem.mp-*")
 def temporary_folder(place: Path | None = None) -> Iterator[Path]:
     """A private folder that goes with the block or, if this process is killed, when the next one is made there."""
     place = place or shell_safe(Path(tempfile.gettempdir()), _LONGEST_PLACE)
-    sweep(place)
+    for earlier in leases.leased(place, f"{_PREFIX}{'[0-9a-f]' * 8}"):
+        _clear(earlier)
     folder, owner = place / f"{_PREFIX}{uuid.uuid4().hex[:8]}", os.getpid()
     try:
         with leases.shared(folder):
@@ -36,11 +37,6 @@ def temporary_folder(place: Path | None = None) -> Iterator[Path]:
     finally:
         if os.getpid() == owner:
             _clear(folder)
-
-
-def sweep(place: Path) -> None:
-    for folder in leases.leased(place, f"{_PREFIX}{'[0-9a-f]' * 8}"):
-        _clear(folder)
 
 
 def _clear(folder: Path) -> None:

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from dsparity.schemas.errors import UsageError
 from dsparity.storage import leases
-from dsparity.storage.files import cache_dir
+from dsparity.storage.files import cache_dir, partial_of, replacing
 
 _DEFAULT_GIB = 5.0
 
@@ -30,28 +30,14 @@ def changing(entry: Path, *, wait: bool = True) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def replacing(entry: Path) -> Iterator[Path]:
-    """An empty folder that becomes the entry if the block ends well. Call it inside `changing`."""
-    partial = beside(entry, "partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    try:
-        yield partial
-        shutil.rmtree(entry, ignore_errors=True)
-        partial.rename(entry)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
 def beside(entry: Path, kind: str) -> Path:
     return entry.with_name(f"{entry.name}.{kind}")
 
 
 def keep_whole(file: Path, content: bytes) -> None:
     """An entry of one file, with a checksum. Call it inside `changing`."""
-    with replacing(file.parent) as partial:
-        (partial / file.name).write_bytes(content)
+    with replacing(file.parent) as fresh:
+        (fresh / file.name).write_bytes(content)
         beside(file.parent, "checksum").write_bytes(_checksum(content))
 
 
@@ -82,7 +68,7 @@ def trim() -> None:
     entries = [entry for name in _FOLDERS_OF_ENTRIES for entry in leases.leased(cache_dir(name))]
     entries += [entry for name in COMPILED for entry in leases.leased(cache_dir("scratch").parent, name)]
     for entry in entries:
-        if (partial := beside(entry, "partial")).exists():
+        if (partial := partial_of(entry)).exists():
             with contextlib.suppress(TimeoutError), changing(entry, wait=False):  # its maker was killed
                 shutil.rmtree(partial, ignore_errors=True)
     found = sorted((*_use_and_size(entry), entry) for entry in entries)
@@ -123,7 +109,7 @@ def _use_and_size(entry: Path) -> tuple[float, int]:
 
 def _remove(entry: Path) -> None:
     """By way of a rename, so that a kill never leaves half of an entry under its name."""
-    partial = beside(entry, "partial")
+    partial = partial_of(entry)
     with contextlib.suppress(FileNotFoundError):
         entry.rename(partial)
     shutil.rmtree(partial, ignore_errors=True)

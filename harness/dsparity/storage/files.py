@@ -5,7 +5,9 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -68,3 +70,22 @@ def write_whole(path: Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """An empty folder that takes this one's place if the block ends well. The caller holds a lock on it."""
+    partial = partial_of(folder)
+    shutil.rmtree(partial, ignore_errors=True)  # after a run that was killed
+    (fresh := partial / "fresh").mkdir(parents=True)
+    try:
+        yield fresh
+        with contextlib.suppress(FileNotFoundError):
+            folder.rename(partial / "stale")
+        fresh.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def partial_of(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.partial")

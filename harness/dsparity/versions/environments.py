@@ -17,8 +17,7 @@ from packaging.utils import canonicalize_name
 
 from dsparity.schemas.errors import UsageError
 from dsparity.storage import cache, leases
-from dsparity.storage.files import cache_dir
-from dsparity.versions import index
+from dsparity.storage.files import cache_dir, replacing
 
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([0-9][\w.+!-]*)", re.ASCII)
 #: They import one another, so each moves if a pin forces it to.
@@ -50,7 +49,7 @@ def interpreter(pins: Mapping[str, str]) -> Path:
     leases.share_with(interpreter, entry)  # which is as long as this process
     with cache.changing(entry):
         if not entry.exists():
-            with cache.replacing(entry) as partial:
+            with replacing(entry) as partial:
                 _build(partial, pins, installed)
     os.utime(entry)  # the cache goes by last use
     return entry / "bin" / "python"
@@ -63,18 +62,8 @@ def _build(folder: Path, pins: Mapping[str, str], installed: Mapping[str, str]) 
     (folder / "kept").write_text("" if "torch" in pins else "torch")
     # uv keeps to the versions in its output file wherever they will do.
     (folder / "chosen").write_text("\n".join(f"{name}=={version}" for name, version in installed.items()))
-    _uv(
-        folder,
-        pins,
-        "compile",
-        "wanted",
-        "--excludes",
-        "kept",
-        "--output-file",
-        "chosen",
-        "--no-header",
-        "--no-annotate",
-    )
+    files = ["wanted", "--excludes", "kept", "--output-file", "chosen"]
+    _uv(folder, pins, "compile", *files, "--no-header", "--no-annotate")
     chosen = dict(_PIN.findall((folder / "chosen").read_text()))
     if own := [f"{name}=={version}" for name, version in chosen.items() if installed.get(name) != version]:
         _uv(folder, pins, "install", "--no-deps", "--compile-bytecode", *own)
@@ -83,6 +72,8 @@ def _build(folder: Path, pins: Mapping[str, str], installed: Mapping[str, str]) 
 
 
 def _uv(folder: Path, pins: Mapping[str, str], *words: str) -> None:
+    from dsparity.versions import index
+
     if importlib.util.find_spec("uv") is None:
         raise UsageError("pins need uv: pip install 'dsparity[hf]'")
     settings = index.pip_settings()  # which uv does not read

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from dsparity.schemas.errors import UsageError
 from dsparity.storage import cache, leases
-from dsparity.storage.files import cache_dir
+from dsparity.storage.files import cache_dir, replacing
 from dsparity.versions import environments, releases, tree
 from dsparity.versions.git import GitError, Repository, git
 from dsparity.versions.sdists import OLDEST, Progress, silently
@@ -120,7 +120,7 @@ def _mirror(url: str, update: bool) -> Repository:
     try:
         with cache.changing(mirror.path):
             if not mirror.recover():
-                with cache.replacing(mirror.path) as partial:
+                with replacing(mirror.path) as partial:
                     git("clone", "--quiet", "--mirror", "--", url, partial)
             elif update:
                 mirror.run("fetch", "--quiet", "--prune", "--", url, "+refs/*:refs/*")

@@ -15,7 +15,7 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.provenance import Revision
 from dsparity.storage import cache, leases
-from dsparity.storage.files import cache_dir
+from dsparity.storage.files import cache_dir, replacing
 from dsparity.versions.git import GitError, Repository
 
 #: All that is taken from a commit.
@@ -70,7 +70,7 @@ def of_commit(repository: Repository, commit: str, spec: str, repo: str | None) 
     checksum = cache.beside(root, "checksum")
     with cache.changing(root):
         if not (checksum.is_file() and checksum.read_bytes() == _checksum(root)):
-            with cache.replacing(root) as partial:
+            with replacing(root) as partial:
                 _export(repository, commit, partial)
                 checksum.write_bytes(_checksum(partial))
         _drop_damaged_bytecode(root)
