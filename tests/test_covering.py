@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 
-from dsparity.catalogue import covering, training
+from dsparity.catalogue import covering, streams, training, traits
 from dsparity.catalogue.traits import CLASHES, TRAITS
 from dsparity.selection import catalogue
 from dsparity.training.models import registry as models
@@ -35,9 +35,11 @@ def test_growing_the_array_keeps_the_rows_that_it_has():
     assert grown[: len(fewer)] == fewer and all(map(covering.fits, grown))
 
 
-def test_every_trait_is_in_some_scenario():
-    in_rows = set().union(*covering.rows())
-    assert [name for name, trait in TRAITS.items() if name not in in_rows and not trait.tried_with] == []
+def test_every_trait_is_in_some_scenario(monkeypatch):
+    used, compose = set(), traits.compose
+    monkeypatch.setattr(traits, "compose", lambda names: used.update(names.split()) or compose(names))
+    assert {one.id for family in (training, streams) for one in family.scenarios()} <= catalogue().keys()
+    assert [name for name, trait in TRAITS.items() if trait.change and name not in used] == []
 
 
 def test_needs_and_clashes_name_real_traits():

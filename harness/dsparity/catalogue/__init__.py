@@ -1,1 +1,1 @@
-"""Which scenarios exist, one file a family, and DeepSpeed's known defects. Data only."""
+"""Which scenarios exist, one file a family. Data only."""

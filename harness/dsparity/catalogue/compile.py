@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from itertools import product
 
-from dsparity.catalogue.parts import GENTLE_ADAM, MODELS, WIDE_MODELS
+from dsparity.catalogue.parts import LOW_RATE_ADAM, MODELS, WIDE_MODELS
 from dsparity.catalogue.training import of_traits
+from dsparity.catalogue.traits import compose
+from dsparity.catalogue.variants import on_ranks, variant
 from dsparity.schemas.scenario import Scenario
-from dsparity.schemas.training import Training
 from dsparity.training.features.precision import PRECISIONS
 
 QUICK = {"compile/stage2-fp32-mlp", "compile/deepcompile-stage3-bf16-llama"}
@@ -21,7 +22,7 @@ _OFFLOAD_PASSES = {
     "activations": "offload_activation",
 }
 #: What real models and loops do to a graph, as traits of the training family.
-_HABITS = (
+_OF_REAL_RUNS = (
     *("stage1 accumulation", "stage2 accumulation tiny-buckets", "stage3 accumulation odd-sizes"),
     *("stage3 frozen tied", "stage3 autocast"),
 )
@@ -33,25 +34,17 @@ def scenarios() -> Iterator[Scenario]:
             yield _compiled(stage, precision, "mlp", offload)
     for stage in (1, 2, 3):
         yield _compiled(stage, "bf16", "llama", None)
-    base = _compiled(2, "fp32", "mlp", None)
-    yield base.replace(id=f"{base.id}-1rank", description=f"{base.description}, on 1 rank", ranks=1)
-    yield base.replace(id=f"{base.id}-4ranks", description=f"{base.description}, on 4 ranks", ranks=4)
+    yield from on_ranks(_compiled(2, "fp32", "mlp", None), 1, 4)
 
     for stage, (precision, model) in product((1, 2, 3), _DEEPCOMPILED):
         yield _deepcompiled(stage, precision, model)
-    base = _deepcompiled(3, "bf16", "llama")
-    yield base.replace(id=f"{base.id}-4ranks", description=f"{base.description}, on 4 ranks", ranks=4)
+    yield from on_ranks(_deepcompiled(3, "bf16", "llama"), 4)
     for (precision, model), (target, key) in product(_DEEPCOMPILED, _OFFLOAD_PASSES.items()):
-        base = _deepcompiled(3, precision, model)
         offload = "cpu" if target == "parameters" else None  # that pass works on top of ZeRO's own offload
-        yield base.replace(
-            id=f"{base.id}-offload-{target}",
-            description=f"{base.description}, with the pass that offloads {target}",
-            workload=base.workload.replace(
-                deepcompile_offload=key, offload_optimizer=offload, offload_parameters=offload
-            ),
-        )
-    for names in _HABITS:
+        fields = {"deepcompile_offload": key, "offload_optimizer": offload, "offload_parameters": offload}
+        base = _deepcompiled(3, precision, model)
+        yield variant(base, f"offload-{target}", f"with the pass that offloads {target}", **fields)
+    for names in _OF_REAL_RUNS:
         eager = of_traits(names.split())
         yield Scenario(
             id=eager.id.replace("training/", "compile/deepcompile-"),
@@ -62,9 +55,9 @@ def scenarios() -> Iterator[Scenario]:
 
 
 def _compiled(stage: int, precision: str, model: str, offload: str | None) -> Scenario:
-    eager = Training(model=MODELS[model], precision=PRECISIONS[precision])
+    eager = compose(f"{precision} deepspeed-adam", model=MODELS[model])
     if offload == "nvme":
-        eager = eager.replace(model=WIDE_MODELS[model], optimizer=GENTLE_ADAM)
+        eager = eager.replace(model=WIDE_MODELS[model], optimizer=LOW_RATE_ADAM)
     return Scenario(
         id=f"compile/stage{stage}-{precision}-{model}{f'-{offload}' if offload else ''}",
         description=f"torch.compile, stage {stage}, {precision}, {model}{_OFFLOADS[offload]}",
@@ -74,7 +67,7 @@ def _compiled(stage: int, precision: str, model: str, offload: str | None) -> Sc
 
 
 def _deepcompiled(stage: int, precision: str, model: str) -> Scenario:
-    eager = Training(model=MODELS[model], precision=PRECISIONS[precision], steps=_DEEPCOMPILE_STEPS)
+    eager = compose(f"{precision} deepspeed-adam", model=MODELS[model], steps=_DEEPCOMPILE_STEPS)
     return Scenario(
         id=f"compile/deepcompile-stage{stage}-{precision}-{model}",
         description=f"DeepCompile, stage {stage}, {precision}, {model}",

@@ -4,11 +4,12 @@ import hashlib
 
 from pydantic import Field, JsonValue, PositiveInt
 
-from dsparity.catalogue.traits import CORE_AXES, TRAITS, compose, ordered
+from dsparity.catalogue.traits import CORE_AXES, TRAITS, ordered, scenario_of
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.models import Blocks
 from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.training import Training
 from dsparity.training.features.registry import Features
 
 
@@ -31,10 +32,10 @@ class Draw(Data):
     def words(self) -> list[str]:
         """All that it has beyond the plainest training."""
         words = [TRAITS[name].about for name in ordered(self.traits) if TRAITS[name].change]
-        words += [f"{self.accumulation} of them"] * bool(self.accumulation)
-        words += [f"layer sizes {self.sizes}"] * bool(self.sizes)
+        words += [f"{self.accumulation} of them"] if self.accumulation else []
+        words += [f"layer sizes {self.sizes}"] if self.sizes else []
         words += [f"`{key.rpartition('.')[2]}` {value}" for key, value in self.settings.items()]
-        return [*words, f"{self.ranks} rank{'s' * (self.ranks > 1)}"]
+        return [*words, f"{self.ranks} rank{'s' if self.ranks > 1 else ''}"]
 
     def with_traits(self, names: set[str]) -> "Draw":
         return self.replace(traits=tuple(ordered(names)))
@@ -53,22 +54,16 @@ class Draw(Data):
         other_model = any(trait.model and not isinstance(trait.model, Blocks) for trait in traits)
         if other_model and (self.sizes or not all(trait.any_model for trait in traits)):
             raise UsageError("some of these traits are of the training family's own model, and others need a Llama")
-        training = compose(traits)
+        plain = scenario_of(scenario_id, self.traits, self.words)
+        training = plain.workload
+        assert isinstance(training, Training)
         training = training.replace(
             model=training.model.replace(shape=self.sizes) if self.sizes else training.model,
             accumulation=self.accumulation or training.accumulation,
             settings=training.settings | self.settings,
         )
         Features(training)
-        about = ", ".join(self.words)
-        return Scenario(
-            id=scenario_id,
-            description=about[0].upper() + about[1:],
-            workload=training,
-            ranks=self.ranks,
-            cuda_only=any(trait.cuda_only for trait in traits),
-            gpu_branches=any(trait.gpu_branches for trait in traits),
-        )
+        return plain.replace(workload=training, ranks=self.ranks)
 
 
 #: What a training has along each core axis if it names nothing.

@@ -5,6 +5,7 @@ from itertools import product
 
 from pydantic import JsonValue
 
+from dsparity.catalogue.variants import on_ranks
 from dsparity.schemas.scenario import Probe, Scenario
 
 QUICK = {
@@ -58,10 +59,7 @@ def _passes(name: str, tested: str, probe: Probe) -> Iterator[Scenario]:
         )
         yield scenario
         if name in _ON_OTHER_RANKS:
-            yield scenario.replace(id=f"{scenario.id}-1rank", description=f"{scenario.description}, on 1 rank", ranks=1)
-            yield scenario.replace(
-                id=f"{scenario.id}-4ranks", description=f"{scenario.description}, on 4 ranks", ranks=4
-            )
+            yield from on_ranks(scenario, 1, 4)
 
 
 def _probe(name: str, **arguments: JsonValue) -> Probe:

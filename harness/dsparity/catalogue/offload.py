@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from itertools import product
 
-from dsparity.catalogue.parts import GENTLE_ADAM, LLAMA_1B, LLAMA_100M, MODELS, TORCH_ADAM, WIDE_MODELS
+from dsparity.catalogue.parts import LLAMA_1B, LLAMA_100M, LOW_RATE_ADAM, MODELS, TORCH_ADAM, WIDE_MODELS
+from dsparity.catalogue.traits import compose
+from dsparity.catalogue.variants import on_ranks, variant
 from dsparity.schemas.scenario import Scenario
-from dsparity.schemas.training import Training
 from dsparity.training.features.precision import PRECISIONS
 
 QUICK = {
@@ -33,18 +34,13 @@ def scenarios() -> Iterator[Scenario]:
 
     for stage, target in ((2, "optimizer"), (3, "both")):
         base = _scenario(stage, "cpu", target, "bf16", "llama")
-        yield base.replace(id=f"{base.id}-1rank", description=f"{base.description}, on 1 rank", ranks=1)
-        yield base.replace(id=f"{base.id}-4ranks", description=f"{base.description}, on 4 ranks", ranks=4)
-        yield base.replace(
-            id=f"{base.id}-torch-adam",
-            description=f"{base.description}, torch's AdamW passed in",
-            workload=base.workload.replace(optimizer=TORCH_ADAM),
-        )
+        yield from on_ranks(base, 1, 4)
+        yield variant(base, "torch-adam", "torch's AdamW passed in", optimizer=TORCH_ADAM)
         for size, spec in (("100m", LLAMA_100M), ("1b", LLAMA_1B)):
             yield base.replace(
                 id=f"{base.id}{size}",
                 description=f"{base.description} of about {size.upper()} parameters",
-                workload=base.workload.replace(model=spec, optimizer=GENTLE_ADAM),
+                workload=base.workload.replace(model=spec, optimizer=LOW_RATE_ADAM),
                 cuda_only=True,
                 large=True,
             )
@@ -52,15 +48,13 @@ def scenarios() -> Iterator[Scenario]:
 
 def _scenario(stage: int, device: str, target: str, precision: str, model: str) -> Scenario:
     what, optimizer, parameters = _TARGETS[target]
-    base = Training(
-        model=(WIDE_MODELS if device == "nvme" else MODELS)[model], stage=stage, precision=PRECISIONS[precision]
-    )
+    base = compose(f"stage{stage} {precision} deepspeed-adam", model=MODELS[model])
+    if device == "nvme":
+        base = base.replace(model=WIDE_MODELS[model], optimizer=LOW_RATE_ADAM)
     return Scenario(
         id=f"offload/stage{stage}-{device}-{target}-{precision}-{model}",
         description=f"Stage {stage}, {what} on {'NVMe' if device == 'nvme' else 'the CPU'}, {precision}, {model}",
         workload=base.replace(
-            offload_optimizer=device if optimizer else None,
-            offload_parameters=device if parameters else None,
-            optimizer=GENTLE_ADAM if device == "nvme" else base.optimizer,
+            offload_optimizer=device if optimizer else None, offload_parameters=device if parameters else None
         ),
     )

@@ -1,4 +1,4 @@
-"""The models and precisions that the families combine."""
+"""The models and optimizers that the families combine."""
 
 from dsparity.schemas.models import Llama, Mlp
 from dsparity.schemas.training import Optimizer
@@ -16,5 +16,7 @@ LLAMA_1B = Llama(
     vocabulary=32000, hidden=2048, intermediate=5632, layers=22, heads=32, kv_heads=4, batch=1, length=1024
 )
 #: The small models' learning rate would wreck a wide one in a step.
-GENTLE_ADAM = Optimizer(lr=1e-4)
+LOW_RATE_ADAM = Optimizer(lr=1e-4)
+#: A smaller update would be lost in the rounding of a bf16 master weight, and could not be judged.
+HIGH_RATE_ADAM = Optimizer(lr=2e-2)
 TORCH_ADAM = Optimizer(source="torch")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dsparity.catalogue.parts import MODELS
 from dsparity.catalogue.training import of_traits
+from dsparity.catalogue.variants import on_ranks, variant
 from dsparity.schemas.scenario import Scenario
 
 QUICK = {
@@ -41,12 +42,9 @@ _ON_A_LLAMA = ("stage1 overlap tiny-buckets", "stage2 overlap tiny-buckets", "st
 
 
 def scenarios() -> Iterator[Scenario]:
-    yield from (_scenario(f"{stage} {variant}") for stage, variants in _BY_STAGE.items() for variant in variants)
-    alone = _scenario("stage3 cpu-both")
-    yield alone.replace(id=f"{alone.id}-1rank", description=f"{alone.description}, on 1 rank", ranks=1)
-    for one in map(_scenario, _ON_A_LLAMA):
-        llama = one.workload.replace(model=MODELS["llama"])
-        yield one.replace(id=f"{one.id}-llama", description=f"{one.description}, a Llama", workload=llama)
+    yield from (_scenario(f"{stage} {names}") for stage, cases in _BY_STAGE.items() for names in cases)
+    yield from on_ranks(_scenario("stage3 cpu-both"), 1)
+    yield from (variant(_scenario(names), "llama", "a Llama", model=MODELS["llama"]) for names in _ON_A_LLAMA)
 
 
 def _scenario(names: str) -> Scenario:

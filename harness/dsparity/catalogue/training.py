@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 
 from dsparity.catalogue import covering
-from dsparity.catalogue.traits import CORE, REFUSALS, TRAITS, compose, core_first, ordered
+from dsparity.catalogue.traits import CORE, REFUSALS, TRAITS, core_first, ordered, scenario_of
+from dsparity.catalogue.variants import on_ranks, variant
 from dsparity.schemas.scenario import Probe, Scenario
 from dsparity.schemas.trait import BUCKETS
 
@@ -108,22 +109,15 @@ def scenarios() -> Iterator[Scenario]:
         *((f"{more} {mesh}", 4) for mesh in _MESHES for more in ("accumulation clipping", "resume")),
         ("stage1 export ulysses", 4),
     ):
-        base = of_traits(names.split())
-        suffix = f"{ranks}rank{'s' * (ranks > 1)}"
-        yield base.replace(id=f"{base.id}-{suffix}", description=f"{base.description}, on {ranks} rank(s)", ranks=ranks)
+        yield from on_ranks(of_traits(names.split()), ranks)
 
 
 def _beyond_traits() -> Iterator[Scenario]:
-    compiled = {"stage0 autotp": "torch", "stage2 muon": "torch"}
+    for names in ("stage0 autotp", "stage2 muon"):
+        yield variant(of_traits(names.split()), "compiled", "compiled", compiler="torch")
     # A head that is not tied meets a known defect once its graph is in Inductor's cache, as it is after a resume.
-    compiled |= dict.fromkeys(("stage1 autotp qk-norms tied-head", "stage1 resume autotp"), "deepcompile")
-    for names, compiler in compiled.items():
-        base = of_traits(names.split())
-        yield base.replace(
-            id=f"{base.id}-{'compiled' if compiler == 'torch' else compiler}",
-            description=f"{base.description}, compiled{' by DeepCompile' * (compiler != 'torch')}",
-            workload=base.workload.replace(compiler=compiler),
-        )
+    for names in ("stage1 autotp qk-norms tied-head", "stage1 resume autotp"):
+        yield variant(of_traits(names.split()), "deepcompile", "compiled by DeepCompile", compiler="deepcompile")
     yield of_traits(["stage3", "export", "autoep"]).replace(refusal="*is not supported for AutoEP with ZeRO Stage 3*")
     for name, within in (("between", False), ("within", True)):
         yield Scenario(
@@ -160,9 +154,9 @@ def _beyond_traits() -> Iterator[Scenario]:
         ("fused-rows", "A head and its cross entropy, fused, over a divided sequence", ("mean",)),
         ("fused-vocabulary", "A head and its cross entropy, fused, over a divided vocabulary", ("mean", "none")),
     ):
-        for reduction, weight in (*((one, 0.25) for one in reductions), *[("sum", 1.0)] * (method == "tiled")):
+        for reduction, weight in product(reductions, (0.25, 1.0) if method == "tiled" else (0.25,)):
             yield Scenario(
-                id=f"training/{method}-loss-{reduction}{'-weighted' * (weight != 1)}",
+                id=f"training/{method}-loss-{reduction}{'' if weight == 1 else '-weighted'}",
                 description=f"{about}, with the reduction {reduction} and a weight of {weight:g}",
                 workload=Probe(
                     name="losses:Loss", arguments={"method": method, "reduction": reduction, "weight": weight}
@@ -173,13 +167,5 @@ def _beyond_traits() -> Iterator[Scenario]:
 
 def of_traits(names: Iterable[str]) -> Scenario:
     """Its id names the core traits, and then the others in the order given."""
-    traits = [trait for name in core_first(names) if (trait := TRAITS[name]).change]
-    about, training = ", ".join(trait.about for trait in traits), compose(traits)
-    return Scenario(
-        id=f"training/{'-'.join(trait.name for trait in traits)}",
-        description=about[0].upper() + about[1:],
-        workload=training,
-        ranks=next((trait.ranks for trait in traits if trait.ranks), None),
-        cuda_only=any(trait.cuda_only for trait in traits),
-        gpu_branches=any(trait.gpu_branches for trait in traits),
-    )
+    named = [name for name in core_first(names) if TRAITS[name].change]
+    return scenario_of(f"training/{'-'.join(named)}", named, (TRAITS[name].about for name in named))

@@ -1,11 +1,12 @@
-"""The features' traits, and the training that a set of them makes."""
+"""The features' traits, and the training that a set of them makes. Every built-in training is made here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dsparity.schemas.models import Blocks
+from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Optimizer, Training
-from dsparity.schemas.trait import BUCKETS, Trait
+from dsparity.schemas.trait import BUCKETS
 from dsparity.training.features.registry import FEATURES
 
 #: Every scenario has one trait of each of these axes, and every valid choice of the four is in the covering array.
@@ -33,14 +34,28 @@ def core_first(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys([*ordered(CORE.intersection(given)), *given]))
 
 
-def compose(traits: Iterable[Trait]) -> Training:
-    traits = sorted(traits, key=lambda trait: trait.name)
+def compose(names: str, **fields: Any) -> Training:
+    """The training with these traits, and then with these `fields` in place of its own."""
+    traits = [TRAITS[name] for name in sorted(set(names.split()))]
     model = next((trait.model for trait in traits if trait.model), Blocks())
     # Torch's optimizer needs no native build, so most traits are cheap to try on any release.
-    fields = Training(model=model, optimizer=Optimizer(source="torch")).model_dump()
+    composed = Training(model=model, optimizer=Optimizer(source="torch")).model_dump()
     for trait in traits:
-        fields = _overlay(fields, trait.change)
-    return Training.model_validate(fields)
+        composed = _overlay(composed, trait.change)
+    return Training.model_validate(composed | fields)
+
+
+def scenario_of(scenario_id: str, names: Sequence[str], words: Iterable[str]) -> Scenario:
+    """The training of these traits, on the ranks and the device that they need. `words` describe it."""
+    traits, about = [TRAITS[name] for name in names], ", ".join(words)
+    return Scenario(
+        id=scenario_id,
+        description=about[0].upper() + about[1:],
+        workload=compose(" ".join(names)),
+        ranks=next((trait.ranks for trait in traits if trait.ranks), None),
+        cuda_only=any(trait.cuda_only for trait in traits),
+        gpu_branches=any(trait.gpu_branches for trait in traits),
+    )
 
 
 def _overlay(value: Any, change: Any) -> Any:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from dsparity.catalogue.parts import GENTLE_ADAM, MODELS, WIDE_MODELS
+from dsparity.catalogue.parts import HIGH_RATE_ADAM, LOW_RATE_ADAM, MODELS, WIDE_MODELS
 from dsparity.configs import keys, observers, recipe, scaling, schedules
 from dsparity.configs.draft import NOT_JUDGED, Draft
 from dsparity.configs.given import Given
@@ -27,8 +27,6 @@ CLIPPING = 1.0
 LOOPS = {"engine": "deepspeed", "accelerate": "accelerate", "trainer": "trainer"}
 
 _LARGE = 10**7
-#: A smaller update would be lost in the rounding of a bf16 master weight.
-_BOLD_RATE = 2e-2
 #: SGD multiplies its rate by the gradient, where the others take a step of about the rate itself.
 _SGD_RATE = 0.1
 #: By section, the key without which the rest of it does nothing.
@@ -123,9 +121,10 @@ def _training(draft: Draft, own: UserModel | None, conditions: Conditions) -> tu
     if loop == "trainer" and "scheduler.type" not in given.values:
         schedule = schedules.trainers_own(draft)
     least = _least_rate(model, fields["precision"], optimizer, stage)
-    optimizer, schedule = schedules.quickened(draft, optimizer, schedule, least)
+    optimizer, schedule = schedules.raise_rates(draft, optimizer, schedule, least)
     if given.arguments.reentrant is not None:
-        fields["model"] = _checkpointing(fields["model"], given.arguments.reentrant)
+        option = "reentrant-checkpointing" if given.arguments.reentrant else "checkpointing"
+        fields["model"] = fields["model"].replace(options=(option,))
     training = Training(
         **fields,
         loop=loop,
@@ -180,9 +179,9 @@ def _loop_options(training: Training) -> tuple[str, ...]:
     model, options = training.model, []
     source = model.source if isinstance(model, UserModel) else None
     if not training.sequence and (source is None or (isinstance(source, Architecture) and source.task == "causal")):
-        options += ["uneven-labels"] * (training.loop != "deepspeed") + ["masked-step"]
+        options += ["masked-step"] if training.loop == "deepspeed" else ["uneven-labels", "masked-step"]
     if training.loop != "deepspeed":
-        options += ["evaluation"] + ["short-accumulation"] * (training.accumulation > 1)
+        options += ["evaluation", "short-accumulation"] if training.accumulation > 1 else ["evaluation"]
     return tuple(options)
 
 
@@ -191,11 +190,6 @@ def _can_overflow(draft: Draft, training: Training) -> bool:
     room = 2**training.precision.loss_scale_power > draft.left.get("fp16.min_loss_scale", 1)
     is_zenflow = f"{ZERO}.zenflow" in draft.given.values
     return training.precision.is_scaled and room and not (training.compiles or is_zenflow)
-
-
-def _checkpointing(model: Model, reentrant: bool) -> Model:
-    option = "reentrant-checkpointing" if reentrant else "checkpointing"
-    return model.replace(options=(option,))
 
 
 def _assumed(given: Given, training: Training, conditions: Conditions) -> list[Adjustment]:
@@ -244,8 +238,8 @@ def _least_rate(model: Model, precision: Precision, optimizer: Optimizer, stage:
     if not algorithm_of(optimizer).normalises or optimizer.name in ("SGD", "ASGD", "Adadelta"):
         return _SGD_RATE
     if precision.masters == "bf16" or (stage == 0 and precision.weights == "bf16"):
-        return _BOLD_RATE
-    return GENTLE_ADAM.lr if model.parameters > _LARGE else Optimizer().lr
+        return HIGH_RATE_ADAM.lr
+    return LOW_RATE_ADAM.lr if model.parameters > _LARGE else Optimizer().lr
 
 
 def _drop_the_idle(draft: Draft, training: Training) -> None:

@@ -125,7 +125,7 @@ def _shortened(draft: Draft, given: dict[str, Any], taken: tuple[str, ...]) -> d
     return params
 
 
-def quickened(
+def raise_rates(
     draft: Draft, optimizer: Optimizer, schedule: Schedule | None, least: float
 ) -> tuple[Optimizer, Schedule | None]:
     """With all rates raised by one factor, so that the highest is `least` or more and its updates can be judged."""
@@ -140,6 +140,5 @@ def quickened(
         return float(f"{min(rate / peak, 1000.0) * least:.3g}") if peak else least
 
     params |= {key: raised(f"scheduler.params.{key}", params[key]) for key in _RATES if key in params}
-    return optimizer.replace(lr=raised("optimizer.params.lr", optimizer.lr)), schedule and schedule.replace(
-        params=params
-    )
+    optimizer = optimizer.replace(lr=raised("optimizer.params.lr", optimizer.lr))
+    return optimizer, schedule and schedule.replace(params=params)
