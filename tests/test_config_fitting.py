@@ -7,8 +7,8 @@ import pytest
 from dsparity.configs import fitting, keys
 from dsparity.configs.given import load
 from dsparity.schemas.errors import UsageError
+from dsparity.training.features.optimization import rates
 from dsparity.training.features.registry import deepspeed_config
-from dsparity.training.features.schedule import rates
 
 pytestmark = pytest.mark.usefixtures("accelerate_here")
 SAMPLES = Path(__file__).parent / "data" / "configs"

@@ -18,7 +18,7 @@ from dsparity.processes.job import Failure, Outcome
 from dsparity.schemas.errors import Unequipped
 from dsparity.schemas.provenance import Placement
 from dsparity.selection import select
-from dsparity.training.features.offload import swapping
+from dsparity.training.features.zero import swapping
 
 IDLE = Gpu(index=0, uuid="GPU-aa", name="H100", used_bytes=GIB // 2, busy_percent=0, processes={})
 NEW = Driver(version="580.65", cuda=(13, 0), gpus=(IDLE,))

@@ -4,8 +4,8 @@ import pytest
 
 from dsparity.catalogue.training import of_traits
 from dsparity.schemas.verdict import StepFacts
-from dsparity.training.features.clipping import Clipping
-from dsparity.training.features.loss_scaling.scaler import Scaler
+from dsparity.training.features.optimization.clipping import Clipping
+from dsparity.training.features.precision.scaler import Scaler
 from measuring import untimed
 
 
@@ -28,11 +28,11 @@ def test_the_loss_scale(section, overflows, scales):
     ("norms", "sides"), [([1, 2], [1]), ([0.01, None], [-1]), ([0.01, 2], []), ([0.13], [1, -1]), ([None], [])]
 )
 def test_clipping_is_judged_on_both_sides_of_its_limit(norms, sides):
-    sequels = Clipping(of_traits(["clipping"]).workload).sequels(
+    runs = Clipping(of_traits(["clipping"]).workload).follow_ups(
         [StepFacts(skipped=not one, norm=one) for one in norms]
     )
     found = list(filter(None, norms))
-    assert [(one.clipping > max(found)) - (one.clipping < min(found)) for _, one in sequels] == sides
+    assert [(one.clipping > max(found)) - (one.clipping < min(found)) for _, one in runs] == sides
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from dsparity.catalogue.draws import Draw
 from dsparity.catalogue.traits import CORE, TRAITS
 from dsparity.configs import project
 from dsparity.hunt import drawing, posting, scripts, sorting
-from dsparity.hunt.folding import folded
 from dsparity.hunt.hunting import Hunt
 from dsparity.hunt.notebook import Notebook
 from dsparity.runner.measure import measure
@@ -111,28 +110,28 @@ def test_a_value_that_the_schema_does_not_take_is_no_refusal(target):
     assert fault.exception == "ValidationError" and not sorting.is_refusal(fault)
 
 
-def test_folding_keeps_only_what_the_training_needs():
-    source = """
-        import os, math
-        import json
-        def unused(): return json.dumps(1)
-        def step(spec, loss):
-            if "clipping" in TRAITS and LIMIT:
-                loss = math.sqrt(loss)
-            elif "tied" in TRAITS:
-                unused()
-            return loss
-        print(step(spec, 4))
-    """.replace("\n        ", "\n")
-    text = folded(source, {"clipping"}, {"LIMIT": 1.0})
-    assert "json" not in text and "if " not in text
-    assert run([sys.executable, "-c", text]).stdout == "2.0\n"
+@pytest.mark.parametrize(
+    ("traits", "words"),
+    [
+        ("stage2 accumulation coalesced-reduction clipping tied export edit-gradients groups warmup", None),
+        ("stage2 fp16 overflowing-step step-lr teacher masked-step attention resume", None),
+        ("stage1 accumulation pipeline", None),
+        ("stage1 ulysses", None),
+        ("stage1 frozen export", "blocks.1.up.weight is missing"),
+        ("stage0 scalar clipping", "output with shape [] doesn't match"),
+    ],
+)
+def test_a_script_fails_only_where_deepspeed_does(target, tmp_path, traits, words):
+    failure = scripts.tried(Draw(traits=tuple(traits.split())), "a fault", target, tmp_path / "repro.py")
+    assert words in failure.detail if words else failure is None, failure
+    text = (tmp_path / "repro.py").read_text()
+    assert "from dsparity" not in text and ("TransformerEncoderLayer" in text) == ("attention" in traits)
 
 
-def test_the_script_of_every_draw_names_only_what_it_defines(tmp_path):
+def test_the_script_of_every_draw_names_only_what_it_defines(target, tmp_path):
     draws = [draw for seed in range(20) if scripts.has_script(draw := drawing.fresh(Random(seed), "cpu"))]
     for number, draw in enumerate(draws):
-        (tmp_path / f"script{number}.py").write_text(scripts.source(draw, "a fault"))
+        assert scripts.written(draw, "a fault", target, tmp_path / f"script{number}.py") is None
     done = run([sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", tmp_path])
     assert len(draws) > 10 and done.returncode == 0, done.stdout
 

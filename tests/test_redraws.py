@@ -23,7 +23,7 @@ CPU = torch.device("cpu")
 def judged(traits, seed, factors=None):
     """A sound run whose layers round before they add their bias, as stage 3's do. `factors` scale its gradients."""
     training = of_traits(["stage3", *traits]).workload
-    features, algorithm = Features(training), algorithm_of(training.optimizer)
+    features, algorithm = Features(training).expectations, algorithm_of(training.optimizer)
 
     def batches_of(step, replicas):
         return [models.micro_batches(training, seed, step, replica) for replica in range(replicas)]

@@ -9,7 +9,7 @@ from dsparity.catalogue.training import of_traits
 from dsparity.processes.job import Process
 from dsparity.runner.explain import explain
 from dsparity.schemas.training import Optimizer, Schedule
-from dsparity.training.features.schedule import rates
+from dsparity.training.features.optimization import rates
 from measuring import open_release, untimed
 
 CYCLE = {"cycle_min_lr": 1e-3, "cycle_max_lr": 4e-3, "cycle_first_step_size": 4}

@@ -25,7 +25,7 @@ from dsparity.schemas.verdict import Margin
 from dsparity.storage.files import write_whole
 from dsparity.storage.results import RecordFolder
 from dsparity.storage.series import Series
-from dsparity.training.features.precision import PRECISIONS
+from dsparity.training.features.precision.dtypes import PRECISIONS
 from dsparity.versions.git import Repository, git
 
 SERIES = Series(machine="made-up", python="3.11", facts={"torch": "2.13.0", "backend": "gloo", "ranks": "2"})

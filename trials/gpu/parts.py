@@ -21,7 +21,7 @@ from dsparity.processes.leftovers import temporary_folder
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
 from dsparity.selection import select
-from dsparity.training.features.settings import BY_LOCAL_RANK
+from dsparity.training.features.loop.config import BY_LOCAL_RANK
 from trials import CHECKOUT
 from trials.gpu import RELEASES
 

@@ -9,7 +9,7 @@ from dsparity.catalogue.traits import compose
 from dsparity.schemas.models import Llama
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import SequenceParallel, Training
-from dsparity.training.features.precision import PRECISIONS
+from dsparity.training.features.precision.dtypes import PRECISIONS
 
 QUICK = {"autosp/stage1-fp32"}
 

@@ -8,7 +8,7 @@ from dsparity.catalogue.training import of_traits
 from dsparity.catalogue.traits import compose
 from dsparity.catalogue.variants import on_ranks, variant
 from dsparity.schemas.scenario import Scenario
-from dsparity.training.features.precision import PRECISIONS
+from dsparity.training.features.precision.dtypes import PRECISIONS
 
 QUICK = {"compile/stage2-fp32-mlp", "compile/deepcompile-stage3-bf16-llama"}
 

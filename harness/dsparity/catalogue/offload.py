@@ -7,7 +7,7 @@ from dsparity.catalogue.parts import LLAMA_1B, LLAMA_100M, LOW_RATE_ADAM, MODELS
 from dsparity.catalogue.traits import compose
 from dsparity.catalogue.variants import on_ranks, variant
 from dsparity.schemas.scenario import Scenario
-from dsparity.training.features.precision import PRECISIONS
+from dsparity.training.features.precision.dtypes import PRECISIONS
 
 QUICK = {
     "offload/stage2-cpu-optimizer-fp32-mlp",

@@ -8,7 +8,7 @@ from dsparity.catalogue.variants import variant
 from dsparity.schemas.models import Llama
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import SequenceParallel
-from dsparity.training.features.precision import PRECISIONS
+from dsparity.training.features.precision.dtypes import PRECISIONS
 
 QUICK = {"ulysses/stage1-fp32"}
 

@@ -8,7 +8,7 @@ from dsparity.catalogue.traits import compose
 from dsparity.catalogue.variants import on_ranks, variant
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Optimizer
-from dsparity.training.features.precision import PRECISIONS
+from dsparity.training.features.precision.dtypes import PRECISIONS
 
 QUICK = {
     "zero/stage0-fp32-mlp",

@@ -18,7 +18,7 @@ from dsparity.schemas.models import Llama
 from dsparity.schemas.scenario import Device, Scenario
 from dsparity.schemas.training import Model, Offload, Optimizer, Precision, Training
 from dsparity.schemas.user_models import Architecture, UserModel
-from dsparity.training.features.loss_scaling import overflowing
+from dsparity.training.features.precision import overflow
 from dsparity.training.features.registry import FEATURES, Features, deepspeed_config
 
 #: DeepSpeed's default since 0.19.3. Before that it was 0.
@@ -142,8 +142,8 @@ def _training(draft: Draft, own: UserModel | None, conditions: Conditions) -> tu
         loop_options=training.loop_options + _loop_options(training),
     )
     if _can_overflow(draft, training):
-        options = (*training.loop_options, overflowing.OverflowingStep.option)
-        training = training.replace(loop_options=options, steps=max(training.steps, overflowing.STEPS))
+        options = (*training.loop_options, "overflowing-step")
+        training = training.replace(loop_options=options, steps=max(training.steps, overflow.STEPS))
     for feature in FEATURES:
         training = feature.adapt(draft.left, training, draft.explain)
     scaling.sizes(draft, training)

@@ -8,7 +8,7 @@ from pathlib import Path
 from dsparity.doctor.checkup import GIB, Check, size
 from dsparity.schemas.errors import Unequipped, UsageError
 from dsparity.storage.files import cache_dir
-from dsparity.training.features.offload import swapping
+from dsparity.training.features.zero import swapping
 from dsparity.versions import toolchain
 
 

@@ -39,8 +39,8 @@ class Expectations:
     #: False where the optimizer counts its steps out of reach, so that a leap leaves its count behind.
     optimizer_leaps = True
 
-    def saw_model(self, model: nn.Module) -> None:
-        """The reference's own, before anything else is asked."""
+    def saw_model(self, model: nn.Module, parameters: Mapping[str, Tensor]) -> None:
+        """Before anything is asked about a tensor. The parameters go by the reference's names."""
 
     def micro_batches(self, inner: MicroBatches, step: int, replica: int) -> list[Batch]:
         """One replica's data in a step. The ranks ask this too."""

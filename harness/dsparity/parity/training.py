@@ -73,7 +73,7 @@ class TrainingJudge:
         self._gradient_roundoff = roundoff(self._gradient_dtype)
         model = build_model()
         for feature in features:
-            feature.saw_model(model)
+            feature.saw_model(model, dict(model.named_parameters()))
         self._seeded = {
             name: weight.detach().to(TORCH[others.get(name, precision.weights)], copy=True)
             for name, weight in model.named_parameters()

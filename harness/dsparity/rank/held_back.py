@@ -7,7 +7,7 @@ from dsparity.devices import extension
 from dsparity.rank import arithmetic
 from dsparity.rank.launch import Launch
 from dsparity.rank.main import build, join
-from dsparity.training.features.feature import Result
+from dsparity.training.features.hooks import Result
 from dsparity.training.loops.loop import Loop
 from dsparity.training.loops.observation import checksum
 

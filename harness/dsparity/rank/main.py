@@ -24,6 +24,7 @@ from dsparity.rank import arithmetic, footprint
 from dsparity.rank.launch import MOST_TIMED_STEPS, Launch, Phase, Reading
 from dsparity.schemas.measurement import Flow
 from dsparity.schemas.scenario import Probe
+from dsparity.schemas.verdict import Claim, Effect
 from dsparity.training.loops.loop import Loop
 from dsparity.training.loops.observation import observe
 from dsparity.training.loops.registry import LOOPS
@@ -72,7 +73,7 @@ def build(launch: Launch, group: Group) -> Work:
     if launch.uses_deepspeed:  # before the module that is named below, which may import it
         load_deepspeed(launch.tree, launch.placement.device)
     watch = Watch(group.device, launch.tree.package) if launch.checks_streams else None
-    context = Context(group, launch.seed, launch.tree, launch.folder, launch.segment, watch)
+    context = Context(group, launch.seed, launch.tree, launch.folder, launch.segment, watch, "judge" in launch.phases)
     if isinstance(workload, Probe):
         return pkgutil.resolve_name(f"dsparity.training.probes.{workload.name}")(context, **workload.arguments)
     with watch.following(0) if watch else contextlib.nullcontext():
@@ -101,8 +102,8 @@ class _Rank:
             return Reading(judgement=checker.judgement(), claims=tuple(claims))
         launch, loop, checker = self._launch, self._work, Checker()
         assert isinstance(loop, Loop)
-        for feature in loop.hooked:
-            feature.begin_judged_run()
+        for one in loop.hooks:
+            one.begin_judged_run()
         trajectory = Trajectory(loop.training.optimizer.betas[0])
         compared = self.group.rank == 0 and launch.segment is None and launch.trajectory.exists()
         for step, state in observe(loop, judged=True):
@@ -113,10 +114,10 @@ class _Rank:
                 snapshot.hand_over(state, launch.folder, step)
             if step and compared:
                 trajectory.add(state)
-        claims = list(loop.proofs())
-        effects = [effect for feature in loop.hooked for effect in feature.effects()]
-        for feature in loop.hooked:
-            feature.end_judged_run(state, checker)
+        evidence = list(loop.evidence())
+        claims = [one for one in evidence if isinstance(one, Claim)]
+        for one in loop.hooks:
+            one.end_judged_run(state, checker)
         judgement = checker.judgement()
         if watch := loop.context.watch:
             self._race_unobserved(loop, watch)
@@ -125,7 +126,7 @@ class _Rank:
         return Reading(
             judgement=judgement,
             claims=tuple(claims),
-            effects=tuple(effects),
+            effects=tuple(one for one in evidence if isinstance(one, Effect)),
             counterpart_diffs=trajectory.max_diffs(launch.trajectory) if compared else {},
             counterpart_loss=trajectory.furthest_loss(launch.trajectory) if compared else None,
         )

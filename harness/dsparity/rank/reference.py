@@ -28,9 +28,9 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
 
     features, build = Features(training), functools.partial(models.seeded, training.model, launch.seed)
     device = torch.device("cpu") if launch.placement.device == "emulated" else local_device(launch.placement)
-    judge = TrainingJudge(training, features, build, batches_of, device)
+    judge = TrainingJudge(training, features.expectations, build, batches_of, device)
     snapshots = snapshot.take(launch.folder, features.course.length, launch.ended)
     judgement = judge.judge(snapshots, features.course.length, launch.segment.first if launch.segment else 0)
-    effects = tuple(effect for feature in features for effect in feature.reference_effects(judge.steps))
+    effects = tuple(effect for one in features.expectations for effect in one.reference_effects(judge.steps))
     reading = Reading(judgement=judgement, effects=effects, reached=judge.reached, steps=tuple(judge.steps))
     return reading.model_dump(mode="json")

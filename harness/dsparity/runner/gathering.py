@@ -45,22 +45,22 @@ class Gathering:
         self._others: dict[Purpose, dict[str, Any]] = {}
 
     def add(self, launches: Launches, found: Sequence[Sequence[Reading]]) -> None:
-        if launches.purpose in ("verdict", "sequel", "fp32"):
+        if launches.purpose in ("verdict", "follow-up", "fp32"):
             self._add_judged(launches, found[0])
         elif launches.purpose == "costs":
             self.metrics |= metrics.of_costs(found, self._placement)
             self._set_against_others()
             if self._features:
-                self._apply_laws(self._features)
+                self._judge_costs(self._features)
         else:
             self._others[launches.purpose] = metrics.of_costs(found, self._placement)
 
-    def sequels(self) -> Iterator[Launches]:
+    def follow_ups(self) -> Iterator[Launches]:
         """The further judged runs that those so far call for. Add each before asking for the next."""
         if self._features is None:
             return
-        further = [sequel for feature in self._features for sequel in feature.sequels(self._steps)]
-        yield from (Launches("sequel", training, (("judge",),), label) for label, training in further)
+        further = [run for expects in self._features.expectations for run in expects.follow_ups(self._steps)]
+        yield from (Launches("follow-up", training, (("judge",),), label) for label, training in further)
         # A user's model may magnify 16-bit rounding until a bound proves little or nothing.
         for label, training in [("", self._features.training), *further]:
             if (sharper := _in_fp32(training)) and (not label or self._doubts[label]) and not self._faults():
@@ -133,7 +133,8 @@ class Gathering:
         return list(merged.values())
 
     def _unproven(self, effects: Sequence[Effect]) -> tuple[str, ...]:
-        options = [option for feature in self._features or () for option in feature.options_to_prove()]
+        """Every update shows the optimizer's settings."""
+        options = [key for key in getattr(self._scenario.workload, "settings", ()) if not key.startswith("optimizer.")]
         shown = {effect.option for effect in effects if effect.shown}
         return tuple(sorted({*options, *(effect.option for effect in effects)} - shown - {""}))
 
@@ -144,7 +145,7 @@ class Gathering:
 
     def _unknown_rounding(self) -> str | None:
         features = self._features
-        if features and features.training.lossy and not any(one.knows_rounding for one in features):
+        if features and features.training.lossy and not any(one.knows_rounding for one in features.expectations):
             return "it departs from exact training on purpose, so only what must hold exactly was judged"
         return None
 
@@ -160,14 +161,14 @@ class Gathering:
             if counterpart.get(name) and self.metrics[name]:
                 self.metrics["extra"][f"{name}_over_counterpart"] = self.metrics[name] / counterpart[name]
 
-    def _apply_laws(self, features: Features) -> None:
+    def _judge_costs(self, features: Features) -> None:
         ranks, measured = self._placement.ranks, Metrics(**self.metrics)
         traffic = Traffic(flows=measured.traffic, ranks=ranks, gradient_elements=self._gradient_elements)
         config = features.config(ranks)
-        for feature in features:
-            self._claims += feature.traffic_proofs(traffic) if ranks > 1 else ()
-            self.metrics |= feature.ratios(measured, ranks)
-            self._broken += feature.broken_bounds(measured, config)
+        for expects in features.expectations:
+            self._claims += expects.traffic_proofs(traffic) if ranks > 1 else ()
+            self.metrics |= expects.ratios(measured, ranks)
+            self._broken += expects.cost_faults(measured, config)
 
 
 def _in_fp32(training: Training) -> Training | None:

@@ -209,9 +209,9 @@ def _measure(
             jobs = Jobs(scenario, target, folder, notify, cluster, saver, traces)
             for launches in planned:
                 _collect(launches, jobs, gathering)
-                for sequel in gathering.sequels() if launches.purpose == "verdict" else ():
+                for follow_up in gathering.follow_ups() if launches.purpose == "verdict" else ():
                     with launcher.parent.folder() as own:
-                        _collect(sequel, dataclasses.replace(jobs, folder=own), gathering)
+                        _collect(follow_up, dataclasses.replace(jobs, folder=own), gathering)
     except Stopped as stop:
         gathering.stopped = stop
     except (HarnessError, OSError) as error:
@@ -297,4 +297,4 @@ def _accommodations(workload: Workload, tree: Tree, device: Device) -> tuple[str
     made = marks.accommodations(tree, device)
     if not isinstance(workload, Training):
         return *probes.accommodations(workload), *made
-    return functools.reduce(lambda made, feature: feature.accommodations(made, device), Features(workload), made)
+    return *made, *Features(workload).accommodations(device)

@@ -12,9 +12,9 @@ from dsparity.training.features.registry import Features
 #: Launches differ by more than the steps of one launch do, so time is sampled over several.
 TIMING_LAUNCHES = 3
 
-#: `baseline` is plain PyTorch. A `sequel` is a further judged run, and `fp32` repeats a judged run with the model
+#: `baseline` is plain PyTorch. A `follow-up` is a further judged run, and `fp32` repeats a judged run with the model
 #: computing in fp32. `costs` are time, traffic and memory.
-Purpose = Literal["baseline", "counterpart", "verdict", "sequel", "fp32", "costs"]
+Purpose = Literal["baseline", "counterpart", "verdict", "follow-up", "fp32", "costs"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Launches:
     purpose: Purpose
     workload: Workload
     phases: tuple[tuple[Phase, ...], ...]
-    #: Starts the messages of a sequel's faults.
+    #: Starts the messages of a follow-up run's faults.
     label: str = ""
 
 

@@ -1,10 +1,11 @@
-"""A training, as data. `features/registry.py` reads its features and its mesh from these fields."""
+"""A training, as data. Its features follow from these fields."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
 from dsparity.schemas.base import Data
+from dsparity.schemas.mesh import Mesh
 from dsparity.schemas.models import Blocks, Llama, Mlp
 from dsparity.schemas.user_models import UserModel
 
@@ -41,7 +42,7 @@ class Precision(Data):
 class Optimizer(Data):
     """No default here is DeepSpeed's or torch's, so a value that is ignored shows."""
 
-    #: A name in optimizers/registry.py.
+    #: A name in parity/optimizers/registry.py.
     rule: str = "adamw"
     #: `deepspeed` builds it from the config; `torch` passes in one from `torch.optim`.
     source: Literal["deepspeed", "torch"] = "deepspeed"
@@ -132,6 +133,16 @@ class Training(Data):
     @property
     def model_options(self) -> tuple[str, ...]:
         return getattr(self.model, "options", ())
+
+    def has(self, *options: str) -> bool:
+        """Whether the loop or the model has any of these."""
+        return any(one in self.loop_options or one in self.model_options for one in options)
+
+    @property
+    def mesh(self) -> Mesh:
+        sizes = {"expert": self.experts.size if self.experts else 0, "tensor": self.tensor_ranks}
+        sizes |= {"pipeline": 2 if self.pipeline else 0, "sequence": self.sequence.size if self.sequence else 0}
+        return Mesh({axis: size for axis, size in sizes.items() if size})
 
     @property
     def swaps(self) -> bool:

@@ -59,8 +59,8 @@ def loop_option(name: str, about: str, **more: Any) -> Trait:
     return Trait(name, about, {"loop_options": (name,)}, **more)
 
 
-def awkward_option(name: str, about: str, *tried_with: str, **more: Any) -> tuple[Trait]:
-    return (loop_option(name, about, excluded=AWKWARD, tried_with=tried_with or ("stage2", "stage3"), **more),)
+def awkward_option(name: str, about: str, *tried_with: str, **more: Any) -> Trait:
+    return loop_option(name, about, excluded=AWKWARD, tried_with=tried_with or ("stage2", "stage3"), **more)
 
 
 def model_option(name: str, about: str, **more: Any) -> Trait:

@@ -1,1 +1,1 @@
-"""What a training may have beyond a model, an optimizer and a loop. docs/architecture.md says how to add one."""
+"""What a training may have beyond its model and loop, by topic. `spec.py` says what a feature is."""

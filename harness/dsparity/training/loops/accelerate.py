@@ -8,8 +8,8 @@ from torch.utils.data import DataLoader
 
 from dsparity.parity.dtypes import TORCH
 from dsparity.parity.replay import Batch, to_device
-from dsparity.training.features import hugging_face_loops
-from dsparity.training.features.feature import Result, Step
+from dsparity.training.features.hooks import Result, Step
+from dsparity.training.features.loop import frameworks
 from dsparity.training.loops.hugging_face import HuggingFaceLoop
 
 
@@ -41,13 +41,13 @@ class AccelerateLoop(HuggingFaceLoop):
 
     def _compose_step(self) -> Step:
         accelerator, training, group = self.accelerator, self.training, self.context.group
-        shifts, loaded = hugging_face_loops.predicts_next_token(self.model), self._loaded()
+        shifts, loaded = frameworks.predicts_next_token(self.model), self._loaded()
 
         def step(own: list[Batch]) -> list[Result]:
-            for feature in self.hooked:
-                feature.before_step(own[0])
+            for one in self.hooks:
+                one.before_step(own[0])
             everyones = [self._step_batches(self.step_number, replica) for replica in range(group.size)]
-            weights = hugging_face_loops.token_weights(everyones, shifts) or [[1.0] * len(own)] * group.size
+            weights = frameworks.token_weights(everyones, shifts) or [[1.0] * len(own)] * group.size
             results = []
             for weight in weights[group.rank]:
                 batch = to_device(next(loaded), group.device, TORCH[training.precision.weights])
@@ -56,7 +56,7 @@ class AccelerateLoop(HuggingFaceLoop):
                     results.append((loss.detach().clone(), output.detach()))
                     # The engine divides by a whole accumulation, even where an epoch ends on a short one.
                     accelerator.backward(loss * (weight * training.accumulation / len(own)))
-                    if training.clipping and not self.hooked and accelerator.sync_gradients:  # an engine does it itself
+                    if training.clipping and not self.hooks and accelerator.sync_gradients:  # an engine does it itself
                         accelerator.clip_grad_norm_(self.model.parameters(), training.clipping)
                     self.optimizer.step()
                     if self._scheduler and accelerator.sync_gradients and not accelerator.optimizer_step_was_skipped:

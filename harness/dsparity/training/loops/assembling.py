@@ -9,7 +9,7 @@ from torch import Tensor
 from dsparity.parity import pieces
 from dsparity.parity.snapshot import copy
 from dsparity.schemas.mesh import Layout
-from dsparity.training.features.feature import RankState, Result
+from dsparity.training.features.hooks import RankState, Result
 
 Named = tuple[str, list[Tensor]]
 

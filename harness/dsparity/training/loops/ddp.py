@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.parity.replay import Batch, autocast
 from dsparity.schemas.training import Training
-from dsparity.training.features.feature import Result
+from dsparity.training.features.hooks import Result
 from dsparity.training.loops.loop import Loop
 from dsparity.training.loops.work import Context
 from dsparity.training.models import registry as models
@@ -24,8 +24,7 @@ class DdpLoop(Loop):
         super().__init__(training, context)
         device, precision = context.group.device, training.precision
         self.model, self.step = models.seeded(training.model, context.seed).to(device), self._step
-        for feature in self.features:
-            feature.adapt_for_ddp(self.model)
+        self.features.without_deepspeed(self.model)
         for module in self.model.modules():
             if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag):
                 module.sparse = False  # NCCL reduces no sparse tensor
@@ -67,8 +66,8 @@ class DdpLoop(Loop):
     def _follow_schedule(self) -> None:
         for group, lr in zip(self._optimizer.param_groups, self._rates, strict=True):
             spec = self.training.optimizer.replace(lr=lr)
-            for feature in self.features:
-                spec = feature.step_optimizer(spec, self.step_number - 1)
+            for expects in self.features.expectations:
+                spec = expects.step_optimizer(spec, self.step_number - 1)
             group.update(lr=spec.lr, betas=spec.betas)
 
     def weights(self) -> Iterator[tuple[str, list[Tensor]]]:

@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 from dsparity.parity.dtypes import TORCH
 from dsparity.parity.snapshot import RankView
 from dsparity.schemas.verdict import Claim
-from dsparity.training.features.feature import Result
+from dsparity.training.features.hooks import Result
 from dsparity.training.loops.ddp import DdpLoop
 
 
@@ -36,7 +36,7 @@ class Fsdp2Loop(DdpLoop):
         view.gradient_norm = None if self.norm is None else _whole(self.norm).item()
         return view
 
-    def proofs(self) -> Iterator[Claim]:
+    def evidence(self) -> Iterator[Claim]:
         ranks, count = self.context.group.size, self.training.model.parameters
         held = sum((one.to_local() if isinstance(one, DTensor) else one).numel() for one in self.model.parameters())
         seen = f"{held:,} of {count:,} elements"

@@ -8,7 +8,7 @@ from typing import Any
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import Unequipped
 from dsparity.schemas.training import Training
-from dsparity.training.features import hugging_face_loops
+from dsparity.training.features.loop import frameworks
 from dsparity.training.loops.loop import Loop
 from dsparity.training.loops.work import Context
 from dsparity.versions import accelerate_on_cpu
@@ -26,7 +26,7 @@ class HuggingFaceLoop(Loop):
             raise Unequipped("needs Accelerate: pip install 'dsparity[hf]'")
         accelerate_on_cpu.allow(context.group.device.type)
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
-        self._epoch = hugging_face_loops.epoch(training)
+        self._epoch = frameworks.epoch(training)
         self._step_batches = functools.lru_cache(2 * context.group.size)(self._make_batches)
         super().__init__(training, context)
 

@@ -35,10 +35,8 @@ class Leap:
                 if name != "skipped_steps" and first.get(name, now) < second.get(name, now) < now:
                     held[name] += steps * (now - second[name])
         replays = algorithm_of(self._features.training.optimizer).replays
-        if not replays and all(feature.optimizer_leaps for feature in self._features):
+        if not replays and all(one.optimizer_leaps for one in self._features.expectations):
             self._age_optimizer(steps)
-        for feature in self._features:
-            feature.leap(self._engine)
         return steps
 
     def _age_optimizer(self, steps: int) -> None:

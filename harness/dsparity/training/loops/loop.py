@@ -13,8 +13,8 @@ from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.parity.replay import Batch, to_device
 from dsparity.parity.snapshot import RankView, copy
 from dsparity.schemas.training import Segment, Training
-from dsparity.schemas.verdict import Claim
-from dsparity.training.features.feature import Feature, Result
+from dsparity.schemas.verdict import Claim, Effect
+from dsparity.training.features.hooks import Hooks, Result
 from dsparity.training.features.registry import Features
 from dsparity.training.loops.work import Context, Work
 
@@ -25,8 +25,8 @@ class Loop(Work):
     step: Callable[[list[Batch]], list[Result]]
     #: Whether a layer's parameters are whole only while it runs, and hooks may watch that.
     gathers_layers = False
-    #: The features whose hooks run in this rank. They need DeepSpeed's engine.
-    hooked: Sequence[Feature] = ()
+    #: Those of the features. They need DeepSpeed's engine.
+    hooks: Sequence[Hooks] = ()
     #: How many steps the engine has counted without taking them.
     leapt = 0
 
@@ -65,15 +65,15 @@ class Loop(Work):
         """What this rank saw in the step that gave these results. Every rank must ask."""
         return RankView([copy(loss) for loss, _ in results], [copy(output) for _, output in results], checksums)
 
-    def proofs(self) -> Iterable[Claim]:
-        return (claim for feature in self.hooked for claim in feature.proofs())
+    def evidence(self) -> Iterable[Claim | Effect]:
+        return (found for one in self.hooks for found in one.evidence())
 
     def parameter_groups(self, named: Mapping[str, Tensor]) -> list[Any]:
         """What an optimizer is built from: the trained parameters, in groups if their hyperparameters differ."""
         members: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in named.items():
             if parameter.requires_grad:
-                spec = optimizer_of(self.features, self.training.optimizer, name)
+                spec = optimizer_of(self.features.expectations, self.training.optimizer, name)
                 members.setdefault((spec.lr, spec.weight_decay), []).append(parameter)
         usual = self.training.optimizer.lr, self.training.optimizer.weight_decay
         if members.keys() == {usual}:
@@ -84,7 +84,7 @@ class Loop(Work):
         return [{"params": group, "lr": lr, **decays[decay]} for (lr, decay), group in members.items()]
 
     def moment_keys(self, name: str) -> tuple[str, ...]:
-        return algorithm_of(optimizer_of(self.features, self.training.optimizer, name)).moments
+        return algorithm_of(optimizer_of(self.features.expectations, self.training.optimizer, name)).moments
 
     def moments_in(self, optimizer: Any) -> Iterator[tuple[str, list[Tensor]]]:
         """Those of a plain PyTorch optimizer."""

@@ -30,8 +30,8 @@ def observe(loop: Loop, judged: bool = False) -> Iterator[tuple[int, Snapshot]]:
             results = take()
         if judged:
             loop.note_counts()
-        for feature in loop.hooked if judged else ():
-            feature.saw_step(results)
+        for one in loop.hooks if judged else ():
+            one.saw_step(results)
         snapshot, checksums = Snapshot(axes=dict(loop.features.mesh.sizes), leapt=loop.leapt), {}
         for name, (working, master) in loop.weights():
             checksums[name] = checksum(working) + checksum(master)

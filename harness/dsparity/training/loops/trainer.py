@@ -11,8 +11,8 @@ from torch.utils.data import SequentialSampler
 from dsparity.parity.replay import Batch
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.models import IGNORED
-from dsparity.training.features import hugging_face_loops
-from dsparity.training.features.feature import Result, Step
+from dsparity.training.features.hooks import Result, Step
+from dsparity.training.features.loop import frameworks
 from dsparity.training.loops.hugging_face import HuggingFaceLoop
 from dsparity.training.loops.pausing import Pausing
 
@@ -56,7 +56,7 @@ class TrainerLoop(HuggingFaceLoop):
 
         (model,) = self.model.children()  # the Trainer goes by the class and the signature of the real one
         self._results: list[Result] = []
-        self._shifts = hugging_face_loops.predicts_next_token(model)
+        self._shifts = frameworks.predicts_next_token(model)
         model.register_forward_hook(self._note_result, with_kwargs=True)
         trainer = Trainer(
             model=model,

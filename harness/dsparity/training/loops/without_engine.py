@@ -9,7 +9,7 @@ from torch import Tensor
 from dsparity.parity.optimizers.registry import algorithm_of
 from dsparity.parity.snapshot import RankView
 from dsparity.schemas.training import Training
-from dsparity.training.features.feature import Result, Step
+from dsparity.training.features.hooks import Result, Step
 from dsparity.training.loops.accelerate import AccelerateLoop
 from dsparity.training.loops.loop import Loop
 from dsparity.training.loops.trainer import TrainerLoop
@@ -29,8 +29,7 @@ class _Plain(Loop):
         super().__init__(training, context)
         sys.modules["deepspeed"] = None  # type: ignore[assignment]  # or Accelerate would import the installed one
         self.model = models.seeded(training.model, context.seed).to(context.group.device)
-        for feature in self.features:
-            feature.adapt_for_ddp(self.model)
+        self.features.without_deepspeed(self.model)
         groups = self.parameter_groups(dict(self.model.named_parameters()))
         optimizer = algorithm_of(training.optimizer).build(groups)
         self.engine = self._initialize({"config": None, "optimizer": optimizer})

@@ -22,6 +22,8 @@ class Context:
     segment: Segment | None = None
     #: In a judged run on a device that has streams.
     watch: Watch | None = None
+    #: False in a run that is only timed or metered.
+    judged: bool = False
 
 
 class Work(abc.ABC):

@@ -19,11 +19,12 @@ from dsparity.parity.replay import StayInFloat64
 from dsparity.parity.rule import Checker, Triple
 from dsparity.schemas.models import Llama
 from dsparity.schemas.verdict import Claim
-from dsparity.training.features.sequence_parallel import autosp
+from dsparity.training.features.parallelism import autosp
 from dsparity.training.loops.work import Context
 from dsparity.training.models import llama, seeding
 from dsparity.training.models import registry as models
 from dsparity.training.probes.probe import ProbeWork
+from dsparity.versions import marks
 
 _TAGGED = ("input_ids", "labels", "position_ids")
 
@@ -43,7 +44,8 @@ class AutoSpGraph(ProbeWork):
     warm_up = 1
 
     def __init__(self, context: Context, model: dict[str, Any]) -> None:
-        autosp.make_ready(context.tree, context.group.device.type)
+        marks.require_key(context.tree, "autosp")
+        autosp.make_ready(context.group.device.type)
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False)
         self._group, self._spec = context.group, Llama.model_validate(model)
         self._model = models.seeded(self._spec, context.seed).to(self._group.device)

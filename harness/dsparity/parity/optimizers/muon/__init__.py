@@ -1,4 +1,4 @@
-"""Muon, which steps a matrix by its momentum made orthogonal. `features/muon.py` leaves the other tensors to AdamW."""
+"""Muon, which steps a matrix by its momentum made orthogonal. Its feature leaves the other tensors to AdamW."""
 
 from __future__ import annotations
 

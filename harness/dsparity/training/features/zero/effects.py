@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dsparity.capture.internals import Internals
+from dsparity.meters.traffic import Collective
 from dsparity.schemas.errors import HarnessError
-from dsparity.schemas.training import Training
 from dsparity.schemas.verdict import Effect
-from dsparity.training.features.feature import Feature, Result, Rule
+from dsparity.training.features.expectations import Invariant
+from dsparity.training.features.hooks import Hooks, Result
+from dsparity.training.features.spec import Feature
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dsparity.meters.traffic import Collective
-
 #: A smaller collective carries a norm or a flag.
-_FEW = 8
+FEW = 8
 #: By option, the attributes in which ZeRO's optimizers keep it.
 _KEPT: dict[str, str | tuple[str, ...]] = {
     **{key: key for key in ("overlap_comm", "reduce_scatter", "contiguous_gradients", "ignore_unused_parameters")},
@@ -31,11 +31,7 @@ _KEPT: dict[str, str | tuple[str, ...]] = {
 internals = Internals(__name__, sub_groups="fp32_partitioned_groups_flat", **_KEPT)
 
 
-class ZeroEffects(Feature):
-    @classmethod
-    def is_on(cls, training: Training) -> bool:
-        return training.stage > 0
-
+class ZeroEffects(Hooks):
     def begin_judged_run(self) -> None:
         self._section = self.rank.config["zero_optimization"]
         self._trained = [one for one in self.rank.parameters.values() if one.requires_grad]
@@ -48,10 +44,10 @@ class ZeroEffects(Feature):
     def saw_step(self, results: list[Result]) -> None:
         self._stayed |= bool(results) and any(parameter.numel() for parameter in self._trained)
 
-    def effects(self) -> Iterator[Effect]:
+    def evidence(self) -> Iterator[Effect]:
         yield from self._kept()
         yield from self._at_stage_3() if self.training.stage == 3 else self._of_flat_buffers()
-        if self.rank.collectives and self.rank.group.size > 1 and Rule.WHOLE_MODEL not in self.waived:
+        if self.rank.collectives and self.rank.group.size > 1 and Invariant.WHOLE_MODEL not in self.exempt:
             yield from self._of_reductions()
             yield from self._of_gathers()
 
@@ -62,7 +58,7 @@ class ZeroEffects(Feature):
             forced = leaf == "contiguous_gradients" and self.training.offload_optimizer
             if leaf in _KEPT and not forced and "offload_param" not in key:
                 with contextlib.suppress(HarnessError):  # this stage has no use for it
-                    shown = internals.read(self.rank.engine.optimizer, leaf) == value
+                    shown = internals.read(self.engine.optimizer, leaf) == value
                     yield Effect(option="", statement=f"the optimizer was given `{leaf}`", shown=shown, owed=True)
 
     def _of_flat_buffers(self) -> Iterator[Effect]:
@@ -76,14 +72,14 @@ class ZeroEffects(Feature):
             aligned = all(one.storage_offset() * one.element_size() % 16 == 0 for one in self._trained)
             yield _effect("parameter_alignment", "each parameter starts on 16 bytes", aligned, self._is_zeros_own)
         if self._given("compute_grad_norm") is False:
-            unknown = not self.rank.engine.get_global_grad_norm()
+            unknown = not self.engine.get_global_grad_norm()
             yield _effect("compute_grad_norm", "the gradients' norm is not computed", unknown, self._is_zeros_own)
 
     def _at_stage_3(self) -> Iterator[Effect]:
         from deepspeed import utils
 
         if (size := self._given("sub_group_size")) is not None:
-            optimizer = self.rank.engine.optimizer
+            optimizer = self.engine.optimizer
             split = len(internals.read(optimizer, "sub_groups")) > len(optimizer.param_groups)
             owed = sum(self._sizes) > 2 * (size * self.rank.group.size + max(self._sizes))
             yield _effect("sub_group_size", "the optimizer steps in sub-groups", split, owed)
@@ -126,7 +122,7 @@ class ZeroEffects(Feature):
 
     def _of_gathers(self) -> Iterator[Effect]:
         step = self.rank.collectives[-1]
-        gathers = [one for one in step if one.operation == "all_gather" and one.elements > _FEW]
+        gathers = [one for one in step if one.operation == "all_gather" and one.elements > FEW]
         gathered, total = sum(one.elements for one in gathers), sum(self._sizes)
         if self.training.stage < 3 and (size := self._given("allgather_bucket_size")):
             small = bool(gathers) and max(one.elements for one in gathers) <= 2 * size < total
@@ -157,15 +153,18 @@ class ZeroEffects(Feature):
     def _reductions(self, collectives: list[Collective]) -> list[Collective]:
         fetches = self._given("stage3_use_all_reduce_for_fetch_params")
         operations = ("reduce_scatter",) if fetches else ("reduce_scatter", "all_reduce", "reduce")
-        return [one for one in collectives if one.operation in operations and one.elements > _FEW]
+        return [one for one in collectives if one.operation in operations and one.elements > FEW]
 
     def _given(self, key: str) -> Any:
         return self.training.settings.get(f"zero_optimization.{key}")
 
     @property
     def _is_zeros_own(self) -> bool:
-        return type(self.rank.engine.optimizer).__name__ != "BF16_Optimizer"
+        return type(self.engine.optimizer).__name__ != "BF16_Optimizer"
 
 
 def _effect(key: str, statement: str, shown: bool, owed: bool = False) -> Effect:
     return Effect(option=f"zero_optimization.{key}", statement=statement, shown=shown, owed=bool(owed))
+
+
+FEATURES = (Feature(when=lambda training: training.stage > 0, hooks=ZeroEffects),)

@@ -1,28 +1,20 @@
 """What `overlap_comm` and `pin_memory` are seen to do, on a device that has streams and memory of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dsparity.capture.internals import Internals
-from dsparity.schemas.training import Training
 from dsparity.schemas.verdict import Effect
-from dsparity.training.features.feature import Feature
+from dsparity.training.features.hooks import Hooks
+from dsparity.training.features.spec import Feature
+from dsparity.training.features.zero.effects import FEW
 
 _REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter")
-#: A smaller collective carries a norm or a flag.
-_FEW = 8
 #: The others take over the reduction or the offload, with streams and buffers of their own.
 _PLAIN_OPTIMIZERS = ("DeepSpeedZeroOptimizer", "DeepSpeedZeroOptimizer_Stage3")
-
 internals = Internals(__name__, shard="ds_tensor")
 
 
-class GpuEffects(Feature):
-    @classmethod
-    def is_on(cls, training: Training) -> bool:
-        return training.stage > 0 and not training.compiles
-
+class GpuEffects(Hooks):
     def begin_judged_run(self) -> None:
         import torch
 
@@ -31,16 +23,16 @@ class GpuEffects(Feature):
             if parameter.requires_grad:
                 parameter.register_hook(lambda _: self._backward.add(torch.accelerator.current_stream().stream_id))
 
-    def effects(self) -> Iterator[Effect]:
+    def evidence(self) -> Iterator[Effect]:
         if self._backward:
-            is_plain = type(self.rank.engine.optimizer).__name__ in _PLAIN_OPTIMIZERS and not self.training.pipeline
+            is_plain = type(self.engine.optimizer).__name__ in _PLAIN_OPTIMIZERS and not self.training.pipeline
             yield from self._of_overlap(is_plain)
             yield from self._of_pinning(is_plain)
 
     def _of_overlap(self, is_plain: bool) -> Iterator[Effect]:
         section = self.rank.config["zero_optimization"]
         collectives = (one for step in self.rank.collectives for one in step)
-        streams = {one.stream for one in collectives if one.operation in _REDUCTIONS and one.elements > _FEW}
+        streams = {one.stream for one in collectives if one.operation in _REDUCTIONS and one.elements > FEW}
         overlaps = section.get("overlap_comm", self.training.stage == 3)
         if streams and (overlaps or "overlap_comm" in section):
             yield Effect(
@@ -55,7 +47,7 @@ class GpuEffects(Feature):
 
         held = {}
         if self.training.offload_optimizer == "cpu":
-            masters = engine_state.basic_optimizer(self.rank.engine).state
+            masters = engine_state.basic_optimizer(self.engine).state
             held["offload_optimizer"] = [one for master in masters for one in (master, master.grad) if one is not None]
         if self.training.offload_parameters == "cpu":
             held["offload_param"] = [internals.read(one, "shard") for one in self.rank.parameters.values()]
@@ -67,3 +59,6 @@ class GpuEffects(Feature):
                 shown=any(one.is_pinned() for one in tensors) == pins,
                 owed=is_plain and pins and bool(tensors) and not self.training.loop_options,
             )
+
+
+FEATURES = (Feature(when=lambda training: training.stage > 0 and not training.compiles, hooks=GpuEffects),)

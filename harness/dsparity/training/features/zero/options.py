@@ -1,10 +1,9 @@
-"""The stages as traits, and those options of ZeRO's that should leave the result unchanged."""
-
-from __future__ import annotations
+"""Those options of ZeRO's that should leave the result unchanged."""
 
 from pydantic import JsonValue
 
-from dsparity.schemas.trait import AWKWARD, BUCKETS, FLAT, ZERO, Trait, recent_setting, setting, zero
+from dsparity.schemas.trait import AWKWARD, BUCKETS, FLAT, ZERO, recent_setting, setting, zero
+from dsparity.training.features.spec import Feature
 
 _AMPLE = 10**6
 _ALL_REDUCED = ("stage2 no-reduce-scatter", "stage3 no-reduce-scatter")
@@ -14,8 +13,7 @@ def _keeping(amount: int) -> dict[str, JsonValue]:
     return zero(stage3_prefetch_bucket_size=amount, stage3_max_live_parameters=amount, stage3_max_reuse_distance=amount)
 
 
-TRAITS = (
-    *(Trait(f"stage{stage}", f"stage {stage}", {"stage": stage}, "stage") for stage in range(4)),
+_TRAITS = (
     setting("tiny-buckets", ZERO, zero(reduce_bucket_size=512), "buckets smaller than one parameter", axis="bucket"),
     setting(
         "tight-buckets",
@@ -110,10 +108,12 @@ TRAITS = (
     ),
     recent_setting("sanity-checks", zero(enable_sanity_checks=True), "stage3"),
 )
-REFUSALS = {
+_REFUSALS = {
     f"stage2|stage3 {BUCKETS} prescale|predivide": "* is not yet supported with * with reduce scatter enabled",
     f"stage2 cpu-optimizer unused {BUCKETS} every-parameter-used": (
         "*has parameters that were not used in producing loss*"
     ),
     f"stage1|stage2 clipping|cpu-optimizer {BUCKETS} no-norm": "*compute_grad_norm*",
 }
+
+FEATURES = (Feature(related=_TRAITS, refusals=_REFUSALS),)

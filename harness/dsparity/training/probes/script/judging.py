@@ -71,7 +71,7 @@ def judge(recorder: Recorder, take_step: Callable[[], bool], context: Context, c
     states = snapshots()
     if group.rank == 0:
         build = functools.partial(_Replaying, recorder, everyones)
-        features = [rates, *loop.features]
+        features = [rates, *loop.features.expectations]
         judging = TrainingJudge(loop.training, features, build, batches, group.device, checker)
         try:
             judging.judge(states, loop.training.steps)

@@ -1,0 +1,1 @@
+"""Batches, their labels, and how a step accumulates them."""

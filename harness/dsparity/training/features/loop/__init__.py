@@ -1,0 +1,1 @@
+"""What a training script does around the engine's forward, backward and step."""

@@ -1,0 +1,1 @@
+"""Optimizers, parameter groups, schedules and clipping."""

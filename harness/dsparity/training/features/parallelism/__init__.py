@@ -1,0 +1,1 @@
+"""Expert, tensor, pipeline and sequence parallelism."""

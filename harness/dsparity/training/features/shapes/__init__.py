@@ -1,0 +1,1 @@
+"""Models that are unusual in their parameters or layers."""
