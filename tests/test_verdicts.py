@@ -165,12 +165,12 @@ def test_a_feature_that_is_gone_is_a_finding_unless_the_machine_lacks_it(passed,
 
 @pytest.mark.parametrize(("version", "status"), [("0.20.3", "fail"), ("0.15.2", "pass")])
 def test_an_option_must_act_from_the_release_that_was_seen_to_honour_it(passed, version, status):
-    effect = Effect(option="overlap_comm", statement="it overlaps", shown=False, owed=True)
+    effect = Effect(option="overlap_comm", statement="it overlaps", shown=False, required=True)
     assert at(version, passed, absent=(effect,)).status == status
 
 
 @pytest.mark.parametrize("version", ["0.20.3", "0.15.2"])
 def test_an_option_that_stops_acting_is_one_finding_in_any_release(passed, version):
-    effect = Effect(option="overlap_comm", statement="it overlaps", shown=False, owed=True)
+    effect = Effect(option="overlap_comm", statement="it overlaps", shown=False, required=True)
     acting, idle = at(version, passed.replace(proofs=(effect.statement,))), at(version, passed, absent=(effect,))
     assert (directions(acting, idle), directions(idle, acting), directions(idle, idle)) == (["worse"], ["better"], [])

@@ -113,7 +113,7 @@ jobs:
     container:
       image: python:3.11-bookworm
       options: --shm-size 2g --ulimit memlock=-1 --init
-    timeout-minutes: 120
+    timeout-minutes: 300
     steps:
       - uses: actions/checkout@v6
         with:

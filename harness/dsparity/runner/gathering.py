@@ -73,7 +73,7 @@ class Gathering:
         if crash and self._scenario.refusal and fnmatchcase(crash.error or "", self._scenario.refusal):
             stop, crash = Stop(cause="refusal", reason=" ".join((crash.error or "").split())), None
         # A run that ended early may not have come to the step at which an option acts.
-        absent = () if stopped else tuple(effect for effect in effects if effect.owed and not effect.shown)
+        absent = () if stopped else tuple(effect for effect in effects if effect.required and not effect.shown)
         steps = spans(step for judgement in self._judgements for step in judgement.steps)
         departures = tuple(one for judgement in self._judgements for one in judgement.departures)
         return {
@@ -128,7 +128,7 @@ class Gathering:
         merged: dict[tuple[str, str], Effect] = {}
         for effect in self._effects:
             held = merged.get((effect.option, effect.statement), effect)
-            both = effect.replace(shown=held.shown or effect.shown, owed=held.owed or effect.owed)
+            both = effect.replace(shown=held.shown or effect.shown, required=held.required or effect.required)
             merged[effect.option, effect.statement] = both
         return list(merged.values())
 

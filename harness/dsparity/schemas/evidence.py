@@ -33,7 +33,7 @@ class Evidence(Data):
     steps: tuple[tuple[int, int], ...] = ()
     #: Why a run with no fault would still prove nothing.
     doubt: str | None = None
-    #: The effects that were owed, and not shown.
+    #: The effects that were required, and not shown.
     absent: tuple[Effect, ...] = ()
     #: What a known defect's figures are compared with. None under the rules that did not take them.
     departures: tuple[Departure, ...] | None = None

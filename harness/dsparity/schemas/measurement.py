@@ -92,7 +92,7 @@ class Metrics(Data):
     traffic_calls: int | None = None
     traffic: tuple[Flow, ...] = ()
     traffic_source: Literal["nccl-log", "dispatcher"] | None = None
-    #: Elements moved in one step, over what ZeRO's and Ulysses' laws predict.
+    #: Elements moved in one step, over what ZeRO and Ulysses should take.
     traffic_over_law: float | None = None
     all_to_all_over_law: float | None = None
 

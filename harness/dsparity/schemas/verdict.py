@@ -43,7 +43,7 @@ class Effect(Data):
     statement: str
     shown: bool
     #: Whether this training gave it the occasion, so that it did nothing unless it was shown.
-    owed: bool = False
+    required: bool = Field(default=False, validation_alias="owed", serialization_alias="owed")
 
 
 class Margin(Data):

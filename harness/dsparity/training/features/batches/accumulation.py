@@ -92,9 +92,12 @@ class CoalescedReduction(Hooks):
     def evidence(self) -> Iterator[Effect]:
         moved = (one.elements for one in self.rank.collectives[-1] if "reduce" in one.operation)
         once = sum(moved) < 2 * self.training.model.parameters
-        owed = self.training.stage > 1 and self.training.accumulation > 2  # stage 1 reduces once anyway
+        required = self.training.stage > 1 and self.training.accumulation > 2  # stage 1 reduces once anyway
         yield Effect(
-            option="coalesced-reduction", statement="a step reduces its gradients once", shown=once and owed, owed=owed
+            option="coalesced-reduction",
+            statement="a step reduces its gradients once",
+            shown=once and required,
+            required=required,
         )
 
 

@@ -81,7 +81,7 @@ class InputCasting(Hooks):
         engine.train()
         for way, size in sizes.items():
             statement = f"an fp32 input that is given by {way} arrives in fp16"
-            yield Effect(option="fp16.auto_cast", statement=statement, shown=size == 2, owed=True)
+            yield Effect(option="fp16.auto_cast", statement=statement, shown=size == 2, required=True)
 
 
 def _casts_inputs(training: Training) -> bool:

@@ -50,7 +50,7 @@ class Resume(Hooks):
         self._restored["the counts of steps and samples go on from the checkpoint's"] = saved in (None, self._counts())
 
     def evidence(self) -> Iterator[Effect]:
-        return (Effect(option="", statement=words, shown=held, owed=True) for words, held in self._restored.items())
+        return (Effect(option="", statement=words, shown=held, required=True) for words, held in self._restored.items())
 
     def end_judged_run(self, trained: Snapshot, checker: Checker) -> None:
         if self.rank.segment.last == self.training.steps or self.training.loop != "deepspeed":

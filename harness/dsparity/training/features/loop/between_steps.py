@@ -35,7 +35,7 @@ class Gathering(Hooks):
 
     def evidence(self) -> Iterator[Effect]:
         statement = "GatheredParameters makes one weight whole, and also many"
-        yield Effect(option="gathering", statement=statement, shown=self._whole, owed=True)
+        yield Effect(option="gathering", statement=statement, shown=self._whole, required=True)
 
 
 class ModifiedOnOneRank(Hooks):
@@ -87,7 +87,7 @@ class EmptyCache(Hooks):
         kept = self.training.settings.get("zero_optimization.stage3_param_persistence_threshold")
         shown = bool(kept and self.rank.collectives and not self._left)
         statement = "no parameter is gathered after it"
-        yield Effect(option="empty-cache", statement=statement, shown=shown, owed=self._left > 0)
+        yield Effect(option="empty-cache", statement=statement, shown=shown, required=self._left > 0)
 
 
 class OffloadStates(Hooks):
@@ -104,9 +104,11 @@ class OffloadStates(Hooks):
 
     def evidence(self) -> Iterator[Effect]:
         stays = self.training.has("offload-some-states") and self.rank.group.device.type == "cpu"  # as it is not pinned
-        owed = self._moved is not None and not (self.training.offload_parameters or stays)
+        required = self._moved is not None and not (self.training.offload_parameters or stays)
         name = next(filter(self.training.has, ("offload-states", "offload-some-states")))
-        yield Effect(option=name, statement="the weights move to another buffer", shown=bool(self._moved), owed=owed)
+        yield Effect(
+            option=name, statement="the weights move to another buffer", shown=bool(self._moved), required=required
+        )
 
     def _some(self) -> dict[str, Any]:
         """Another part in each step, as RLHF frameworks offload what the next phase can do without."""

@@ -31,7 +31,7 @@ class ByLocalRank(Hooks):
 class NoCollector(Hooks):
     def evidence(self) -> Iterator[Effect]:
         yield Effect(
-            option="disable_python_gc", statement="Python's collector is off", shown=not gc.isenabled(), owed=True
+            option="disable_python_gc", statement="Python's collector is off", shown=not gc.isenabled(), required=True
         )
 
 

@@ -21,7 +21,9 @@ class Profiled(Hooks):
 
     def evidence(self) -> Iterator[Effect]:
         if self.rank.group.rank == 0:
-            yield Effect(option="profiled", statement="the profile is written", shown=self._report.exists(), owed=True)
+            yield Effect(
+                option="profiled", statement="the profile is written", shown=self._report.exists(), required=True
+            )
 
 
 class Logged(Hooks):
@@ -52,7 +54,7 @@ class Logged(Hooks):
         if self.rank.group.rank == 0:
             direct = {"direct-backward", "output-backward"}.intersection(self.training.loop_options)
             shown = any(self._logs.rglob("*.csv" if direct else "*train_loss.csv"))
-            yield Effect(option="logged", statement="the monitor writes its files", shown=shown, owed=True)
+            yield Effect(option="logged", statement="the monitor writes its files", shown=shown, required=True)
 
 
 FEATURES = (

@@ -41,8 +41,8 @@ class Clipping(Expects):
         yield Effect(option="gradient_clipping", statement="a step's gradients were clipped", shown=clipped)
         yield Effect(option="", statement="a step's gradients were under the limit", shown=spared)
         reported = not any(hid and step.norm for hid, step in zip(self._hid_norm, steps, strict=True))
-        owed = self.training.stage > 0  # without ZeRO, only some of DeepSpeed's optimizers keep it
-        yield Effect(option="", statement="the engine reports the gradients' norm", shown=reported, owed=owed)
+        required = self.training.stage > 0  # without ZeRO, only some of DeepSpeed's optimizers keep it
+        yield Effect(option="", statement="the engine reports the gradients' norm", shown=reported, required=required)
 
     def follow_ups(self, steps: Sequence[StepFacts]) -> Iterator[tuple[str, Training]]:
         """Clipping hides a factor common to all gradients, and a step under the limit shows nothing of clipping."""

@@ -94,11 +94,13 @@ class DividedProjections(Hooks):
         seen = f"{held:,} of {whole:,} elements in {len(inner)} divided tensors"
         yield Claim.of(f"a rank holds 1/{size} of each projection", divided or bool(self.training.experts), seen)
         if not _gives_logits(self.training):
-            yield Effect(option=_BACKEND, statement="no logits are made", shown=not self._made_logits, owed=True)
+            yield Effect(option=_BACKEND, statement="no logits are made", shown=not self._made_logits, required=True)
         for key, word in _VOCABULARY.items():
             if self.training.settings.get(option := f"tensor_parallel.{key}"):
                 shown = self._is_divided(word) or (self._is_divided("embed") and not self._has("head"))
-                yield Effect(option=option, statement="a rank holds a part of the vocabulary", shown=shown, owed=True)
+                yield Effect(
+                    option=option, statement="a rank holds a part of the vocabulary", shown=shown, required=True
+                )
 
     def _has(self, word: str) -> bool:
         return any(word in name for name in self.rank.pieces)

@@ -71,12 +71,12 @@ class Dtypes(Hooks):
             yield Claim.of(f"Adam's moments are {precision.moments}", dtypes == {TORCH[precision.moments]}, dtypes)
         if self._wide_buffers:  # such as rotary frequencies, whose rounding the yardstick would allow
             kept = self._wide_buffers <= set(self._buffers_in_fp32())
-            yield Effect(option="", statement="buffers that were in fp32 still are", shown=kept, owed=True)
+            yield Effect(option="", statement="buffers that were in fp32 still are", shown=kept, required=True)
         if (dtype := self.training.precision.accumulation) and self.training.stage:
             held = internals.read(self.engine.optimizer, "accumulation_dtype")
             statement = f"the optimizer accumulates gradients in {dtype}"
             yield Effect(
-                option="data_types.grad_accum_dtype", statement=statement, shown=held == TORCH[dtype], owed=True
+                option="data_types.grad_accum_dtype", statement=statement, shown=held == TORCH[dtype], required=True
             )
 
     def _buffers_in_fp32(self) -> Iterator[str]:

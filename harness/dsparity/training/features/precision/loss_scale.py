@@ -124,7 +124,7 @@ class ScaledLoss(Hooks):
         # Over a step's micro-batches they add up to the scale, unless the engine averages them further down.
         shown = any(math.isclose(sum(self._arrived), scale * n, rel_tol=0.01) for n in (1, self.training.accumulation))
         statement = "backward starts from the loss times the loss scale"
-        yield Effect(option="loss scaling", statement=statement, shown=shown, owed=bool(self._arrived))
+        yield Effect(option="loss scaling", statement=statement, shown=shown, required=bool(self._arrived))
 
     def _watch_loss(self, _model: object, _inputs: object, result: Result) -> None:
         if result[0].requires_grad:

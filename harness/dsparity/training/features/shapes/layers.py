@@ -35,7 +35,7 @@ class Choices(Hooks):
 class KeptInFp32(Hooks):
     def evidence(self) -> Iterator[Effect]:
         weight: Tensor = self.rank.parameters[_WIDE]
-        yield Effect(option="kept-in-fp32", statement="the layer is in fp32", shown=weight.itemsize == 4, owed=True)
+        yield Effect(option="kept-in-fp32", statement="the layer is in fp32", shown=weight.itemsize == 4, required=True)
 
 
 class OneWideLayer(Expects):

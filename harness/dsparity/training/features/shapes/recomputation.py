@@ -30,7 +30,9 @@ class Recomputed(Hooks):
 
     def evidence(self) -> Iterator[Effect]:
         (name,) = filter(self.training.has, (*_CHECKPOINTING, "tiled-mlp"))
-        yield Effect(option=name, statement="layers ran again in backward", shown=self._recomputed, owed=self._watches)
+        yield Effect(
+            option=name, statement="layers ran again in backward", shown=self._recomputed, required=self._watches
+        )
 
     def _look(self, _module: nn.Module, _inputs: object) -> None:
         import torch

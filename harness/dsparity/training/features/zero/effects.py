@@ -59,15 +59,15 @@ class ZeroEffects(Hooks):
             if leaf in _KEPT and not forced and "offload_param" not in key:
                 with contextlib.suppress(HarnessError):  # this stage has no use for it
                     shown = internals.read(self.engine.optimizer, leaf) == value
-                    yield Effect(option="", statement=f"the optimizer was given `{leaf}`", shown=shown, owed=True)
+                    yield Effect(option="", statement=f"the optimizer was given `{leaf}`", shown=shown, required=True)
 
     def _of_flat_buffers(self) -> Iterator[Effect]:
         places = [(one.untyped_storage().data_ptr(), one.storage_offset()) for one in self._trained]
         if self._given("round_robin_gradients"):
             flats = [[offset for flat, offset in places if flat == one] for one in dict(places)]
             reordered, ranks = any(offsets != sorted(offsets) for offsets in flats), self.rank.group.size
-            owed = self._is_zeros_own and ranks > 1 and max(map(len, flats)) > ranks and not self.training.pipeline
-            yield _effect("round_robin_gradients", "the parameters lie in another order", reordered, owed)
+            required = self._is_zeros_own and ranks > 1 and max(map(len, flats)) > ranks and not self.training.pipeline
+            yield _effect("round_robin_gradients", "the parameters lie in another order", reordered, required)
         if self._given("parameter_alignment"):
             aligned = all(one.storage_offset() * one.element_size() % 16 == 0 for one in self._trained)
             yield _effect("parameter_alignment", "each parameter starts on 16 bytes", aligned, self._is_zeros_own)
@@ -81,11 +81,13 @@ class ZeroEffects(Hooks):
         if (size := self._given("sub_group_size")) is not None:
             optimizer = self.engine.optimizer
             split = len(internals.read(optimizer, "sub_groups")) > len(optimizer.param_groups)
-            owed = sum(self._sizes) > 2 * (size * self.rank.group.size + max(self._sizes))
-            yield _effect("sub_group_size", "the optimizer steps in sub-groups", split, owed)
+            required = sum(self._sizes) > 2 * (size * self.rank.group.size + max(self._sizes))
+            yield _effect("sub_group_size", "the optimizer steps in sub-groups", split, required)
         if threshold := self._given("stage3_param_persistence_threshold"):
-            owed = min(self._sizes) <= threshold and not (self.training.compiles or self.training.swaps)
-            yield _effect("stage3_param_persistence_threshold", "small parameters stay gathered", self._stayed, owed)
+            required = min(self._sizes) <= threshold and not (self.training.compiles or self.training.swaps)
+            yield _effect(
+                "stage3_param_persistence_threshold", "small parameters stay gathered", self._stayed, required
+            )
         for key in ("leaf_module.name_suffixes", "stage3_module_granularity_threshold"):
             if self._given(key):
                 leaves = any(map(utils.z3_leaf_module, self.rank.model.modules()))
@@ -100,25 +102,30 @@ class ZeroEffects(Hooks):
         most, operations = max(one.elements for one in reductions), {one.operation for one in reductions}
         # A bucket may be sent with one tensor too many, and each tensor is padded to the ranks.
         full = bucket + largest + len(self._sizes) * self.rank.group.size
-        owed = self._is_zeros_own and total > 2 * full
+        required = self._is_zeros_own and total > 2 * full
         if bucket < total:
             yield _effect(
-                "reduce_bucket_size", "a full bucket was reduced ahead of the rest", most <= min(full, total - 1), owed
+                "reduce_bucket_size",
+                "a full bucket was reduced ahead of the rest",
+                most <= min(full, total - 1),
+                required,
             )
         else:
             yield _effect("reduce_bucket_size", "one bucket held most of the gradients", most > total / 2)
         if self.training.stage == 1 and self._given("overlap_comm"):
             late = {"unmanaged-accumulation", "coalesced-reduction"}.intersection(self.training.loop_options)
-            yield _effect("overlap_comm", "gradients were reduced during backward", self._overlapped, owed and not late)
+            yield _effect(
+                "overlap_comm", "gradients were reduced during backward", self._overlapped, required and not late
+            )
         if self.training.stage == 3 and self._given("reduce_scatter") is False:
-            owed = self._section.get("contiguous_gradients", True) and largest < bucket
-            yield _effect("reduce_scatter", "gradients were all-reduced", "all_reduce" in operations, owed)
+            required = self._section.get("contiguous_gradients", True) and largest < bucket
+            yield _effect("reduce_scatter", "gradients were all-reduced", "all_reduce" in operations, required)
         if self.training.stage < 3 and self._given("use_multi_rank_bucket_allreduce") is False:
-            owed = self._is_zeros_own and all(
+            required = self._is_zeros_own and all(
                 self._section.get(key, True) for key in ("contiguous_gradients", "reduce_scatter")
             )
             statement = "gradients were reduced to their owners"
-            yield _effect("use_multi_rank_bucket_allreduce", statement, "reduce" in operations, owed)
+            yield _effect("use_multi_rank_bucket_allreduce", statement, "reduce" in operations, required)
 
     def _of_gathers(self) -> Iterator[Effect]:
         step = self.rank.collectives[-1]
@@ -134,18 +141,18 @@ class ZeroEffects(Hooks):
             gradients = 0 if self._section.get("reduce_scatter", True) else total * passes
             fetched = sum(one.elements for one in step if one.operation == "all_reduce") - gradients
             # A module of one parameter is all-gathered whatever the option says.
-            owed = self.training.model.kind in ("mlp", "blocks") and not gradients
+            required = self.training.model.kind in ("mlp", "blocks") and not gradients
             statement = "parameters were fetched by all-reduce"
-            yield _effect("stage3_use_all_reduce_for_fetch_params", statement, fetched > total / 2, owed)
+            yield _effect("stage3_use_all_reduce_for_fetch_params", statement, fetched > total / 2, required)
         if self._given("zero_hpz_partition_size"):
             nearby = any(one.ranks < self.rank.group.size for one in gathers)
             yield _effect("zero_hpz_partition_size", "backward gathered from a smaller group", nearby, True)
         keys = ("stage3_max_live_parameters", "stage3_max_reuse_distance")
         if all((self._given(key) or 0) > 2 * total for key in keys):
             once = not by_reduction and gathered < 1.5 * total * passes
-            owed = not (by_reduction or self.training.loop_options)  # which may add forward passes
+            required = not (by_reduction or self.training.loop_options)  # which may add forward passes
             for key in keys:
-                yield _effect(key, "parameters were kept from forward to backward", once, owed)
+                yield _effect(key, "parameters were kept from forward to backward", once, required)
 
     def _look_for_overlap(self, _gradient: Tensor) -> None:
         self._overlapped |= any(self._reductions(self.rank.collectives[-1]))
@@ -163,8 +170,8 @@ class ZeroEffects(Hooks):
         return type(self.engine.optimizer).__name__ != "BF16_Optimizer"
 
 
-def _effect(key: str, statement: str, shown: bool, owed: bool = False) -> Effect:
-    return Effect(option=f"zero_optimization.{key}", statement=statement, shown=shown, owed=bool(owed))
+def _effect(key: str, statement: str, shown: bool, required: bool = False) -> Effect:
+    return Effect(option=f"zero_optimization.{key}", statement=statement, shown=shown, required=bool(required))
 
 
 FEATURES = (Feature(when=lambda training: training.stage > 0, hooks=ZeroEffects),)

@@ -39,7 +39,7 @@ class GpuEffects(Hooks):
                 option="zero_optimization.overlap_comm",
                 statement=f"gradients were reduced {'beside' if overlaps else 'on'} the stream that made them",
                 shown=bool(streams - self._backward) == overlaps,
-                owed=is_plain and overlaps and self.rank.group.size > 1 and not self.training.loop_options,
+                required=is_plain and overlaps and self.rank.group.size > 1 and not self.training.loop_options,
             )
 
     def _of_pinning(self, is_plain: bool) -> Iterator[Effect]:
@@ -57,7 +57,7 @@ class GpuEffects(Hooks):
                 option=f"zero_optimization.{name}.pin_memory",
                 statement=f"`{name}` keeps its tensors in {'pinned' if pins else 'pageable'} memory",
                 shown=any(one.is_pinned() for one in tensors) == pins,
-                owed=is_plain and pins and bool(tensors) and not self.training.loop_options,
+                required=is_plain and pins and bool(tensors) and not self.training.loop_options,
             )
 
 

@@ -67,7 +67,7 @@ class Offloading(Hooks):
             with contextlib.suppress(HarnessError):
                 shown = bool(internals.read(self.engine.optimizer, "state_on_the_device"))
             statement = "a second optimizer steps what is not offloaded"
-            yield Effect(option=key, statement=statement, shown=shown, owed=self.rank.group.device.type != "cpu")
+            yield Effect(option=key, statement=statement, shown=shown, required=self.rank.group.device.type != "cpu")
 
     def _on_the_host(self, statement: str, switch: str, tensors: list[Tensor]) -> Claim:
         """On a CPU run all state is on the host anyway, so the engine's own switch is checked too."""

@@ -36,14 +36,14 @@ class Quantizing(Hooks):
     def evidence(self) -> Iterator[Effect]:
         """Unquantized, they would pass all the more easily."""
         in_bytes = {one.operation for step in self.rank.collectives for one in step if one.dtype == "int8"}
-        owed = self.rank.group.size > 1 and bool(self.rank.collectives)
+        required = self.rank.group.size > 1 and bool(self.rank.collectives)
         for key, operation, statement in (
             (_WEIGHTS, "all_gather", "weights were gathered as integers"),
             (_GRADIENTS, "all_to_all", "gradients were exchanged as integers"),
         ):
             if _has(self.training, key):
                 shown = operation in in_bytes
-                yield Effect(option=f"zero_optimization.{key}", statement=statement, shown=shown, owed=owed)
+                yield Effect(option=f"zero_optimization.{key}", statement=statement, shown=shown, required=required)
 
 
 class Rounding(Expects):
