@@ -38,7 +38,6 @@ RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
 # A change to dsparity itself rebuilds only what follows.
 COPY pyproject.toml README.md asv.conf.json /opt/dsparity/source/
 COPY benchmarks /opt/dsparity/source/benchmarks
-COPY docs /opt/dsparity/source/docs
 COPY harness /opt/dsparity/source/harness
 COPY docker/entrypoint /opt/dsparity/
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \

@@ -8,7 +8,7 @@ ARCHITECTURE ?= 9.0
 KIT_PYTHON ?= 3.12
 
 .PHONY: run test test-all exam coverage mutants history waits bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
-.PHONY: image-test-cuda gpu-kit gpu-test cuda-ops
+.PHONY: defect ranges findings image-test-cuda gpu-kit gpu-test cuda-ops
 
 # The quick suite over the three newest releases.
 run: .venv/installed
@@ -20,6 +20,16 @@ test: lint
 # Also the tests that need old releases, long builds or many whole commands.
 test-all: lint
 	$(BIN)/pytest
+
+# The records of known defects: see CONTRIBUTING.md.
+defect: .venv/installed
+	$(BIN)/python -m trials.defects add $(NAME)
+
+ranges: .venv/installed
+	$(BIN)/python -m trials.defects ranges $(NAME) $(if $(RELEASE),--new $(RELEASE),--unmeasured)
+
+findings: .venv/installed
+	$(BIN)/python -m trials.defects page
 
 # The trials measure dsparity itself. Each takes minutes, so `make test` leaves them out.
 exam: .venv/installed

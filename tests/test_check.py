@@ -96,7 +96,7 @@ def test_an_fp16_check_has_a_step_that_overflows(target, faulty, model_file, mon
     assert check(target, halved, model).exit_code == 0
     assert "step 8: update of" in summary(check(faulty("schedule_moves_in_a_skipped_step"), halved, model))
     autocast = config | {"torch_autocast": {"enabled": True, "dtype": "float16"}}
-    assert "standing defect autocast-scale-never-falls" in summary(check(target, autocast, model))
+    assert "known defect autocast-scale-never-falls" in summary(check(target, autocast, model))
 
 
 @pytest.mark.slow
@@ -154,7 +154,7 @@ def test_a_standing_defect_is_named_with_the_way_round_it(target, model_file, mo
     monkeypatch.setattr(checking, "explain", lambda *_: None)
     outcome = check(target, {"fp16": {"enabled": True}, "gradient_clipping": 0}, f"{model_file}:build")
     assert outcome.exit_code == 1
-    assert re.search(r"standing defect stage0-fp16-loss-not-scaled .* use ZeRO stage 1", summary(outcome))
+    assert re.search(r"known defect stage0-fp16-loss-not-scaled .* use stage 1", summary(outcome))
 
 
 def test_an_auto_config_goes_through_the_trainer(target, monkeypatch):

@@ -20,7 +20,7 @@ from dsparity.report import junit, markdown
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
-from dsparity.verdicts.known_defects import DEFECTS
+from dsparity.verdicts import excuses
 from trials import PINNED
 
 DATA = Path(__file__).parent / "data"
@@ -115,11 +115,10 @@ def test_a_verdict_that_is_lost_does_not_pass_among_others(base, head):
 
 
 def test_a_listed_defect_whose_figures_no_longer_fit_is_a_finding():
-    defect = next(one for one in DEFECTS if one.name == "export-has-one-ranks-part")
     where = PASS.provenance.replace(deepspeed=PASS.provenance.deepspeed.replace(version=PINNED))
-    known = KNOWN.replace(id="training/stage2-export-autotp", defects=(defect.name,), provenance=where)
+    known = KNOWN.replace(config={"fp16.enabled": True}, defects=("stage0-fp16-loss-not-scaled",), provenance=where)
     head = known.replace(status="fail", defects=(), faults=(wrong(factor=1.02, excess=200.0),))
-    assert defect.covers(head)
+    assert known.defects[0] in [match.name for match in excuses.of(head)]
     assert [change.direction for change in compare_records(known, head)] == ["worse"]
 
 

@@ -11,6 +11,7 @@ from dsparity.analysis.comparison import Unwatched
 from dsparity.catalogue.draws import Draw
 from dsparity.catalogue.traits import CORE, TRAITS
 from dsparity.configs import project
+from dsparity.defects.releases import PINNED
 from dsparity.hunt import drawing, posting, scripts, sorting
 from dsparity.hunt.hunting import Hunt
 from dsparity.hunt.notebook import Notebook
@@ -63,9 +64,16 @@ def test_a_hunt_goes_on_where_it_stopped_and_sets_a_standing_defect_aside(target
 def test_a_listed_defect_at_a_stage_that_is_without_it_is_new(target):
     draw = Draw(traits=("stage1", "frozen", "export"), ranks=1)
     record = measure(draw.scenario("hunt/draw"), target, timed=False, metered=False)
-    fault = sorting.fault_of(record)
-    assert sorting.standing(draw, fault, record) == "stage1-export-drops-frozen"
-    assert sorting.standing(draw.with_traits({"stage2", "frozen", "export"}), fault, record) is None
+    assert sorting.standing(record) == "stage1-export-drops-frozen"
+    assert sorting.standing(record.replace(config={"zero_optimization": {"stage": 2}})) is None
+
+
+@pytest.mark.parametrize(("stage", "meets"), [("stage1", True), ("stage2", False)])
+def test_a_draw_meets_a_listed_defect_at_its_stage_and_nears_it_at_another(stage, meets):
+    draw = Draw(traits=(stage, "frozen", "export"))
+    assert sorting.meets_a_standing_defect(draw, PINNED, "cpu") == meets
+    assert sorting.nears_a_standing_defect(draw, PINNED, "cpu")
+    assert not sorting.nears_a_standing_defect(draw.with_traits({stage, "tied"}), PINNED, "cpu")
 
 
 def test_another_trigger_of_a_listed_crash_is_standing_but_its_words_alone_are_not(

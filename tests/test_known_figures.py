@@ -1,13 +1,17 @@
 """A `known` status hides no second fault."""
 
+import json
+
 import pytest
 
+from dsparity.defects.defect import DATABASE
+from dsparity.defects.releases import PINNED
+from dsparity.runner import expected_defects
 from dsparity.runner.measure import measure
 from dsparity.schemas.evidence import Evidence
 from dsparity.selection import catalogue
 from dsparity.verdicts import figures
 from dsparity.verdicts.derivation import derived
-from dsparity.verdicts.known_defects import DEFECTS
 
 PIPELINE = "training/stage0-accumulation-pipeline-clipping"
 OVERLAP = "training/stage1-accumulation-overlap-module-call"
@@ -27,7 +31,7 @@ def judged(name, target):
         ("training/stage0-bf16-clipping-experts", ("clipped_to", 1.05), {}),
     ],
 )
-def test_a_second_fault_within_a_signs_range_fails(faulty, name, fault, settings):
+def test_a_second_fault_within_a_patterns_range_fails(faulty, name, fault, settings):
     assert (alone := judged(name, faulty().with_settings(**settings))).status == "known", alone.reason
     record = judged(name, faulty(fault).with_settings(**settings))
     assert (record.status, "alone gives" in record.reason) == ("fail", True), record.reason
@@ -37,13 +41,13 @@ def test_a_second_fault_within_a_signs_range_fails(faulty, name, fault, settings
 def test_without_figures_to_compare_it_is_unjudged(target, monkeypatch):
     record = judged(OVERLAP, target)
     assert derived(record.replace(evidence=Evidence(departures=()))).status == "unjudged"
-    monkeypatch.setattr(figures, "recorded", dict)
+    monkeypatch.setattr(figures, "recorded", lambda _: None)
     assert derived(record).status == "unjudged"
 
 
-def test_figures_are_recorded_only_for_defects_whose_signs_leave_room():
-    recorded = [key.split() for key in figures.recorded()]
-    loose = [defect for defect in DEFECTS if not all(sign.pins for sign in defect.signs)]
-    assert recorded
-    for scenario, *names in recorded:
-        assert any(defect.lists(scenario) and defect.name in names for defect in loose), scenario
+def test_figures_are_recorded_only_for_scenarios_that_meet_their_defects():
+    keys = [(file, key.split()) for file in DATABASE.glob(f"*/{figures.FILE}") for key in json.loads(file.read_text())]
+    assert keys
+    for file, (scenario, *names) in keys:
+        assert file.parent.name in names
+        assert set(names) <= set(expected_defects.names(catalogue()[scenario], PINNED, "emulated")), scenario

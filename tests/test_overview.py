@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 import browsing
-from commands import CHECKOUT, dsparity
+from commands import dsparity
+from dsparity.defects.defect import DATABASE, SCRIPT
 from dsparity.schemas.evidence import Evidence, Stop
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.measurement import Metrics
@@ -28,7 +29,9 @@ def record(number, **traits):
 def with_the_defect(made):
     fault = Fault(kind="numbers", message="in one way", symptom="wrong", quantity="gradient norm")
     provenance = made.provenance.replace(deepspeed=made.provenance.deepspeed.replace(version="0.20.4"))
-    return made.replace(id=SHOWS_IT, faults=(fault,), provenance=provenance)
+    workload, config = made.workload | {"loop_options": ["read-gradients"]}, made.config | {"optimizer.type": "Muon"}
+    config |= {"gradient_clipping": 0}
+    return made.replace(id=SHOWS_IT, faults=(fault,), provenance=provenance, workload=workload, config=config)
 
 
 def without_verdict(number, **more):
@@ -233,8 +236,8 @@ def test_a_known_cell_leads_to_its_defect_which_find_knows(page, history):
     expect(page.locator("#state")).to_contain_text(re.compile("To avoid it.*gradient_clipping"))
     expect(page.locator("#releases tbody tr").first).to_contain_text(f"{history[1][-1][:8]}seen")
     with page.expect_download() as download:
-        page.get_by_role("link", name="muon.py").click()
-    assert download.value.path().read_text() == (CHECKOUT / "docs/findings/muon.py").read_text()
+        page.get_by_role("link", name=f"{DEFECT}.py").click()
+    assert download.value.path().read_text() == (DATABASE / DEFECT / SCRIPT).read_text()
     page.click("#to-defects")
     expect(page.locator("#defects tbody tr").first).to_contain_text(DEFECT)
 

@@ -45,9 +45,7 @@ def test_the_wheel_carries_the_suite_and_the_assets_with_their_licences(source, 
     tracked = git(source, "ls-files").splitlines()
     package = {name.removeprefix("harness/") for name in tracked if name.startswith("harness/")}
     suite = {f"dsparity/suite/{name}" for name in tracked if name.startswith(("benchmarks/", "asv.conf.json"))}
-    assert contents.keys() == package | suite | {
-        f"dsparity/{name}" for name in tracked if name.startswith("docs/findings")
-    }
+    assert contents.keys() == package | suite
     assert "dsparity/suite/benchmarks/zero.py" in contents
     assert not any("__pycache__" in name for name in contents)
 

@@ -9,7 +9,6 @@ from dsparity.runner.emulation import emulating
 from dsparity.runner.launcher import open_target
 from dsparity.runner.measure import measure
 from dsparity.selection import catalogue
-from dsparity.verdicts.known_defects import gpu
 from trials import planting
 
 OVERLAP, OFFLOAD = "streams/stage2-overlap", "streams/stage2-cpu-optimizer-overlap"
@@ -81,7 +80,7 @@ def test_check_also_tries_a_configs_code_for_gpus(racing):
     assert broken.status == "fail" and broken.reason.startswith("on an emulated GPU: step 1: race: ")
 
 
-@pytest.mark.parametrize("name", [name for defect in gpu.RACES for name in defect.scenarios])
+@pytest.mark.parametrize("name", ["streams/stage3-bf16-accumulation", "streams/stage3-free-running"])
 def test_a_listed_race_gives_wrong_numbers_in_an_order_that_cuda_allows(emulated, name):
     record = measure(catalogue()[name], emulated, metered=False)
     assert record.status == "known", record.reason

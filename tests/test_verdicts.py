@@ -1,11 +1,15 @@
 """A status follows from a record's evidence, and from what is expected of its version."""
 
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
 
 from dsparity.analysis.changes import compare_records
+from dsparity.defects import defect
+from dsparity.defects.defect import Defect
+from dsparity.defects.pattern import Pattern
+from dsparity.defects.releases import PINNED, Span
+from dsparity.defects.trigger import Trigger
 from dsparity.parity.keeping import telling
 from dsparity.schemas.evidence import RULE, Evidence, Stop
 from dsparity.schemas.fault import Fault
@@ -14,16 +18,21 @@ from dsparity.schemas.settings import Settings
 from dsparity.schemas.verdict import Effect
 from dsparity.selection import catalogue
 from dsparity.storage.results import RecordFolder
-from dsparity.verdicts import known_defects
 from dsparity.verdicts.derivation import derived
-from dsparity.verdicts.signs import KnownDefect, Sign
 from histories import events_of
 
 HALVED = Fault(kind="numbers", message="w is scaled by 0.5", symptom="scaled", factor=0.5)
 NAN = Fault(kind="nan", message="b has NaN", symptom="not-finite")
-SIGN = Sign(symptoms=("scaled",), factor=(0.49, 0.51))
-DEFECT = KnownDefect(name="halved", scenarios=("zero/*",), devices=("cpu",), since="0.17.0", signs=(SIGN,))
-OTHER = DEFECT.replace(name="other", signs=(Sign(symptoms=("not-finite",)),))
+DEFECT = Defect(
+    **{"name": "halved", "when": "Stage 0", "harm": "It halves", "workaround": "Use stage 1", "about": ""},
+    effect="silent",
+    devices=("cpu",),
+    releases=(Span(introduced="0.17.0"),),
+    triggers=(Trigger(config={"zero_optimization.stage": 0}),),
+    patterns=(Pattern(symptoms=("scaled",), factor=(0.499, 0.501)),),
+)
+OTHER = DEFECT.replace(name="other", patterns=(Pattern(symptoms=("not-finite",)),))
+FIXED = DEFECT.replace(releases=(Span(introduced="0.17.0", fixed="0.18.0"),))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +63,16 @@ def test_the_listed_failure_is_known(passed):
 
 
 @pytest.mark.parametrize(
-    "change", [{"since": "0.17.4"}, {"fixed_in": "0.17.3"}, {"devices": ("cuda",)}, {"scenarios": ("offload/*",)}]
+    "change",
+    [
+        {"releases": (Span(introduced="0.17.4"),)},
+        {"releases": (Span(introduced="0.17.4", unmeasured=("introduced",)),)},
+        {"releases": (Span(introduced="0.17.0", fixed="0.17.3"),)},
+        {"devices": ("cuda",)},
+        {"triggers": (Trigger(config={"zero_optimization.stage": (1, 2)}),)},
+        {"triggers": (Trigger(habits="frozen"),)},
+        {"triggers": (Trigger(is_late=True),)},
+    ],
 )
 def test_it_is_a_failure_outside_what_the_entry_covers(passed, change):
     assert derived(failed(passed, HALVED), (DEFECT.replace(**change),)).status == "fail"
@@ -76,9 +94,9 @@ def test_a_faults_fields_decide_and_its_words_do_not(passed, change, status):
 @pytest.mark.parametrize(
     ("seen", "fits"), [("all_reduce of 9 fp32", True), ("all_reduce of 1 bf16; all_reduce of 9 fp32", False)]
 )
-def test_a_sign_covers_no_more_than_was_seen_of_the_defect(seen, fits):
-    sign = Sign(symptoms=("unproven",), seen="all_reduce of * fp32")
-    assert sign.fits(Fault(kind="path", message="", symptom="unproven", seen=seen)) == fits
+def test_a_pattern_covers_no_more_than_was_seen_of_the_defect(seen, fits):
+    pattern = Pattern(symptoms=("unproven",), seen="all_reduce of * fp32")
+    assert pattern.fits(Fault(kind="path", message="", symptom="unproven", seen=seen)) == fits
 
 
 def test_a_second_fault_behind_the_listed_one_fails(passed):
@@ -88,32 +106,42 @@ def test_a_second_fault_behind_the_listed_one_fails(passed):
 
 
 def test_a_defect_that_stops_showing_is_reported(passed):
-    record = derived(passed, (DEFECT,))
+    record = derived(at(PINNED, passed), (DEFECT,))
     assert record.status == "pass"
     assert "halved no longer shows" in record.notes[0]
 
 
 def test_one_of_two_defects_that_stops_showing_is_reported(passed):
-    record = derived(failed(passed, HALVED), (DEFECT, OTHER))
+    record = derived(at(PINNED, failed(passed, HALVED)), (DEFECT, OTHER))
     assert (record.status, record.reason) == ("known", "halved: w is scaled by 0.5")
     assert "other no longer shows" in record.notes[0]
 
 
-@pytest.mark.parametrize("defect", known_defects.DEFECTS, ids=lambda defect: defect.name)
-def test_every_entry_names_a_scenario(defect):
-    assert all(any(fnmatchcase(name, glob) for name in catalogue()) for glob in defect.scenarios)
+@pytest.mark.parametrize("name", ["check/mine", "project/mine", "control/trial"])
+def test_outside_the_catalogue_a_defect_is_named_and_excuses_nothing(passed, name):
+    record = derived(failed(passed.replace(id=name), HALVED.replace(factor=0.25)), (DEFECT,))
+    assert (record.status, record.defects) == ("fail", ("halved",))
+    assert record.notes == (
+        "this looks like the known defect halved (since 0.17.0). It halves. To avoid it, use stage 1",
+    )
+
+
+def test_a_defect_that_the_pinned_release_has_fixed_is_named_and_excuses_nothing(passed):
+    old, new = (derived(at(version, failed(passed, HALVED)), (FIXED,)) for version in ("0.17.3", PINNED))
+    assert (old.status, old.defects, new.status, new.defects) == ("fail", ("halved",), "fail", ())
+    assert old.notes[0].endswith("Upgrade to 0.18.0, or use stage 1") and "may have come back" in new.notes[0]
 
 
 @pytest.mark.parametrize("change", [{"factor": 0.499}, {"factor": 0.502}, {"size": 9.0}, {"step": 4}, {"tensor": "b"}])
-def test_no_fault_that_a_sign_would_refuse_is_dropped(change):
-    sign = Sign(symptoms=("scaled",), tensor="w*", steps=(1, 2), factor=(0.4995, 0.5005), size=0.6)
+def test_no_fault_that_a_pattern_would_refuse_is_dropped(change):
+    pattern = Pattern(symptoms=("scaled",), tensor="w*", steps=(1, 2), factor=(0.4995, 0.5005), size=0.6)
     usual = [HALVED.replace(step=step, tensor=f"w{n}", size=0.5, excess=1e3) for step in (1, 2) for n in range(30)]
-    assert all(map(sign.fits, telling(usual)))
-    assert not all(map(sign.fits, telling([*usual, usual[7].replace(excess=2.0, **change), *usual])))
+    assert all(map(pattern.fits, telling(usual)))
+    assert not all(map(pattern.fits, telling([*usual, usual[7].replace(excess=2.0, **change), *usual])))
 
 
 def test_a_defect_that_comes_back_is_a_regression_even_beside_another(passed, monkeypatch):
-    monkeypatch.setattr(known_defects, "DEFECTS", (DEFECT, OTHER))
+    monkeypatch.setattr(defect, "listed", lambda: (DEFECT, OTHER))
     one, both = (derived(failed(passed, *faults)) for faults in ([HALVED], [HALVED, NAN]))
     assert (one.status, both.status) == ("known", "known")
     assert directions(one, passed, one) == directions(both, one, both) == ["worse"]
@@ -126,7 +154,7 @@ def test_a_stored_status_follows_the_list_of_defects(passed, tmp_path, monkeypat
     for stored in (record, record.replace(evidence=Evidence(rule=0))):
         folder.put(stored)
         for defects, status in (((), "fail"), ((DEFECT,), "known")):
-            monkeypatch.setattr(known_defects, "DEFECTS", defects)
+            monkeypatch.setattr(defect, "listed", lambda defects=defects: defects)
             assert folder.get(record.id).status == status
 
 

@@ -7,7 +7,7 @@ from dsparity.analysis.comparison import compare
 from dsparity.runner.launcher import Target
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
-from dsparity.verdicts.known_defects import DEFECTS
+from dsparity.verdicts import excuses
 
 #: The tolerances of a usual loss check.
 RTOL, ATOL = 0.1, 0.01
@@ -25,7 +25,7 @@ class Mark:
 
 def of_verdict(about: str, record: Record, reason: str, status: str = "fail") -> Mark:
     """`unjudged` and `error` catch nothing, and neither does a fault that a known defect would excuse."""
-    excusing = [defect for defect in DEFECTS if defect.covers(record) and status == "fail"]
+    excusing = excuses.of(record) if status == "fail" else []
     faults = (fault for fault in record.faults if not any(defect.explains(fault) for defect in excusing))
     fault = next((fault for fault in faults if re.search(reason, fault.message)), None)
     if fault is None or record.status != status:

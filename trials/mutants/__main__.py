@@ -14,7 +14,7 @@ import typer
 
 from dsparity.analysis.changes import compare_records, crashed
 from dsparity.processes.job import Failure
-from dsparity.runner import scheduling
+from dsparity.runner import expected_defects, scheduling
 from dsparity.runner.launcher import Target, open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas import lines
@@ -22,9 +22,8 @@ from dsparity.schemas.lines import Lines
 from dsparity.schemas.record import Record
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
-from dsparity.verdicts.known_defects import DEFECTS
 from dsparity.versions import specs, statements
-from trials import CHECKOUT, reach
+from trials import CHECKOUT, PINNED, reach
 from trials.mutants import changes
 from trials.mutants.changes import Mutant
 from trials.reach import Reach
@@ -109,7 +108,7 @@ def main(
     done = {Mutant(one["file"], one["statement"], one["change"]) for one in found}
     with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
         passing = (one for one in reach.of_suite(target) if one.status == "pass")
-        suite = [one for one in passing if not any(defect.lists(one.scenario.id) for defect in DEFECTS)]
+        suite = [one for one in passing if not expected_defects.names(one.scenario, PINNED, "cpu")]
         wanted = [one for _, one in zip(range(count), drawn(target.tree.package, suite, seed), strict=False)]
         trial = Trial(target.with_settings(timeout=_HANG_SECONDS), suite, most)
         left = [mutant for mutant in wanted if mutant not in done]

@@ -11,8 +11,7 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.fault import Fault, FaultKind
 from dsparity.schemas.measurement import Metrics
 from dsparity.schemas.record import Record
-from dsparity.verdicts import known_defects, promises
-from dsparity.verdicts.signs import KnownDefect
+from dsparity.verdicts import excuses, promises
 
 Kind = Literal["parity", "crash", "time", "traffic", "memory", "lost"]
 #: `standing` is broken on both sides. `new` has no result on the base to be compared with.
@@ -167,13 +166,10 @@ def _of_effects(base: Record, head: Record) -> list[Change]:
 def _further_faults(base: Record, head: Record) -> list[Fault]:
     """The faults that make a failure worse than it was, so that an old failure hides no new one."""
     seen = {fault.signature for fault in base.faults}
-    arrived = [
-        defect
-        for defect in known_defects.DEFECTS
-        if defect.name in head.defects and defect.covers(head) and not _has_shown(base, defect)
-    ]
+    excusing = excuses.of(head)
+    arrived = [one for one in excusing if one.name in head.defects and not any(map(one.explains, base.faults))]
     # The base's defect is listed for the head too, and yet the head's figures do not fit it.
-    departs = any(defect.name in base.defects and defect.covers(head) for defect in known_defects.DEFECTS)
+    departs = any(one.name in base.defects for one in excusing)
 
     def is_further(fault: Fault) -> bool:
         if (base.status, head.status) == ("fail", "known") and not fault.stops:  # the old failure may have hidden it
@@ -188,10 +184,6 @@ def _further_faults(base: Record, head: Record) -> list[Fault]:
         return not alike or (fault.excess or 1.0) > _DEEPER * max(alike)
 
     return list(filter(is_further, head.faults))
-
-
-def _has_shown(record: Record, defect: KnownDefect) -> bool:
-    return any(map(defect.explains, record.faults))
 
 
 def _manner(fault: Fault) -> str:

@@ -77,15 +77,16 @@ class Hunt:
     def _draw(self, number: int) -> Draw:
         launcher, promising = self.target.launcher, self.notebook.promising
         random, device = Random(f"{launcher.settings.seed} {number}"), launcher.place().device
+        version = self.target.tree.revision.version
         for _ in range(100):
             if promising and random.random() < (0.8 if self.near else _VARIED):
                 (parent,) = random.choices(promising, [one.weight for one in promising])
                 draw = drawing.varied(parent.draw, random, device)
             else:
                 draw = drawing.fresh(random, device)
-            if self._is_foreseen(draw) or sorting.meets_a_standing_defect(draw):
+            if self._is_foreseen(draw) or sorting.meets_a_standing_defect(draw, version, device):
                 continue
-            if random.random() < _NEAR_A_DEFECT or not sorting.nears_a_standing_defect(draw):
+            if random.random() < _NEAR_A_DEFECT or not sorting.nears_a_standing_defect(draw, version, device):
                 break
         return draw
 
@@ -129,11 +130,11 @@ class Hunt:
         first, control, raises = draw, None, fault.symptom == "exception"
         if self._has_raised(draw, fault):
             return None
-        if not (raises and (sorting.standing(draw, fault, record) or sorting.is_refusal(fault))):  # its words show it
+        if not (raises and (sorting.standing(record) or sorting.is_refusal(fault))):  # its words show it
             by_metering = metered and not sorting.fault_of(self._measure(draw, metered=False))
             draw, fault, record, control = self._shrunk(draw, fault, record, by_metering)
         cause, higher = sorting.cause(draw, fault), drawing.at_stages_up_to(draw, first)
-        defect = sorting.standing(draw, fault, record) or sorting.raises_as(draw, fault, record)
+        defect = sorting.standing(record)
         sort: sorting.Sort = "standing" if defect else "refused" if sorting.is_refusal(fault) else "new"
         finding = Finding(
             sort=sort, cause=cause, draw=draw, others=higher, fault=fault, defect=defect, provenance=record.provenance

@@ -17,6 +17,7 @@ from dsparity.processes.parent import Notify
 from dsparity.rank.launch import REFERENCE, Launch, Phase, Reading
 from dsparity.runner import scheduling
 from dsparity.runner.blame import Stopped, blame
+from dsparity.runner.expected_defects import may_fall_out_of_step
 from dsparity.runner.launcher import Target
 from dsparity.runner.plan import Launches
 from dsparity.schemas.provenance import Placement
@@ -24,7 +25,6 @@ from dsparity.schemas.scenario import Scenario, Workload
 from dsparity.schemas.training import Training
 from dsparity.storage.files import write_whole
 from dsparity.training.features.registry import Features
-from dsparity.verdicts import known_defects
 
 _MOST_THREADS = 16
 #: The reference's deadline spans the ranks' pauses, which they limit themselves.
@@ -80,7 +80,7 @@ class Jobs:
             threads=min(max(share, 1), _MOST_THREADS) if self.scenario.large else 1,
             folder=self.folder,
             idle=idle_gpus(phases, placement),
-            pairs_collectives=phases == ("judge",) and known_defects.may_fall_out_of_step(self.scenario.id),
+            pairs_collectives=phases == ("judge",) and may_fall_out_of_step(self.scenario, placement),
             judged_afterwards=launcher.exclusive,
             lines=self.lines if "judge" in phases or "rehearse" in phases else None,
         )

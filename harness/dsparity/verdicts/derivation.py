@@ -2,61 +2,66 @@
 
 from collections.abc import Sequence
 
+from dsparity.defects import defect
+from dsparity.defects.defect import Defect
+from dsparity.defects.matching import Match
+from dsparity.defects.releases import PINNED, is_within
 from dsparity.schemas.evidence import RULE, Evidence
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
 from dsparity.schemas.verdict import Status
-from dsparity.verdicts import advice, figures, known_defects, promises
-from dsparity.verdicts.signs import KnownDefect
+from dsparity.verdicts import excuses, figures, naming, promises
 
 
-def derived(record: Record, defects: Sequence[KnownDefect] | None = None) -> Record:
+def derived(record: Record, defects: Sequence[Defect] | None = None) -> Record:
     """`defects` default to the listed ones."""
-    evidence, defects = record.evidence, known_defects.DEFECTS if defects is None else defects
-    listed = [defect for defect in defects if defect.covers(record)]
+    evidence, defects = record.evidence, defect.listed() if defects is None else defects
+    expected = excuses.of(record, defects)
     seen = (one for one in record.faults if one.symptom not in (*promises.SYMPTOMS, figures.SYMPTOM))
     faults = (*seen, *promises.broken(record))
-    showing = [defect for defect in listed if any(map(defect.explains, faults))]
-    unlisted = [fault for fault in faults if not any(defect.explains(fault) for defect in listed)]
-    key = None if unlisted or evidence.departures is None else figures.key_of(record, showing)
-    comparable = key in figures.recorded() and bool(evidence.departures)
-    if key and comparable:
-        unlisted = list(figures.unlike(evidence.departures or (), key))
-        faults += tuple(unlisted)
-    status, reason = ("fail", unlisted[0].message) if unlisted else _short_of_failing(evidence, faults, showing)
-    if unlisted and evidence.culprit:
+    showing = [match for match in expected if any(map(match.explains, faults))]
+    unexcused = [fault for fault in faults if not any(match.explains(fault) for match in expected)]
+    key = None if unexcused or evidence.departures is None else figures.key_of(record, showing)
+    usual = figures.recorded(key) if key and evidence.departures else None
+    if key and usual:
+        unexcused = list(figures.unlike(evidence.departures or (), key, usual))
+        faults += tuple(unexcused)
+    status, reason = ("fail", unexcused[0].message) if unexcused else _short_of_failing(evidence, faults, showing)
+    if unexcused and evidence.culprit:
         reason = f"not DeepSpeed's fault, since {evidence.culprit.seen}: {reason}"
-    if status == "known" and key and not comparable:
+    if status == "known" and key and not usual:
         status, reason = "unjudged", f"no figures are recorded that would tell a second fault from {reason}"
 
     notes = list(evidence.notes)
-    is_whole = evidence.rule == RULE and not evidence.stop and not any(fault.stops for fault in faults)
-    if unlisted and evidence.stop and evidence.stop.cause == "error":
+    if unexcused and evidence.stop and evidence.stop.cause == "error":
         notes.append(f"after that it ended in an error: {evidence.stop.reason}")
+    excusing = [match.name for match in expected]
+    named = naming.named(record, unexcused, [one for one in defects if one.name not in excusing])
+    notes += [f"this looks like {match.advice}" for match in named]
+    if unexcused and evidence.culprit:
+        notes += naming.of_culprit(record, defects)
+    elif unexcused and not named:
+        notes += naming.of_returns(record, unexcused, defects)
     if record.is_users:
-        notes += advice.of_growth(record)
-    if unlisted and record.is_users:
-        notes += dict.fromkeys(advice.notes(record, unlisted, defects))
-    if unlisted and listed:
-        notes.append(f"this is not how the known defect {' or '.join(defect.name for defect in listed)} fails")
-    elif status in ("pass", "known") and is_whole:
-        gone = (defect.name for defect in listed if defect not in showing)
-        notes += [f"the known defect {name} no longer shows: give it a `fixed_in`" for name in gone]
-    names = tuple(defect.name for defect in showing)
+        notes += naming.of_later_steps(record, defects)
+    is_whole = evidence.rule == RULE and not evidence.stop and not any(fault.stops for fault in faults)
+    if unexcused and expected and not named:
+        notes.append(f"this is not how the known defect {' or '.join(excusing)} fails")
+    elif status in ("pass", "known") and is_whole and is_within(record.provenance.deepspeed.version, PINNED):
+        gone = (match.name for match in expected if match not in showing)
+        notes += [f"the known defect {name} no longer shows: `make ranges` records its fix" for name in gone]
+    names = tuple(match.name for match in (*showing, *named))
     return record.model_copy(
         update={"status": status, "reason": reason, "faults": faults, "defects": names, "notes": tuple(notes)}
     )
 
 
-def _short_of_failing(
-    evidence: Evidence, faults: Sequence[Fault], showing: Sequence[KnownDefect]
-) -> tuple[Status, str]:
+def _short_of_failing(evidence: Evidence, faults: Sequence[Fault], showing: Sequence[Match]) -> tuple[Status, str]:
     stop = evidence.stop
     if stop and stop.cause == "error":  # what was not measured may hold more than the known defect
         return "error", stop.reason
     if showing:
-        example = next(filter(showing[0].explains, faults))
-        return "known", f"{', '.join(defect.name for defect in showing)}: {example.message}"
+        return "known", f"{', '.join(match.name for match in showing)}: {faults[0].message}"
     if stop:
         return ("pass", f"refused: {stop.reason}") if stop.cause == "refusal" else ("skip", stop.reason)
     if evidence.doubt:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from dsparity.defects.releases import is_within
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
 from dsparity.schemas.verdict import Effect
-from dsparity.verdicts.releases import is_from
 
 #: This release has every feature of the built-in scenarios, and shows every effect that they owe.
 COMPLETE_SINCE = "0.20.3"
@@ -13,7 +13,7 @@ SYMPTOMS = ("removed", "no-effect")
 
 
 def broken(record: Record) -> Iterator[Fault]:
-    if not is_from(record, COMPLETE_SINCE):
+    if not is_within(record.provenance.deepspeed.version, COMPLETE_SINCE):
         return
     stop = record.evidence.stop
     if stop and stop.cause == "version" and not record.is_users:  # whose config may hold a key dropped long ago

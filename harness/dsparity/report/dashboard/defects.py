@@ -1,31 +1,38 @@
-"""The listed defects, as docs/findings.md tells them. That page and its scripts come with the package."""
+"""The known defects, as the dashboard's pages show them."""
 
-import re
-from pathlib import Path
 from typing import Any
 
-from dsparity.verdicts.known_defects import DEFECTS
-
-_PACKAGE = Path(__file__).parents[2]
-_DOCS = _PACKAGE / "docs" if (_PACKAGE / "docs").is_dir() else _PACKAGE.parents[1] / "docs"  # a wheel, or a checkout
-_COLUMNS = ("trigger", "effect", "since", "avoid")
+from dsparity.defects import defect, matching
+from dsparity.defects.defect import OUTPUT, SCRIPT, Defect
+from dsparity.schemas.record import Record
+from dsparity.verdicts import habits
 
 
 def described() -> dict[str, dict[str, Any]]:
-    """By name. In these texts, backticks mark code."""
-    found = {}
-    for section in (_DOCS / "findings.md").read_text(encoding="utf-8").split("\n## ")[1:]:
-        prose, _, console = section.partition("```console\n$ python docs/")
-        path, _, output = console.partition("```")[0].partition("\n")
-        title, *paragraphs = (" ".join(one.split()) for one in prose.strip().split("\n\n"))
-        about = [re.sub(r"\[(.*?)\]\(.*?\)", r"\1", one) for one in paragraphs if not one.startswith("|")]
-        script = {"name": Path(path).name, "source": (_DOCS / path).read_text(encoding="utf-8"), "output": output}
-        for name, cells in re.findall(r"^\| `([\w-]+)` \| (.*) \|$", prose, re.MULTILINE):
-            row = dict(zip(_COLUMNS, cells.split(" | "), strict=True))
-            found[name] = {"title": title, **row, "about": about, "script": script}
-    return found
+    """By name, the gravest first. In these texts, backticks mark code."""
+    own = (one for one in defect.listed() if one.package == "deepspeed")
+    return {one.name: _described(one) for one in sorted(own, key=lambda one: one.gravity)}
 
 
-def watched_by(scenario_id: str) -> list[str]:
-    """Those that the scenario would show, in a DeepSpeed that has them."""
-    return list(dict.fromkeys(defect.name for defect in DEFECTS if defect.lists(scenario_id)))
+def watched_by(record: Record) -> list[str]:
+    """Those that the record's scenario would show, in a DeepSpeed that has them."""
+    situation = habits.situation_of(record)
+    return [
+        one.name
+        for one in defect.listed()
+        if situation and situation.device in one.devices
+        if any(not trigger.is_late for trigger in matching.triggers_of(one, situation))
+    ]
+
+
+def _described(one: Defect) -> dict[str, Any]:
+    script = None
+    if not one.shown_by:
+        source, output = ((one.folder / name).read_text(encoding="utf-8") for name in (SCRIPT, OUTPUT))
+        script = {"name": f"{one.name}.py", "source": source, "output": output}
+    unused: Any = {"patterns": True, "triggers": {"__all__": {"patterns"}}}
+    return one.model_dump(mode="json", exclude=unused) | {
+        "affected": one.affected,
+        "about": [" ".join(paragraph.split()) for paragraph in one.about.strip().split("\n\n")],
+        "script": script,
+    }

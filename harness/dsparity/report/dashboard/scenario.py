@@ -26,7 +26,7 @@ def heading(newest: Record) -> dict[str, Any]:
         "description": f"{newest.description} (emulated GPU)" if newest.is_emulated else newest.description,
         **traits(newest),
         "uses": choices.used_by(newest),
-        "watches": defects.watched_by(newest.id),
+        "watches": defects.watched_by(newest),
     }
 
 

@@ -124,9 +124,9 @@ function remarks(view, wish, { index, judged, broken, near, unmeasured, doubtful
   return [
     causes.map(([first, ...rest]) => h("div", {}, view.scenarioLink(first.id, index),
       rest.length > 0 && ` and ${count(rest.length)} more`, `: ${reasonAt(first, index)[0]}`)),
-    defects.map((name) => h("div", {}, view.defectLink(name), listed[name] && [": ", prose(listed[name].effect)])),
+    defects.map((name) => h("div", {}, view.defectLink(name), listed[name] && [": ", prose(listed[name].harm)])),
     possible.length > 0 && h("details", {}, h("summary", {}, `${plural(possible.length, "defect")} near your settings`),
-      possible.map((name) => h("div", {}, view.defectLink(name), ": ", prose(listed[name].trigger)))),
+      possible.map((name) => h("div", {}, view.defectLink(name), ": ", prose(listed[name].when)))),
     unmeasured.length > 0 && h("div", {}, `Not measured at stage ${wish.stage}: `, prose(unmeasured.join(", "))),
     doubtful.map((row) => h("div", {}, view.scenarioLink(row.id, index), " has no verdict here")),
     h("div", { class: "reason" }, `${plural(judged.length, "scenario")} judged`, elsewhere > 0 &&

@@ -20,7 +20,7 @@ export async function defects(view) {
   const rows = Object.entries(listed)
     .map(([name, one]) => [name, one, stateAt(about(view, name), view.index, name)])
     .sort((one, other) => (other[2] === "seen") - (one[2] === "seen"))
-    .map(([name, { trigger, effect }, state]) => [view.defectLink(name), prose(trigger), prose(effect), state]);
+    .map(([name, { when, harm }, state]) => [view.defectLink(name), prose(when), prose(harm), state]);
   return [
     h("h1", {}, "Known defects"),
     h("p", { class: "quiet" }, "Each has a script that shows it without dsparity."),
@@ -49,26 +49,29 @@ export async function defect(view) {
   if (!Object.hasOwn(listed, name ?? "")) {
     return [h("h1", {}, "No such defect"), h("p", {}, h("a", { href: view.href("defects") }, "See those that are listed."))];
   }
-  const { title, trigger, effect, since, avoid, about: paragraphs, script } = listed[name];
+  const { when, harm, affected, workaround, about: paragraphs, script, shown_by: shownBy } = listed[name];
   const rows = about(view, name);
   const came = rows.find((row) => row.id === id);
-  const facts = { "What triggers it": trigger, "What it does": effect, Since: since, "To avoid it": avoid };
-  const file = `data:text/x-python;charset=utf-8,${encodeURIComponent(script.source)}`;
+  const facts = { "What triggers it": when, "What it does": harm, Releases: affected, "To avoid it": workaround || "None known" };
   return [
     h("section", { class: "card state is-known", id: "state" },
       h("h1", {}, name),
-      h("p", { class: "quiet" }, prose(title)),
       h("dl", {}, Object.entries(facts).map(([term, text]) => [h("dt", {}, term), h("dd", {}, prose(text))])),
       paragraphs.map((text) => h("p", {}, prose(text))),
       came && h("p", { class: "verdict" }, badge(statusAt(came, view.index)), " ", view.scenarioLink(id),
         ` at ${view.commit.label}: ${reasonAt(came, view.index)[0]}`)),
     h("section", { class: "card", id: "releases" },
       h("h2", {}, `In the ${view.site.releases ? "releases" : "commits"} that were measured`), spans(view, rows, name)),
-    card("Its script",
-      h("p", {}, h("a", { href: file, download: script.name }, script.name), " needs no dsparity and no GPU. It prints:"),
-      h("pre", { tabindex: 0 }, script.output),
-      h("details", {}, h("summary", {}, "Source"), h("pre", { tabindex: 0 }, script.source))),
+    script ? scriptCard(script) : card("No script", h("p", {}, "The scenario ", h("code", {}, shownBy), " shows it.")),
   ];
+}
+
+function scriptCard({ name, source, output }) {
+  const file = `data:text/x-python;charset=utf-8,${encodeURIComponent(source)}`;
+  return card("Its script",
+    h("p", {}, h("a", { href: file, download: name }, name), " needs no dsparity. Where the defect is present it exits 1, and prints:"),
+    h("pre", { tabindex: 0 }, output),
+    h("details", {}, h("summary", {}, "Source"), h("pre", { tabindex: 0 }, source)));
 }
 
 /** Neighbours that are in the same state share a row, the newest first. */

@@ -1,0 +1,70 @@
+"""A loop calls the model in place of the engine. At stage 1 `overlap_comm` then loses gradients."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import traceback
+
+# The exit status is 1 where the defect is present and 0 where it is not, so any other error gives 2.
+sys.excepthook = lambda *error: traceback.print_exception(*error, file=sys.__stderr__) or sys.exit(2)
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def start(model, optimizer, zero, **config):
+    config = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": 0, **config}
+    config |= {"zero_optimization": {"reduce_bucket_size": 1000, **zero}, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def zeroed(model):
+    for weight in model.parameters():
+        nn.init.zeros_(weight)
+    return model
+
+
+def say(text):
+    if dist.get_rank() == 0:
+        print(text, flush=True)
+
+
+def applied(overlap):
+    """In the second of two steps. Each has three micro-batches, with a gradient of 1 on one rank and 3 on the other."""
+    model = zeroed(nn.Sequential(*(nn.Linear(1, 1, bias=False) for _ in range(4))))
+    zero = {"stage": 1, "overlap_comm": overlap, "reduce_bucket_size": 2}
+    engine = start(model, torch.optim.SGD(model.parameters(), lr=1), zero, gradient_accumulation_steps=3)
+    for _ in range(2):
+        before = [layer.weight.item() for layer in model]
+        for _ in range(3):
+            engine.backward(sum(layer(torch.full((1,), 1.0 + 2 * dist.get_rank())) for layer in model).sum())
+            engine.step()
+    return [round(old - layer.weight.item(), 2) for old, layer in zip(before, model, strict=True)]
+
+
+def is_present():
+    without, with_it = applied(False), applied(True)
+    say(f"gradients of 2 are applied as {without} without overlap_comm, and as {with_it} with it")
+    return with_it != without
+
+
+def main(rank, folder, verdict):
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    torch.set_num_threads(1)
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    if is_present():
+        verdict.value = 1
+    dist.barrier()
+
+
+if __name__ == "__main__":
+    verdict = multiprocessing.Value("b", 0)
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(main, (folder, verdict), nprocs=2, start_method="fork")
+    sys.exit(verdict.value)

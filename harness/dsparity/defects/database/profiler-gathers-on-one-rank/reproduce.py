@@ -1,0 +1,67 @@
+"""The flops profiler reads a recurrent layer's weights on rank 0 alone, which at stage 3 gathers them there."""
+
+import os
+import sys
+import tempfile
+import traceback
+
+# The exit status is 1 where the defect is present and 0 where it is not, so any other error gives 2.
+sys.excepthook = lambda *error: traceback.print_exception(*error, file=sys.__stderr__) or sys.exit(2)
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def start(model, optimizer, zero, **config):
+    config = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": 0, **config}
+    config |= {"zero_optimization": {"reduce_bucket_size": 1000, **zero}, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def step(engine, inputs):
+    engine.backward(engine(inputs).sum())
+    engine.step()
+
+
+NOTHING_KEPT = {"stage": 3, "stage3_prefetch_bucket_size": 0, "stage3_param_persistence_threshold": 0}
+NOTHING_KEPT |= {"stage3_max_reuse_distance": 0, "stage3_max_live_parameters": 0}
+
+
+def run(triggered):
+    model = nn.Sequential(nn.Linear(8, 8), nn.GRUCell(8, 8), nn.Linear(8, 2))
+    profiler = {"enabled": triggered, "output_file": os.devnull}
+    engine = start(model, torch.optim.AdamW(model.parameters()), NOTHING_KEPT, flops_profiler=profiler)
+    for _ in range(3):
+        step(engine, torch.randn(2, 8))
+
+
+def main(rank, folder, triggered):
+    dist.set_debug_level(dist.DebugLevel.DETAIL)  # so that collectives which differ raise, and do not hang
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    torch.set_num_threads(1)
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    run(triggered)
+    dist.barrier()
+
+
+def launch(triggered):
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(main, (folder, triggered), nprocs=2, start_method="fork")
+
+
+if __name__ == "__main__":
+    launch(triggered=False)
+    print("without the profiler: it runs", flush=True)
+    try:
+        launch(triggered=True)
+    except torch.multiprocessing.ProcessRaisedException as error:
+        if "Detected mismatch between collectives" not in str(error):
+            raise
+        print("with it: RuntimeError: ... Detected mismatch between collectives ...")
+        sys.exit(1)
+    print("with it: it runs")

@@ -1,0 +1,55 @@
+"""Stage 3 cannot train a model that takes a gradient in its forward pass."""
+
+import os
+import re
+import sys
+import traceback
+
+# The exit status is 1 where the defect is present and 0 where it is not, so any other error gives 2.
+sys.excepthook = lambda *error: traceback.print_exception(*error, file=sys.__stderr__) or sys.exit(2)
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def start(model, optimizer, zero, **config):
+    config = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": 0, **config}
+    config |= {"zero_optimization": {"reduce_bucket_size": 1000, **zero}, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+class Forces(nn.Sequential):
+    def forward(self, inputs):
+        energy = super().forward(inputs.requires_grad_()).tanh().sum()
+        return torch.autograd.grad(energy, inputs, create_graph=True)[0]
+
+
+def run(triggered):
+    model = Forces(nn.Linear(4, 4))
+    engine = start(
+        model,
+        torch.optim.AdamW(model.parameters()),
+        {"stage": 3 if triggered else 2, "stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0},
+    )
+    engine.backward(engine(torch.ones(2, 4)).square().sum())
+    engine.step()
+
+
+if __name__ == "__main__":
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    run(triggered=False)
+    print("stage 2: it runs", flush=True)
+    try:
+        run(triggered=True)
+    except RuntimeError as error:
+        if "mat2 must be a matrix" not in traceback.format_exc():
+            raise
+        print("stage 3: RuntimeError:", re.split(r"[.] |\n", str(error))[0][:120])
+        sys.exit(1)
+    print("stage 3: it runs")

@@ -1,0 +1,67 @@
+"""After a universal load at stage 3, every parameter group has the first one's learning rate."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import traceback
+
+# The exit status is 1 where the defect is present and 0 where it is not, so any other error gives 2.
+sys.excepthook = lambda *error: traceback.print_exception(*error, file=sys.__stderr__) or sys.exit(2)
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from deepspeed.checkpoint import ds_to_universal
+from torch import nn
+
+
+def start(model, optimizer, zero, **config):
+    config = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": 0, **config}
+    config |= {"zero_optimization": {"reduce_bucket_size": 1000, **zero}, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def convert(engine):
+    """Leaves a checkpoint under the tag `saved`, and its universal form under `universal`."""
+    engine.save_checkpoint(".", "saved")
+    if dist.get_rank() == 0:
+        sys.argv[1:] = ["--input_folder=./saved", "--output_folder=./universal", "--inject_missing_state"]
+        sys.argv += ["--num_extract_workers=1", "--num_merge_workers=1"]
+        ds_to_universal.main(ds_to_universal.parse_arguments())
+    dist.barrier()
+
+
+def step(engine, inputs):
+    engine.backward(engine(inputs).sum())
+    engine.step()
+
+
+def build(**config):
+    model = nn.Linear(8, 8)
+    optimizer = torch.optim.AdamW([{"params": [model.weight]}, {"params": [model.bias], "lr": 0.5}])
+    return start(model, optimizer, {"stage": 3}, **config)
+
+
+def resumed_after_a_step():
+    step(engine := build(), torch.ones(1, 8))
+    convert(engine)
+    resumed = build(checkpoint={"load_universal": True})
+    resumed.load_checkpoint(".", "universal")
+    return resumed
+
+
+def is_present():
+    rates = [group["lr"] for group in resumed_after_a_step().optimizer.param_groups]
+    print(f"the groups' rates were [0.001, 0.5], and are {rates}")
+    return rates != [0.001, 0.5]
+
+
+if __name__ == "__main__":
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        sys.exit(is_present())

@@ -1,0 +1,125 @@
+"""Which known defects a training can meet, and which of them its faults look like.
+
+situation = Situation(config, version, device)
+for match in named(situation, faults):
+    print(match.advice)
+"""
+
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dsparity.defects import defect, settings
+from dsparity.defects.defect import Defect
+from dsparity.defects.pattern import Pattern
+from dsparity.defects.releases import Span, is_within
+from dsparity.defects.trigger import Device, Trigger
+from dsparity.schemas.fault import Fault
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What is known of a training."""
+
+    #: DeepSpeed's, nested or by dotted key, with no "auto" left.
+    config: Mapping[str, Any]
+    version: str
+    #: None is a GPU, for all that is known.
+    device: Device | None = None
+    #: What its model and its loop do. None where that is not known.
+    habits: Collection[str] | None = None
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        return settings.of(self.config, self.version)
+
+
+@dataclass(frozen=True)
+class Match:
+    """A defect that a training has, or may have."""
+
+    defect: Defect
+    #: Those of its triggers that hold.
+    triggers: tuple[Trigger, ...]
+    span: Span
+    #: What must be so as well and is not known, each as a clause that follows "if". With none, the training has it.
+    conditions: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.defect.name
+
+    @property
+    def is_late(self) -> bool:
+        return all(trigger.is_late for trigger in self.triggers)
+
+    @property
+    def patterns(self) -> tuple[Pattern, ...]:
+        return *self.defect.patterns, *(pattern for trigger in self.triggers for pattern in trigger.patterns)
+
+    @property
+    def remedy(self) -> str:
+        way = _lowered(self.defect.workaround)
+        if self.span.fixed is None:
+            return f"To avoid it, {way}" if way else "No way round it is known"
+        return f"Upgrade to {self.span.fixed}{f', or {way}' if way else ''}"
+
+    @property
+    def advice(self) -> str:
+        """Its name, releases, harm and remedy, to follow words such as "this looks like"."""
+        condition = f", if {' and '.join(self.conditions)}" if self.conditions else ""
+        return f"the known defect {self.name} ({self.span.words}){condition}. {self.defect.harm}. {self.remedy}"
+
+    def explains(self, fault: Fault) -> bool:
+        """Whether the fault has the very figures that the defect gives in the built-in scenarios."""
+        return any(pattern.fits(fault) for pattern in self.patterns)
+
+    def resembles(self, fault: Fault) -> bool:
+        return any(pattern.resembles(fault) for pattern in self.patterns)
+
+
+def triggers_of(one: Defect, situation: Situation) -> list[Trigger]:
+    """Those that hold for the training, whatever its release and its device."""
+    return [
+        trigger
+        for trigger in one.triggers
+        if trigger.fits_config(situation.settings)
+        and (situation.habits is None or trigger.fits_habits(situation.habits))
+    ]
+
+
+def applying(situation: Situation, defects: Iterable[Defect] | None = None) -> list[Match]:
+    """The gravest first. `defects` default to the listed ones."""
+    matches = (_match(one, situation) for one in (defect.listed() if defects is None else defects))
+    return sorted(filter(None, matches), key=lambda match: match.defect.gravity)
+
+
+def named(situation: Situation, faults: Sequence[Fault], defects: Iterable[Defect] | None = None) -> list[Match]:
+    """Those that apply and that a fault looks like. One with conditions counts only for a fault that has no other."""
+    matches = applying(situation, defects)
+    certain = [match for match in matches if not match.conditions and any(map(match.resembles, faults))]
+    rest = [fault for fault in faults if not any(match.resembles(fault) for match in certain)]
+    return [*certain, *(match for match in matches if match.conditions and any(map(match.resembles, rest)))]
+
+
+def _match(one: Defect, situation: Situation) -> Match | None:
+    version = situation.version
+    span = next((span for span in one.releases if span.may_have(version)), None)
+    if span is None or one.package != "deepspeed" or situation.device not in (None, *one.devices):
+        return None
+    triggers = [own for own in triggers_of(one, situation) if is_within(version, own.since, own.until)]
+    if not triggers:
+        return None
+    conditions = []
+    if situation.habits is None and all(trigger.condition for trigger in triggers):
+        conditions.append(", or ".join(dict.fromkeys(trigger.condition for trigger in triggers)))
+    if situation.device is None and "cuda" not in one.devices:
+        conditions.append("you train on CPUs")
+    if not span.has(version):
+        conditions.append("this release has it, which was not measured")
+    return Match(one, tuple(triggers), span, tuple(conditions))
+
+
+def _lowered(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]

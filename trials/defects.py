@@ -1,0 +1,176 @@
+"""Keeps the records of known defects up to date: `make defect NAME=...`, `make ranges` and `make findings`."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import typer
+
+from dsparity.defects import defect, releases
+from dsparity.defects.defect import OUTPUT, RECORD, SCRIPT, Defect
+from dsparity.defects.releases import COVERED, PINNED, Span, release_of
+from dsparity.processes.job import Failure, Process
+from dsparity.report import findings
+from dsparity.runner import emulation, expected_defects
+from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
+from dsparity.runner.measure import measure
+from dsparity.schemas.base import Data
+from dsparity.schemas.settings import Settings
+from dsparity.selection import catalogue
+from dsparity.verdicts import figures
+from dsparity.verdicts.derivation import derived
+from dsparity.versions import specs
+from trials import CHECKOUT
+
+PAGE = CHECKOUT / "docs" / "findings.md"
+#: By release, whether it has the defect.
+Seen = dict[str, bool]
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+class Reproduction(Data):
+    #: None if the script broke.
+    is_present: bool | None
+    #: What it printed, or why it broke.
+    output: str
+
+
+def reproduce(one: Defect, target: Target, seconds: float = 600) -> Reproduction:
+    """Forks its script from the warm parent. One that needs GPUs runs on the emulated device."""
+    needs_gpus = "needs two GPUs" in (one.folder / SCRIPT).read_text()
+    process = Process(name=one.name, entry="dsparity.defects.execution:execute", payload=str(one.folder / SCRIPT))
+    with emulation.emulating(target) if needs_gpus else contextlib.nullcontext(target) as own:
+        if isinstance(own.parent, Failure):
+            return Reproduction(is_present=None, output=own.parent.message)
+        outcome = own.parent.run([process], seconds)
+    if outcome.failure:
+        return Reproduction(is_present=None, output=outcome.failure.detail or outcome.failure.message)
+    return Reproduction.model_validate(outcome.values[0])
+
+
+def seen_in(spans: Sequence[Span], order: Sequence[str]) -> Seen:
+    """What a record's bounds say was measured."""
+    seen: Seen = {}
+    for span in spans:
+        for bound, release, has_it in (("introduced", span.introduced, True), ("fixed", span.fixed, False)):
+            if release:
+                seen[release] = has_it
+                if bound not in span.unmeasured and (place := order.index(release)):
+                    seen[order[place - 1]] = not has_it
+    return seen if spans[-1].fixed else {COVERED[-1]: True} | seen
+
+
+def spans_of(seen: Seen, order: Sequence[str]) -> list[Span]:
+    """A release between two that agree is taken to be like them."""
+    spans: list[Span] = []
+    for place, release in enumerate(order):
+        is_open = bool(spans) and spans[-1].fixed is None
+        if seen.get(release, is_open) == is_open:
+            continue
+        unmeasured = ("fixed" if is_open else "introduced",) if place and order[place - 1] not in seen else ()
+        if is_open:
+            spans[-1] = spans[-1].replace(fixed=release, unmeasured=(*spans[-1].unmeasured, *unmeasured))
+        else:
+            spans.append(Span.model_validate({"introduced": release, "unmeasured": unmeasured}))
+    return spans
+
+
+def is_in_doubt(release: str, seen: Seen) -> bool:
+    """Whether it is newer than the records, or its nearest measured neighbours do not agree."""
+    older = [seen[one] for one in sorted(seen, key=release_of) if release_of(one) < release_of(release)]
+    newer = [seen[one] for one in sorted(seen, key=release_of) if release_of(one) > release_of(release)]
+    if release in seen or release not in COVERED:
+        return release not in seen
+    return bool(newer) and (older[-1] if older else False) != newer[0]
+
+
+def halving(order: Sequence[str]) -> Iterator[str]:
+    """The ends, and then the middle of each gap: so one pass over them bisects every defect at once."""
+    yield from (order[-1], order[0])
+    gaps = [(0, len(order) - 1)]
+    for low, high in gaps:
+        if high - low > 1:
+            yield order[middle := (low + high) // 2]
+            gaps += [(low, middle), (middle, high)]
+
+
+def write_spans(one: Defect, spans: Sequence[Span]) -> None:
+    tables = (
+        ", ".join(f"{key} = {json.dumps(value)}" for key, value in span.model_dump(exclude_defaults=True).items())
+        for span in spans
+    )
+    line = f"releases = [{', '.join(f'{{ {table} }}' for table in tables)}]"
+    file = one.folder / RECORD
+    file.write_text(re.sub(r"^releases = \[.*?\]$", line, file.read_text(), count=1, flags=re.MULTILINE | re.DOTALL))
+
+
+def measure_ranges(defects: Sequence[Defect], launcher: Launcher, order: Sequence[str], tried: Sequence[str]) -> None:
+    seen = {one.name: seen_in(one.releases, order) for one in defects}
+    for release in tried:
+        if due := [one for one in defects if is_in_doubt(release, seen[one.name])]:
+            with open_target(launcher, specs.resolve(release, None)) as target:
+                for one in due:
+                    found = reproduce(one, target).is_present
+                    print(release, one.name, {True: "present", False: "absent", None: "its script broke"}[found])
+                    if found is not None:
+                        seen[one.name][release] = found
+                        write_spans(one, spans_of(seen[one.name], order))
+
+
+@app.command()
+def ranges(
+    names: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
+    new: Annotated[list[str] | None, typer.Option(help="A release to add to those that the records cover.")] = None,
+    unmeasured: Annotated[bool, typer.Option(help="Also look for the bounds that are marked as unmeasured.")] = False,
+) -> None:
+    """Runs the scripts on releases, and writes what they show into the records."""
+    added = sorted(set(new or ()).difference(COVERED), key=release_of)
+    order = sorted([*COVERED, *added], key=release_of)
+    chosen = [_named(name) for name in names] if names else defect.listed()
+    scripted = [one for one in chosen if one.package == "deepspeed" and not one.shown_by]
+    with open_launcher(Settings(device="cpu")) as launcher:
+        measure_ranges(scripted, launcher, order, [*added, *(halving(COVERED) if unmeasured else ())])
+    if added and not names:
+        listing = "".join(f'    "{release}",\n' for release in order)
+        text = re.sub(r"(?<=covered = \[\n).*(?=\])", listing, releases.FILE.read_text(), flags=re.DOTALL)
+        releases.FILE.write_text(text)
+    page()
+
+
+@app.command()
+def add(name: str) -> None:
+    """Runs a defect's script and its scenarios, and records the output and the figures in its folder."""
+    one = _named(name)
+    spec = None if one.stands or one.package != "deepspeed" else one.releases[-1].introduced
+    with open_launcher(Settings()) as launcher, open_target(launcher, specs.resolve(spec, None)) as target:
+        if not one.shown_by:
+            found = reproduce(one, target)
+            print(found.output, end="")
+            if not found.is_present:
+                raise SystemExit(f"{one.folder / SCRIPT} did not exit 1 on DeepSpeed {spec or PINNED}")
+            (one.folder / OUTPUT).write_text(found.output)
+        for scenario in catalogue().values() if one.stands else ():
+            if name in expected_defects.names(scenario, PINNED, "emulated" if scenario.gpu_branches else "cpu"):
+                figures.keep(record := measure(scenario, target, timed=False), name)
+                print(f"{scenario.id}: {(record := derived(record)).status}: {record.reason}", *record.notes)
+    page()
+
+
+@app.command()
+def page() -> None:
+    """Writes docs/findings.md from the records."""
+    defect.listed.cache_clear()
+    PAGE.write_text(findings.page(defect.listed()))
+
+
+def _named(name: str) -> Defect:
+    if not (defect.DATABASE / name / RECORD).is_file():
+        raise typer.BadParameter(f"{defect.DATABASE / name} has no {RECORD}")
+    return defect.read(defect.DATABASE / name)
+
+
+if __name__ == "__main__":
+    app()
