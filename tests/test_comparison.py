@@ -146,6 +146,15 @@ def test_a_cost_counts_beyond_its_margin_and_a_fall_is_shown(measure, base, same
     assert changes(worse, base) == [("better", kind, measure, worse, base)]
 
 
+def test_a_figure_is_compared_only_with_one_that_was_taken_in_the_same_way():
+    def peak(size, rule):
+        return having(tensor_bytes=size).replace(evidence=PASS.evidence.replace(rule=rule))
+
+    found = [compare_records(peak(10**6, was), peak(2 * 10**6, now)) for was, now in ((3, 4), (4, 5), (5, 6))]
+    assert list(map(len, found)) == [1, 0, 1]
+    assert compare_records(having(gpu_bytes=1, gpu_note="own"), having(gpu_bytes=2**30, gpu_note="above idle")) == ()
+
+
 def test_stored_times_count_only_when_the_calls_moved_with_them():
     def timed(seconds, calls):
         return having(step_seconds=seconds, step_samples=((seconds,) * 5,) * 3, python_calls=calls)

@@ -225,10 +225,17 @@ def _by_operation(metrics: Metrics, field: str) -> Counter[str]:
 def _of_memory(base: Record, head: Record) -> Iterator[Change]:
     for measure, (noun, share, amount) in MEMORY_MARGINS.items():
         was, now = getattr(base.metrics, measure), getattr(head.metrics, measure)
-        if was is None or now is None or (measure == "gpu_bytes" and base.metrics.gpu_note != head.metrics.gpu_note):
+        if was is None or now is None or _method(base, measure) != _method(head, measure):
             continue
         if abs(now - was) > max(share * min(abs(was), abs(now)), amount):
             yield of_figure(head.id, "memory", measure, was, now, f"{noun} {'rose' if now > was else 'fell'}")
+
+
+def _method(record: Record, measure: str) -> object:
+    """Figures that were taken in different ways are not compared. Before rule 5, gloo's threads kept tensors alive."""
+    if measure == "tensor_bytes":
+        return record.provenance.placement.device == "cpu" and record.evidence.rule < 5
+    return record.metrics.gpu_note if measure == "gpu_bytes" else None
 
 
 def _of_work(base: Record, head: Record) -> Iterator[Change]:
