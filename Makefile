@@ -7,7 +7,7 @@ BIOME := $(TOOLS)/biome-$(BIOME_VERSION)/node_modules/.bin/biome
 ARCHITECTURE ?= 9.0
 KIT_PYTHON ?= 3.12
 
-.PHONY: run test test-all exam coverage mutants history waits bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
+.PHONY: run test test-all exam coverage mutants history waits watch-trials bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
 .PHONY: defect ranges findings image-test-cuda gpu-kit gpu-test cuda-ops
 
 # The quick suite over the three newest releases.
@@ -46,6 +46,9 @@ history: .venv/installed
 
 waits: .venv/installed
 	$(BIN)/python -m trials.waits
+
+watch-trials: .venv/installed
+	$(BIN)/python -m trials.watch $(PARTS)
 
 bench: .venv/installed
 	$(BIN)/python -m trials.cost

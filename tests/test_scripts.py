@@ -9,6 +9,8 @@ import pytest
 from commands import dsparity
 from dsparity.analysis.comparison import Unwatched
 from dsparity.analysis.script_checking import ScriptCheck
+from dsparity.runner.launcher import open_target
+from dsparity.versions import specs
 
 SCRIPTS = Path(__file__).parent / "data" / "scripts"
 
@@ -34,7 +36,7 @@ def check(target, command):
     "command",
     [
         "engine.py --stage 3 --dtype fp16",
-        "engine.py --stage 0 --clipping 0.001",
+        "engine.py --stage 0 --clipping 0.001 --penalty",
         "trainer_lora.py 2",
         pytest.param("trainer_lora.py 3", marks=pytest.mark.slow),
     ],
@@ -56,12 +58,11 @@ def test_trl(target, method):
 @pytest.mark.parametrize(
     ("fault", "words", "reason"),
     [
-        ("micro_batches_summed", "", r"^step 1: gradient"),
-        (("negated_from", 6), "", r"^step 6: gradient"),
-        (("negated_every", 1000), "", r"^step 11,520,001: gradient"),
-        ("no_broadcast", "", r"^step 0: weight .* differs"),
-        ("no_weight_decay", "", r"has the `weight_decay` that it was given"),
-        (("all_scaled", 7), "--stage 0 --clipping 0.001", r"^step 1: gradient norm"),
+        ("micro_batches_summed", "", r"^step 1: gradient of \S+ is scaled by 4"),
+        (("negated_from", 20), "", r"^step 20: gradient"),
+        ("no_broadcast", "", r"^step 0: weight .* is not what rank 0's model was given"),
+        ("no_weight_decay", "", r"has `weight_decay` 0.0, and was given 0.01"),
+        (("all_scaled", 7), "--stage 0 --clipping 0.001", r"^step 1: gradient of \S+ is scaled by 8"),
     ],
 )
 def test_a_fault_of_the_engine_fails(faulty, fault, words, reason):
@@ -73,8 +74,7 @@ def test_a_fault_of_the_engine_fails(faulty, fault, words, reason):
 @pytest.mark.parametrize(
     ("words", "status", "reason"),
     [
-        ("--penalty", "unjudged", "uses the model's parameters outside the engine's forward"),
-        ("--width 5", "error", "the model raises in plain PyTorch too"),
+        ("--width 5", "error", r"the script raised RuntimeError: mat1 and mat2 .*engine.py:\d+: loss = "),
         ("--wdth 5", "error", "exited with 2: .*unrecognized arguments"),
         ("--stage 7", "error", "DeepSpeed refuses the script's config"),
     ],
@@ -83,6 +83,44 @@ def test_what_is_not_deepspeeds_doing_is_said_plainly(target, words, status, rea
     record = check(target, f"engine.py {words}")
     assert record.status == status
     assert re.search(reason, record.reason), record.reason
+
+
+def test_a_weight_that_is_read_while_partitioned_fails_with_its_line(target):
+    record = check(target, "engine.py --stage 3 --bare-head")
+    assert record.status == "fail"
+    assert re.search(r"weight of 5.weight is partitioned .*engine.py:\d+: return hidden @", record.reason), (
+        record.reason
+    )
+
+
+def test_a_limit_that_accelerate_ignores_fails_and_says_what_to_do(target):
+    record = check(target, "accelerate_loop.py 0.01")
+    assert (record.status, "asks for 0.01, but the engine clips at 1" in record.reason) == ("fail", True)
+    assert 'set "gradient_clipping": 0.01 in DeepSpeed\'s config' in record.notes
+
+
+def test_it_tells_how_far_it_has_come(target):
+    class Listening(Unwatched):
+        def note(self, text):
+            told.append(text)
+
+    told = []
+    ScriptCheck(SCRIPTS / "engine.py", []).run_on(target, None, Listening())
+    assert any(re.fullmatch(r"\d+ steps? checked", one) for one in told), told
+
+
+@pytest.mark.slow
+def test_lightning_gets_a_verdict_without_a_gpu(launcher):
+    with open_target(launcher, specs.resolve("lightning==2.6.6", None)) as target:
+        record = check(target, "lightning_loop.py")
+    assert record.status == "pass", record.reason
+
+
+@pytest.mark.slow
+def test_an_adapter_that_an_old_peft_saves_empty_fails(launcher):
+    with open_target(launcher, specs.resolve("transformers==4.49.0,peft==0.15.0", None)) as target:
+        record = check(target, "trainer_lora.py 3")
+    assert re.search(r"saved weight of \S+ is empty in \S+adapter_model.safetensors", record.reason), record.reason
 
 
 @pytest.mark.slow

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING
 
 from dsparity.schemas.errors import UsageError
 
-__all__ = ["Result", "UsageError", "check"]
+__all__ = ["Result", "UsageError", "check", "watch"]
 
 if TYPE_CHECKING:
     from dsparity.api import Result, check
+    from dsparity.watcher.joining import watch
 else:
 
     def __getattr__(name: str) -> object:
         """Imported when first used, since every command and every rank imports this package."""
         if name in __all__:
-            return getattr(importlib.import_module("dsparity.api"), name)
+            module = "dsparity.watcher.joining" if name == "watch" else "dsparity.api"
+            return getattr(importlib.import_module(module), name)
         raise AttributeError(f"module 'dsparity' has no attribute {name!r}")

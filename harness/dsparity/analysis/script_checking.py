@@ -13,10 +13,12 @@ from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Probe, Sandbox, Scenario
+from dsparity.schemas.settings import Settings
+from dsparity.versions.tree import Tree
 
 _LIMITS = (
-    "taken from the script as it gave them, and not judged: its data, its loss's gradient at the model's outputs, "
-    "its learning rates, and all that comes after its first four steps"
+    "taken as given: the script's data, and what its model and loss compute. `dsparity check CONFIG --model` holds a "
+    "model to plain PyTorch, and `dsparity watch` follows the later steps"
 )
 
 
@@ -51,6 +53,11 @@ class ScriptCheck(Checking):
                 sandbox=None if allow_writes else sandbox,
             ),
         )
+
+    def run(self, settings: Settings, head: Tree, base: Tree | None, watcher: comparison.Watcher) -> Outcome:
+        watcher.begin(self._scenario.id)
+        watcher.note("starting its ranks")
+        return super().run(settings, head, base, watcher)
 
     def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome:
         if base:

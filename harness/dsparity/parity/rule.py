@@ -76,6 +76,8 @@ class Checker:
         self._departures: dict[tuple[str, int | None], Departure] = {}
         #: The numbers of the steps that were judged.
         self.steps: list[int] = []
+        #: What to tell the user, whatever the status.
+        self.notes: list[str] = []
 
     @property
     def saw_nan(self) -> bool:
@@ -84,6 +86,9 @@ class Checker:
     @property
     def saw_ranks_differ(self) -> bool:
         return any(fault.symptom == "ranks-differ" for fault in self._faults)
+
+    def note_diff(self, quantity: str, distance: float) -> None:
+        self._max_diffs[quantity] = max(self._max_diffs.get(quantity, 0.0), distance)
 
     def doubt(self, reason: str) -> None:
         """Why a run without faults would still prove nothing."""
@@ -177,6 +182,7 @@ class Checker:
             max_diffs=self._max_diffs,
             margins=self._margins,
             steps=tuple(self.steps),
+            notes=tuple(dict.fromkeys(self.notes)),
             departures=tuple(self._departures.values()),
         )
 
@@ -219,7 +225,7 @@ class Checker:
 
     def _note_diff(self, quantity: str, error: Tensor) -> None:
         if error.numel():
-            self._max_diffs[quantity] = max(self._max_diffs.get(quantity, 0.0), error.abs().max().item())
+            self.note_diff(quantity, error.abs().max().item())
 
     def _note_margin(self, quantity: str, name: str, step: int | None, found: _Distances, bound: float) -> None:
         margin = Margin(

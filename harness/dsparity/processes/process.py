@@ -27,6 +27,9 @@ DUMP_STACKS = signal.SIGUSR1
 #: The exit status of a process that could not write down its result.
 UNREPORTED = os.EX_IOERR
 
+#: The file in a job's folder that holds what it last told.
+NEWS = "news"
+
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -113,6 +116,12 @@ def pause(reason: str) -> Iterator[None]:
         yield
     finally:
         marker.unlink(missing_ok=True)
+
+
+def tell(news: str) -> None:
+    """Show the user how far the job has come."""
+    if _job_folder is not None:
+        write_whole(_job_folder / NEWS, news)
 
 
 def _describe(name: str, error: BaseException) -> Failure:

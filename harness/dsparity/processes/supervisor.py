@@ -73,8 +73,9 @@ class Supervisor:
                 return Outcome(failure=self._first(failures))
             if cancelled:
                 return self._stuck("was stopped")
-            if (reason := self._pause_reason()) != told:
-                notify((told := reason) or "")
+            reason = self._pause_reason()
+            if (news := reason or self._news()) != told:
+                notify((told := news) or "")
             if reason is None:
                 spent += time.monotonic() - start
             else:
@@ -129,6 +130,10 @@ class Supervisor:
             with contextlib.suppress(FileNotFoundError):
                 return marker.read_text()
         return None
+
+    def _news(self) -> str | None:
+        file = self._job.folder / process.NEWS
+        return file.read_text() if file.exists() else None
 
     def _stuck(self, message: str, classes: tuple[str, ...] = ()) -> Outcome:
         stuck = {self._job.processes[index].name: index for index in sorted(self._running)}

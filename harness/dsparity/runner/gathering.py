@@ -104,6 +104,7 @@ class Gathering:
             self._judgements += [_labelled(judgement, label) for judgement in judgements]
             return
         self._judgements += judgements
+        self.notes += [note for judgement in judgements for note in judgement.notes]
         self._claims += [claim for reading in readings for claim in reading.claims]
         self._gradient_elements, self._steps = readings[-1].reached, readings[-1].steps
         self.metrics |= metrics.of_judging(readings)

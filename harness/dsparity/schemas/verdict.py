@@ -88,6 +88,7 @@ class Judgement(Data):
     #: The numbers of the steps that were judged.
     steps: tuple[int, ...] = ()
     departures: tuple[Departure, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def score_of(status: Status, faults: Iterable[Fault]) -> int | None:

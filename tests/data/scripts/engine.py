@@ -15,6 +15,7 @@ parser.add_argument("--dtype", default="fp32")
 parser.add_argument("--width", type=int, default=16)
 parser.add_argument("--clipping", type=float, default=1.0)
 parser.add_argument("--penalty", action="store_true")
+parser.add_argument("--bare-head", action="store_true")
 options = parser.parse_args()
 
 torch.distributed.init_process_group()
@@ -27,10 +28,15 @@ config = {
     "train_micro_batch_size_per_gpu": 8,
     "gradient_accumulation_steps": 4,
     "gradient_clipping": options.clipping,
-    "zero_optimization": {"stage": options.stage, "reduce_bucket_size": 2000},
+    "zero_optimization": {"stage": options.stage, "reduce_bucket_size": 2000, "stage3_param_persistence_threshold": 0},
     **({} if options.dtype == "fp32" else {options.dtype: {"enabled": True}}),
 }
 engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
+
+
+def without_bias(hidden, weight):
+    return hidden @ weight.t()
+
 
 if rank == 0:
     shutil.rmtree("out/old")
@@ -39,9 +45,11 @@ if rank == 0:
     shutil.rmtree("out/older")
     np.savetxt("out/log.txt", [1.0])
 Path("out/new").mkdir(parents=True, exist_ok=True)
-for batch in range(400):
+for batch in range(96):
     assert engine.global_steps == batch // 4
     features = torch.randn(8, 16).to(engine.device, next(model.parameters()).dtype)
+    if options.bare_head:
+        without_bias(model[:-1](features), model[-1].weight)
     loss = nn.functional.cross_entropy(engine(features), torch.randint(4, (8,), device=engine.device))
     engine.backward(loss + model[0].weight.square().sum() if options.penalty else loss)
     engine.step()

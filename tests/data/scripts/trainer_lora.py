@@ -11,11 +11,16 @@ config = {
     "gradient_accumulation_steps": "auto",
     "gradient_clipping": "auto",
     "bf16": {"enabled": "auto"},
-    "zero_optimization": {"stage": int(sys.argv[1]), "reduce_bucket_size": "auto"},
+    "zero_optimization": {
+        "stage": int(sys.argv[1]),
+        "reduce_bucket_size": "auto",
+        "stage3_param_persistence_threshold": 0,
+        "stage3_gather_16bit_weights_on_model_save": True,
+    },
 }
 arguments = TrainingArguments(
     "out", per_device_train_batch_size=2, gradient_accumulation_steps=2, learning_rate=1e-3, warmup_steps=2,
-    weight_decay=0.01, bf16=True, gradient_checkpointing=True, save_steps=2, deepspeed=config,
+    weight_decay=0.01, bf16=True, gradient_checkpointing=True, save_steps=2, max_steps=6, deepspeed=config,
 )  # fmt: skip
 sizes = {
     "vocab_size": 128,
@@ -26,7 +31,11 @@ sizes = {
 }
 base = LlamaForCausalLM._from_config(LlamaConfig(**sizes, use_cache=False), dtype=torch.bfloat16)
 lora = LoraConfig(
-    task_type="CAUSAL_LM", r=4, lora_dropout=0.05, target_modules=["q_proj", "v_proj"], modules_to_save=["lm_head"]
+    task_type="CAUSAL_LM",
+    r=4,
+    lora_dropout=0.05,
+    target_modules=["q_proj", "v_proj"],
+    modules_to_save=["embed_tokens", "lm_head"],
 )
 torch.manual_seed(0)
 rows = [

@@ -104,3 +104,14 @@ def clipped_to(engine: Any, factor: float) -> None:
     engine._config.gradient_clipping *= factor
     if hasattr(engine.optimizer, "clip_grad"):
         engine.optimizer.clip_grad *= factor
+
+
+def warm_up_too_high(engine: Any) -> None:
+    rates = engine.lr_scheduler.get_lr
+    engine.lr_scheduler.get_lr = lambda: [10 * one for one in rates()]
+
+
+def kernel_skips_decay(engine: Any) -> None:
+    """The optimizer's groups still have it."""
+    kernel = engine.basic_optimizer.multi_tensor_adam
+    engine.basic_optimizer.multi_tensor_adam = lambda *arguments: kernel(*arguments[:-1], 0.0)

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .hooks import after
+from .hooks import TENSOR, after
 
 
 def client_state_lost(engine: Any) -> None:
@@ -59,3 +59,14 @@ def inputs_not_cast(engine: Any) -> None:
 
 def schedule_moves_in_a_skipped_step(engine: Any) -> None:
     after(engine, "step", lambda: engine.optimizer.overflow and engine.lr_scheduler.step())
+
+
+def last_slice_not_gathered(engine: Any) -> None:
+    gather = engine._zero3_consolidated_16bit_state_dict
+
+    def with_a_hole(**options: Any) -> Any:
+        if state := gather(**options):
+            state[TENSOR][-1] = 0
+        return state
+
+    engine._zero3_consolidated_16bit_state_dict = with_a_hole

@@ -1,214 +1,89 @@
-"""Judges a recorded script by the rule for any training. Rank 0 holds the reference, and the others wait for it."""
+"""Judges a script by watching every one of its first steps."""
 
-import contextlib
-import copy
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+import math
+import time
+from collections.abc import Callable
 
-import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
-
-from dsparity.capture import engine_state
-from dsparity.parity.choices import Noting
-from dsparity.parity.optimizers.registry import algorithm_of
-from dsparity.parity.replay import Batches
 from dsparity.parity.rule import Checker
-from dsparity.parity.snapshot import RankView, Snapshot
-from dsparity.parity.training import TrainingJudge
-from dsparity.schemas.course import EARLY_STEPS, LATE_STEPS
-from dsparity.schemas.training import Segment
-from dsparity.schemas.verdict import Claim
-from dsparity.training.loops.leaping import Leap
-from dsparity.training.loops.loop import Loop
-from dsparity.training.loops.observation import observe
-from dsparity.training.loops.work import Context
-from dsparity.training.probes.script import recipe
-from dsparity.training.probes.script.recording import Call, Recorder, StepNotes, floating
+from dsparity.processes import process
+from dsparity.processes.group import Group
+from dsparity.processes.job import RAISED_BY
+from dsparity.schemas.errors import HarnessError
+from dsparity.watcher import naming
+from dsparity.watcher.events import Checked, Event, Finding
+from dsparity.watcher.report import Report
+from dsparity.watcher.session import Session
 
-#: Only applied steps count towards the course, and fp16 may first skip many while its loss scale falls.
-_MOST_STEPS = 48
-#: What a script may ask the engine, to choose its data or its rate.
-_PUBLIC_COUNTS = ("global_steps", "global_samples", "micro_steps")
+#: A script is stopped after the most steps or seconds, or sooner once it has had both the least steps and `_SECONDS`.
+_LEAST_STEPS, _MOST_STEPS, _SECONDS, _MOST_SECONDS = 12, 100, 60.0, 400.0
+_SECONDS_BETWEEN_NEWS = 5.0
 
 
-class _Obstacle(Exception):
-    pass
+class Crash(Exception):
+    """DeepSpeed's doing, though it was raised in the script's own code."""
 
 
-def judge(recorder: Recorder, take_step: Callable[[], bool], context: Context, checker: Checker) -> list[Claim]:
-    loop, group = _ScriptLoop(recorder, take_step, context), context.group
-    everyones: list[StepNotes] = []
-    rates, steps = recipe.Rates(recorder), list[int]()
+class Judging:
+    def __init__(self, group: Group) -> None:
+        self._group, self._events = group, list[Event]()
+        self._session = Session(self._events.append, every=1)
 
-    def snapshots() -> Iterator[Snapshot]:
-        for step, state in observe(loop):
-            if loop.ended:
-                return
-            everyones[:] = group.gather(loop.notes)
-            if step and recorder.engine.was_step_applied():
-                rates.applied.append(recorder.rates)
-                steps.append(loop.notes.steps)
-            with torch.random.fork_rng():  # the script's next step must not feel the replay
-                yield state
-            if len(rates.applied) == EARLY_STEPS + LATE_STEPS:
-                return
-            loop.note_counts()
-            if len(rates.applied) == EARLY_STEPS and not loop.leapt:
-                loop.leap(step)
+    def follow(self, go_on: Callable[[], bool], checker: Checker) -> None:
+        """`go_on` runs the script until an engine has been made or has stepped, and says whether there is more."""
+        self._tell("running the script up to its first step")
+        started, told = time.monotonic(), -math.inf
+        while go_on():
+            steps, spent = self._session.steps, time.monotonic() - started
+            if steps and spent > told + _SECONDS_BETWEEN_NEWS:
+                self._tell(f"{steps} {'step' if steps == 1 else 'steps'} checked")
+                told = spent
+            applied = len({one.step for one in self._events if isinstance(one, Checked) and one.applied})
+            is_long = steps >= _MOST_STEPS or (
+                steps and spent > (_SECONDS if applied >= _LEAST_STEPS else _MOST_SECONDS)
+            )
+            has_failed = steps and any(isinstance(one, Finding) for one in self._events)
+            if self._group.any(bool(is_long or has_failed or self._session.is_blind)):
+                break
+        self._session.guard.is_on = False
+        events = [one for own in self._group.gather(self._events) for one in own]
+        if events:
+            _record(_folded(events), checker)
 
-    def batches(_step: int, _replicas: int) -> Batches:
-        if obstacle := next(filter(None, (notes.obstacle for notes in everyones)), None):
-            raise _Obstacle(obstacle)
-        if not all(notes.passes and all(notes.passes) for notes in everyones):
-            raise _Obstacle("a step's loss did not go through the engine's forward and backward")
-        return [
-            [{"place": torch.tensor([rank, index])} for index in range(len(notes.passes))]
-            for rank, notes in enumerate(everyones)
-        ]
+    def blamed(self, error: Exception) -> Exception:
+        """What to raise in its place, so that it counts against DeepSpeed only if it is DeepSpeed's doing."""
+        explained, report = self._session.explain(error), _folded(self._events)
+        if isinstance(explained, Finding) and explained.symptom == "exception":
+            return error
+        report.add(explained)
+        if not report.findings:
+            return HarnessError(report.remarks("error")[-1])
+        crash = Crash("; ".join([report.findings[0].message, *report.advice(report.findings[0])]))
+        crash.add_note(f"{RAISED_BY}deepspeed")
+        return crash
 
-    states = snapshots()
-    if group.rank == 0:
-        build = functools.partial(_Replaying, recorder, everyones)
-        features = [rates, *loop.features.expectations]
-        judging = TrainingJudge(loop.training, features, build, batches, group.device, checker)
-        try:
-            judging.judge(states, loop.training.steps)
-            clipped = all(one.norm > loop.training.clipping > 0 for one in judging.steps if one.norm)
-            if loop.training.clipping and clipped and loop.hid_norm:
-                checker.doubt("every step was clipped and no norm was reported, so a common factor would not show")
-        except _Obstacle as obstacle:
-            checker.doubt(f"its steps cannot be replayed: {obstacle}")
-    for _ in states:
-        pass
-    if not rates.applied:
-        checker.doubt("the script applied no step")
-    return list(recipe.claims(recorder, rates.applied[0] if rates.applied else [], steps))
+    def _tell(self, news: str) -> None:
+        if self._group.rank == 0:
+            process.tell(news)
 
 
-class _ScriptLoop(Loop):
-    def __init__(self, recorder: Recorder, take_step: Callable[[], bool], context: Context) -> None:
-        super().__init__(recipe.training_of(recorder), context)
-        self._recorder, self._take_step, self.ended = recorder, take_step, False
-        self.segment, self.notes = Segment(first=0, last=_MOST_STEPS), StepNotes()
-        self.hid_norm, self._noting = True, Noting.around(recorder.engine.module)
-        self.model = nn.ModuleDict({"model": recorder.engine.module})
-        algorithm_of(self.training.optimizer).expose_gradients(engine_state.basic_optimizer(recorder.engine))
-        self._leap = Leap(recorder.engine, self.features)
-
-    def note_counts(self) -> None:
-        self._leap.note()
-
-    def leap(self, taken: int) -> None:
-        """The script still sees the counts of the steps that it took: they are ahead only inside the engine's calls."""
-        engine = self._recorder.engine
-        before = {name: getattr(engine, name) for name in _PUBLIC_COUNTS}
-        self.leapt = self._leap.take(taken)
-        gains = {name: getattr(engine, name) - count for name, count in before.items()}
-
-        def move(sign: int) -> None:
-            vars(engine).update({name: getattr(engine, name) + sign * gain for name, gain in gains.items()})
-
-        @contextlib.contextmanager
-        def ahead() -> Iterator[None]:
-            move(1)
-            try:
-                yield
-            finally:
-                move(-1)
-
-        move(-1)
-        for name in ("forward", "backward", "step"):
-            setattr(engine, name, ahead()(getattr(engine, name)))
-
-    def next_step(self) -> Callable[[], list[Any]]:
-        def step() -> list[Any]:
-            self.ended = not self._take_step()
-            self.notes = self._recorder.take()
-            return [_result([call.outputs for call in calls]) for calls in self.notes.passes if calls]
-
-        return step
-
-    def view(self, results: list[Any], checksums: dict[str, int]) -> RankView:
-        view, precision = super().view(results, checksums), self.training.precision
-        view.choices = self._noting.take()
-        if precision.is_scaled:
-            view.loss_scale = engine_state.loss_scale(self._recorder.engine)
-        if self.training.clipping and results:
-            view.gradient_norm = engine_state.gradient_norm(self._recorder.engine) or self._recorder.norm
-            self.hid_norm &= view.gradient_norm is None
-        return view
-
-    @property
-    def has_stepped(self) -> bool:
-        return engine_state.has_stepped(self._recorder.engine)
-
-    def weights(self) -> Iterator[tuple[str, list[Tensor]]]:
-        for name, parameter in self._recorder.parameters.items():
-            yield f"model.{name}", engine_state.weights(self._recorder.engine, parameter)
-
-    def moments(self) -> Iterator[tuple[str, list[Tensor]]]:
-        for name, parameter in self._recorder.parameters.items():
-            if found := engine_state.moments(self._recorder.engine, parameter, self.moment_keys(f"model.{name}")):
-                yield f"model.{name}", found
+def _folded(events: list[Event]) -> Report:
+    report = Report(naming.known_defects)
+    for event in events:
+        report.add(event)
+    return report
 
 
-class _Replaying(nn.Module):
-    """Its loss has the value of the model's own, and the gradient of the script's."""
-
-    def __init__(self, recorder: Recorder, everyones: list[StepNotes]) -> None:
-        super().__init__()
-        self.model, self._everyones = copy.deepcopy(recorder.plain), everyones
-        self._casts = bool(recorder.engine.fp16_enabled() and recorder.engine.fp16_auto_cast())
-
-    def forward(self, place: Tensor) -> tuple[Tensor, Tensor]:
-        rank, index = place.tolist()
-        passes = self._everyones[rank].passes
-        outputs = [self._replay(call, place.device) for call in passes[index]]
-        pairs = (
-            pair
-            for call, own in zip(passes[index], outputs, strict=True)
-            for pair in zip(own, call.gradients, strict=True)
-        )
-        pulls = [
-            _Pull.apply(output, gradient.to(place.device) * len(passes))
-            for output, gradient in pairs
-            if gradient is not None
-        ]
-        loss, joined = _result(outputs)
-        return loss + sum(pulls), joined
-
-    def _replay(self, call: Call, device: torch.device) -> list[Tensor]:
-        dtype = next(self.model.parameters()).dtype
-        exact = dtype == torch.float64
-
-        def placed(value: Tensor) -> Tensor:
-            return value.to(device, dtype if value.is_floating_point() and (exact or self._casts) else None)
-
-        for module, mode in zip(self.model.modules(), call.modes, strict=False):
-            module.training = mode
-        torch.set_rng_state(call.random_state)
-        arguments, options = tree_map_only(Tensor, placed, call.inputs)
-        with torch.autocast(device.type, call.autocast) if call.autocast and not exact else contextlib.nullcontext():
-            return floating(self.model(*arguments, **options))
-
-
-class _Pull(torch.autograd.Function):
-    """Zero, with a given gradient. A product would give NaN where an output is infinite."""
-
-    @staticmethod
-    def forward(context: Any, output: Tensor, gradient: Tensor) -> Tensor:
-        context.gradient, context.dtype = gradient, output.dtype
-        return gradient.new_zeros(())
-
-    @staticmethod
-    def backward(context: Any, *scales: Tensor) -> tuple[Tensor, None]:
-        return (context.gradient * scales[0]).to(context.dtype), None
-
-
-def _result(outputs: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
-    """The first scalar that the model returns, or else NaN, and all its other outputs in a row."""
-    every = [one.detach().double() for own in outputs for one in own]
-    loss = next((one for one in every if one.dim() == 0), every[0].new_full((), torch.nan))
-    return loss, torch.cat([loss.new_empty(0), *(one.flatten().nan_to_num(0, 0, 0) for one in every if one.dim())])
+def _record(report: Report, checker: Checker) -> None:
+    if report.status == "error":
+        raise HarnessError(report.remarks("error")[0])
+    for finding in report.findings:
+        place = f"engine {finding.engine}" if finding.engine and len(report.engines) > 1 else ""
+        place = ", ".join(filter(None, [place, "" if finding.rank is None else f"rank {finding.rank}"]))
+        checker.fault(words=f"{finding.words}{f', in {place}' if place else ''}", **naming.fault_fields(finding))
+        checker.notes += report.advice(finding)
+    checker.notes += report.remarks("note")
+    if report.unjudged:
+        checker.doubt(f"not judged: {'; '.join(report.unjudged)}")
+    checker.steps += sorted({step for _, step in report.checked})
+    if report.checked:
+        checker.note_diff("gradient", max(one.distance for one in report.checked.values()))

@@ -5,7 +5,6 @@ import os
 import runpy
 import subprocess
 import sys
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,16 @@ from typing import Any
 import deepspeed
 import torch.distributed as dist
 
+from dsparity.capture import seams
 from dsparity.parity.rule import Checker
-from dsparity.processes import sandbox
+from dsparity.processes import process, sandbox
 from dsparity.schemas.errors import HarnessError, Unsuited
 from dsparity.schemas.verdict import Claim
 from dsparity.training.loops.pausing import Pausing
 from dsparity.training.loops.work import Context
 from dsparity.training.probes.probe import ProbeWork
-from dsparity.training.probes.script import judging
-from dsparity.training.probes.script.recording import Recorder
+from dsparity.training.probes.script import lightning_on_cpu
+from dsparity.training.probes.script.judging import Judging
 from dsparity.versions import accelerate_on_cpu
 
 
@@ -31,18 +31,21 @@ class Script(ProbeWork):
     def __init__(self, context: Context, file: str, words: list[str], folder: str, environment: dict[str, str]) -> None:
         """`words` are its arguments, and `folder` is its working directory."""
         self._context, self._file, self._words, self._folder = context, file, words, folder
-        self._pausing, self._engine = Pausing(self._run), None
-        self._recorder: Recorder | None = None
+        self._pausing, self._has_engine = Pausing(self._run), False
+        self._judging: Judging | None = None
         os.environ.update(environment, WANDB_MODE="disabled", LOCAL_WORLD_SIZE=os.environ["LOCAL_SIZE"])
 
     def check(self, checker: Checker) -> list[Claim]:
-        self._recorder = Recorder(self._context.group.device)
-        self._start()
-        return judging.judge(self._recorder, self._pausing.go_on, self._context, checker)
+        self._judging = Judging(self._context.group)
+        self._judging.follow(self._pausing.go_on, checker)
+        if not self._has_engine:
+            raise HarnessError("the script ended without giving `deepspeed.initialize` a model to train")
+        return []
 
     def next_step(self) -> Callable[[], object]:
-        if self._engine is None:
-            self._start()
+        if not self._has_engine:
+            process.tell("running it once more, to measure it")
+            self._pausing.go_on()
 
         def step() -> None:
             if not self._pausing.go_on():
@@ -50,13 +53,11 @@ class Script(ProbeWork):
 
         return step
 
-    def _start(self) -> None:
-        if not self._pausing.go_on():
-            raise HarnessError("the script ended without giving `deepspeed.initialize` a model to train")
-
     def _run(self) -> None:
         if importlib.util.find_spec("accelerate"):
             accelerate_on_cpu.allow(self._context.group.device.type)
+        if self._context.group.device.type != "cuda":
+            lightning_on_cpu.allow(self._context.group.size)
         _swap_into(Path.cwd())
         os.environ["PWD"] = sandbox.seen(self._folder)
         os.chdir(os.environ["PWD"])
@@ -65,7 +66,7 @@ class Script(ProbeWork):
         sys.path.insert(0, str(file.parent))
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False)
         vars(dist).update(dict.fromkeys(("init_process_group", "destroy_process_group"), lambda *_, **__: None))
-        self._initialize, deepspeed.initialize = deepspeed.initialize, self._watch_initialize
+        self._initialize, deepspeed.initialize = deepspeed.initialize, self._initialize_and_pause
         try:
             runpy.run_path(str(file), run_name="__main__")
         except SystemExit as leaving:
@@ -79,51 +80,29 @@ class Script(ProbeWork):
             said = _last_words() if isinstance(error, subprocess.CalledProcessError) else ""
             if advice := sandbox.advice(f"{error}\n{said}"):
                 raise HarnessError(advice) from error
-            raise
+            raise self._judging.blamed(error) if self._judging else error  # noqa: B904  it has the error as its context
 
-    def _watch_initialize(
-        self,
-        args: Any = None,
-        model: Any = None,
-        optimizer: Any = None,
-        model_parameters: Any = None,
-        *rest: Any,
-        **named: Any,
-    ) -> Any:
-        """The first engine that has an optimizer is the one on trial. Another may hold a reference model."""
-        parameters = None if model_parameters is None else list(model_parameters)
-        if self._engine is None and self._recorder:
-            self._recorder.see_model(model, optimizer, parameters)
-        try:
-            made = self._initialize(args, model, optimizer, parameters, *rest, **named)
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            checked = any(one.filename.endswith("/runtime/config.py") or "sanity_check" in one.name for one in frames)
-            if checked or type(error).__name__ == "ZeRORuntimeException":
-                raise HarnessError(f"DeepSpeed refuses the script's config: {error}") from error
-            raise
-        if self._engine is None and getattr(made[0], "basic_optimizer", None) is not None:
-            self._adopt(made[0])
+    def _initialize_and_pause(self, *arguments: Any, **options: Any) -> Any:
+        made = self._initialize(*arguments, **options)
+        if getattr(made[0], "basic_optimizer", None) is not None:
+            self._pause_after_updates(made[0])
         return made
 
-    def _adopt(self, engine: Any) -> None:
-        if isinstance(engine, deepspeed.PipelineEngine) or engine.dp_world_size != self._context.group.size:
-            raise Unsuited("a script that divides a model or a sequence among ranks cannot be judged")
-        self._engine, step = engine, engine.step
-        if self._recorder:
-            self._recorder.see_engine(engine)
+    def _pause_after_updates(self, engine: Any) -> None:
+        """A measured step is one of the first engine that has an optimizer, with whatever the others do meanwhile."""
+        owner, name = seams.step(engine)
+        step, is_first, self._has_engine = getattr(owner, name), not self._has_engine, True
 
         def step_and_pause(*arguments: Any, **options: Any) -> Any:
             before = engine.global_steps
-            if self._recorder:
-                self._recorder.see_step()
             result = step(*arguments, **options)
-            if engine.global_steps != before:
+            if self._judging or (is_first and engine.global_steps != before):
                 self._pausing.pause()
             return result
 
-        engine.step = step_and_pause
-        self._pausing.pause()
+        setattr(owner, name, step_and_pause)
+        if is_first and not self._judging:
+            self._pausing.pause()
 
 
 def _last_words() -> str:

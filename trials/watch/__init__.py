@@ -1,0 +1,1 @@
+"""What `dsparity watch` finds, how often it errs, and what it costs."""
