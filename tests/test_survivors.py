@@ -1,11 +1,13 @@
 """A mutant that once survived is caught by the scenario that survivors.tsv names for it."""
 
+import contextlib
 import csv
 import dataclasses
 from pathlib import Path
 
 import pytest
 
+from dsparity.runner.emulation import emulating
 from dsparity.runner.measure import measure
 from dsparity.selection import catalogue
 from dsparity.versions import statements
@@ -31,6 +33,9 @@ def test_its_scenario_fails(target, row):
     package = target.tree.package
     mutant = mutant_of(row, (package / row["file"]).read_bytes())
     payload = {"mutant": dataclasses.asdict(mutant), "package": str(package)}
-    with target.parent.branch("trials.mutants.changes:make", payload, 60) as branch:
-        record = measure(catalogue()[row["since shown by"]], target.replace(parent=branch), timed=False)
+    with (
+        emulating(target) if row["reading"] == "gpu" else contextlib.nullcontext(target) as own,
+        own.parent.branch("trials.mutants.changes:make", payload, 60) as branch,
+    ):
+        record = measure(catalogue()[row["since shown by"]], own.replace(parent=branch), timed=False)
     assert record.status == "fail", record.reason

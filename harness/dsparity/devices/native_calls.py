@@ -19,23 +19,27 @@ def report() -> None:
 
     def loading(name: str, *arguments: Any, **options: Any) -> Any:
         module = load(name, *arguments, **options)
-        return _reporting_all(module) if isinstance(module, ModuleType) and name != "dc" else module
+        return (
+            _reporting_all(module, is_kernel=name.startswith("fused_"))
+            if isinstance(module, ModuleType) and name != "dc"
+            else module
+        )
 
     cpp_extension.load = loading
 
 
-def _reporting_all(module: ModuleType) -> ModuleType:
+def _reporting_all(module: ModuleType, is_kernel: bool) -> ModuleType:
     for name, member in list(vars(module).items()):
         if isinstance(member, BuiltinFunctionType):
-            setattr(module, name, _reporting(name, member))
+            setattr(module, name, _reporting(name, member, is_kernel))
         elif isinstance(member, type):
             for method, function in list(vars(member).items()):
                 if callable(function) and not method.startswith("_") and type(function).__name__ == "instancemethod":
-                    setattr(member, method, _reporting(method, function))
+                    setattr(member, method, _reporting(method, function, is_kernel))
     return module
 
 
-def _reporting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _reporting(name: str, function: Callable[..., Any], is_kernel: bool) -> Callable[..., Any]:
     """No signature says which arguments it writes, so those that it changes count as written."""
     native = extension.load()
 
@@ -45,6 +49,8 @@ def _reporting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         followed = [one.detach() for one in tensors if native.is_followed(one)]
         before = _unseen(lambda: [one.clone() for one in followed])
         if any(one.device.type == "emulated" for one in tensors):  # the CPU's version stands in for a kernel
+            if is_kernel and any(one.device.type == "cpu" and one.numel() for one in tensors):
+                raise RuntimeError(f"{name} is a kernel for the device, but was given a tensor on the host")
             arguments, options = tree_map_only(torch.Tensor, native.on_host, (arguments, options))
             answers: list[Any] = []
             native.launch(lambda: answers.append(function(*arguments, **options)))

@@ -92,6 +92,8 @@ class EmptyCache(Hooks):
 
 class OffloadStates(Hooks):
     _moved: bool | None = None
+    #: Where the first moments were, each time that all the state had been offloaded.
+    _places: frozenset[str] = frozenset()
 
     def before_step(self, batch: Batch) -> None:
         from dsparity.capture import engine_state
@@ -100,6 +102,8 @@ class OffloadStates(Hooks):
             before = self._addresses()
             self.engine.offload_states(**self._some() if self.training.has("offload-some-states") else {})
             self._moved = self._moved or before.isdisjoint(self._addresses())  # on CPU, only the first time
+            if self.training.has("offload-states"):
+                self._places |= {one.device.type for one in engine_state.first_moments(self.engine, self.rank.moments)}
             self.engine.reload_states()
 
     def evidence(self) -> Iterator[Effect]:
@@ -109,6 +113,9 @@ class OffloadStates(Hooks):
         yield Effect(
             option=name, statement="the weights move to another buffer", shown=bool(self._moved), required=required
         )
+        if self._places and self.rank.group.device.type != "cpu":
+            statement = "the optimizer's state leaves the device each time"
+            yield Effect(option=name, statement=statement, shown=self._places == {"cpu"}, required=True)
 
     def _some(self) -> dict[str, Any]:
         """Another part in each step, as RLHF frameworks offload what the next phase can do without."""

@@ -29,6 +29,10 @@ class GpuEffects(Hooks):
             yield from self._of_overlap(is_plain)
             yield from self._of_pinning(is_plain)
 
+    @property
+    def _is_plain_loop(self) -> bool:
+        return set(self.training.loop_options) <= {"prefetched"}
+
     def _of_overlap(self, is_plain: bool) -> Iterator[Effect]:
         section = self.rank.config["zero_optimization"]
         collectives = (one for step in self.rank.collectives for one in step)
@@ -39,7 +43,7 @@ class GpuEffects(Hooks):
                 option="zero_optimization.overlap_comm",
                 statement=f"gradients were reduced {'beside' if overlaps else 'on'} the stream that made them",
                 shown=bool(streams - self._backward) == overlaps,
-                required=is_plain and overlaps and self.rank.group.size > 1 and not self.training.loop_options,
+                required=is_plain and overlaps and self.rank.group.size > 1 and self._is_plain_loop,
             )
 
     def _of_pinning(self, is_plain: bool) -> Iterator[Effect]:
@@ -57,7 +61,7 @@ class GpuEffects(Hooks):
                 option=f"zero_optimization.{name}.pin_memory",
                 statement=f"`{name}` keeps its tensors in {'pinned' if pins else 'pageable'} memory",
                 shown=any(one.is_pinned() for one in tensors) == pins,
-                required=is_plain and pins and bool(tensors) and not self.training.loop_options,
+                required=is_plain and pins and bool(tensors) and self._is_plain_loop,
             )
 
 

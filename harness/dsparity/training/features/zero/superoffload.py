@@ -58,7 +58,13 @@ FEATURES = (
             excluded="it needs a GPU",
             tried_with=tuple(
                 f"stage3 cpu-optimizer {more}"
-                for more in ("bf16 sub-groups", "bf16 accumulation clipping", "bf16 warmup resume", "fp16 overflow")
+                for more in (
+                    "bf16 groups",
+                    "bf16 sub-groups",
+                    "bf16 accumulation clipping",
+                    "bf16 warmup resume",
+                    "fp16 overflow",
+                )
             ),
             gpu_branches=True,
         ),

@@ -58,6 +58,7 @@ FEATURES = (
             tried_with=(
                 *(f"stage{stage} cpu-optimizer" for stage in (1, 2, 3)),
                 *(f"stage3 cpu-optimizer {trait}" for trait in _TROUBLES),
+                "stage3 cpu-both",
             ),
             only_with=_PARTNERS,
         ),
