@@ -26,7 +26,7 @@ defect: .venv/installed
 	$(BIN)/python -m trials.defects add $(NAME)
 
 ranges: .venv/installed
-	$(BIN)/python -m trials.defects ranges $(NAME) $(if $(RELEASE),--new $(RELEASE),--unmeasured)
+	$(BIN)/python -m trials.defects ranges $(NAME)
 
 findings: .venv/installed
 	$(BIN)/python -m trials.defects page

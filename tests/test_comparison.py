@@ -13,10 +13,11 @@ from junitparser import JUnitXml
 from dsparity.analysis import acknowledgements, search, timing
 from dsparity.analysis.acknowledgements import Acknowledgement
 from dsparity.analysis.changes import compare_records
+from dsparity.analysis.checking import Outcome
 from dsparity.analysis.comparison import Comparison
 from dsparity.analysis.contrast import Contrast
 from dsparity.report import comparison as terminal
-from dsparity.report import junit, markdown
+from dsparity.report import junit, markdown, outline
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
@@ -306,3 +307,14 @@ def test_the_search_brackets_the_first_bad_commit_as_closely_as_it_can(data, cou
     )
     assert len(set(asked)) == len(asked)
     assert untestable or len(asked) <= (count - 2).bit_length()
+
+
+def test_a_change_names_the_defect_that_its_failure_looks_like():
+    [change] = compare_records(PASS, failing(wrong()).replace(defects=("stage2-loses-micro-batches",)))
+    assert outline.describe(change).endswith("stage2-loses-micro-batches (since 0.17.6, fixed in 0.18.3)")
+
+
+@pytest.mark.parametrize(("head", "code"), [(10_261, 0), (11_000, 1)])
+def test_a_check_is_told_of_any_more_traffic_and_stopped_only_by_much(head, code):
+    findings = compare_records(having(traffic_bytes=10_260), having(traffic_bytes=head))
+    assert findings and Outcome(scenarios=(PASS,), adjustments=(), findings=findings).exit_code == code

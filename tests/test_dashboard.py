@@ -111,18 +111,17 @@ def test_back_leaves_asv_s_regressions_and_its_link_returns_to_the_view(page):
         assert page.url == address
 
 
-def test_the_newest_sound_release_is_named_with_what_is_wrong_in_the_later_ones(page):
-    page.goto("#choose?precision=fp32")
+def test_the_release_to_take_is_named_with_what_is_wrong_in_the_others(page):
+    page.goto("#choose?precision=fp32&release=0.17.6")
     page.get_by_label("gradient accumulation").check()
-    expect(page.locator(".answer")).to_have_text("Use 0.17.5")
+    expect(page.locator(".answer")).to_contain_text("Use 0.17.5")
     expect(page.locator(".releases tbody tr").first).to_contain_text(
-        re.compile(r"0\.18\.0.*fail.*gradient of.* ms.* kB")
+        re.compile(r"0\.18\.0.*fail.*stage2-loses-micro-batches.* ms.* kB")
     )
     page.get_by_label("gradient clipping").check()
-    expect(page.locator(".answer")).to_have_text("No release is shown to be sound")
     expect(page.locator(".releases tbody tr").last).to_contain_text("Not measured at stage 2: gradient clipping")
     page.go_back()
-    expect(page.locator(".answer")).to_have_text("Use 0.17.5")
+    expect(page.locator(".releases tbody tr").last).to_contain_text("no failure")
 
 
 def test_a_link_in_asv_s_feed_reaches_its_graph(page, out):

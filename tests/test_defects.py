@@ -20,16 +20,25 @@ from dsparity.schemas.fault import Fault
 from dsparity.selection import catalogue
 from dsparity.versions import specs
 from trials import PINNED as INSTALLED
+from trials import audits
 from trials import defects as upkeep
 
 LISTED = defect.listed()
 SCRIPTED = [one for one in LISTED if not one.shown_by]
+#: The keys that a check can be given with nothing beside them.
+CHECKED = ("zero_optimization.stage", "fp16.enabled", "bf16.enabled", "torch_autocast.", "gradient_", "optimizer.type")
 FP16 = {"fp16": {"enabled": True, "loss_scale": 256}}
 TINY = Fault(kind="numbers", message="", symptom="scaled", quantity="gradient", step=70, factor=2**-16)
 
 
 def each(defects):
     return pytest.mark.parametrize("one", defects, ids=lambda one: one.name)
+
+
+def plain_trigger(one):
+    """One that a check meets with its config alone."""
+    plain = (own for own in one.triggers if not (own.condition or own.habits or own.is_late or own.until))
+    return next((own for own in plain if all(key.startswith(CHECKED) for key in own.config)), None)
 
 
 def names(matches):
@@ -98,6 +107,15 @@ def test_the_script_of_a_fixed_defect_shows_it_in_its_first_release(launcher, re
     fixed = [one for one in SCRIPTED if one.releases[-1].fixed and one.releases[-1].introduced == release]
     with open_target(launcher, specs.resolve(release, None)) as old:
         assert [one.name for one in fixed if not upkeep.reproduce(one, old).is_present] == []
+
+
+@pytest.mark.slow
+@each([one for one in LISTED if one.workaround_config and one.stands and "cpu" in one.devices and plain_trigger(one)])
+def test_a_check_names_a_defect_and_with_its_workaround_no_longer_shows_it(one, target):
+    config = upkeep.example(plain_trigger(one))
+    records = [audits.checked(own, target) for own in (config, config | one.workaround_config)]
+    assert [one.name in record.defects for record in records] == [True, False], [record.reason for record in records]
+    assert records[1].status in ("pass", "fail")
 
 
 def test_the_matcher_loads_without_the_rest():

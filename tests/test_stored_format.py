@@ -49,6 +49,8 @@ def test_every_record_opens_whole_with_its_verdict_and_is_measured_again(sample,
         stored, records = json.loads(file.read_text()), RecordFolder(folder=file.parent)
         record, scenario = records.get(stored["id"]), catalogue()[stored["id"]]
         kept = {name: value for name, value in stored.items() if name not in ("schema", "workload")}
+        if stored["status"] == "fail":  # today's list may name what it looks like
+            record = record.replace(notes=[note for note in record.notes if "known defect" not in note], defects=())
         assert holds(record.model_dump(mode="json"), kept), file
         assert TypeAdapter(Workload).validate_python(record.workload) == scenario.workload, file
         assert records.settled(scenario, Settings()) is None

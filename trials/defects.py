@@ -3,14 +3,17 @@
 import contextlib
 import json
 import re
+import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
 
-from dsparity.defects import defect, releases
+from dsparity.defects import defect, releases, settings
 from dsparity.defects.defect import OUTPUT, RECORD, SCRIPT, Defect
 from dsparity.defects.releases import COVERED, PINNED, Span, release_of
+from dsparity.defects.trigger import Bounds, Trigger, Value
 from dsparity.processes.job import Failure, Process
 from dsparity.report import findings
 from dsparity.runner import emulation, expected_defects
@@ -87,6 +90,22 @@ def is_in_doubt(release: str, seen: Seen) -> bool:
     return bool(newer) and (older[-1] if older else False) != newer[0]
 
 
+def predates(release: str, one: Defect) -> bool:
+    """Whether each of its triggers needs a feature that the release lacks, so that no script can run there."""
+    return all(settings.lacking(example(trigger), release) for trigger in one.triggers)
+
+
+def example(trigger: Trigger) -> dict[str, Value]:
+    """The settings of a config that meets it. A key that only excludes values is left at its default."""
+    config: dict[str, Value] = {}
+    for key, wanted in trigger.config.items():
+        if not isinstance(wanted, Bounds):
+            config[key] = wanted[-1] if isinstance(wanted, tuple) else wanted
+        elif wanted.above is not None:
+            config[key] = int(wanted.above) + 1
+    return config
+
+
 def halving(order: Sequence[str]) -> Iterator[str]:
     """The ends, and then the middle of each gap: so one pass over them bisects every defect at once."""
     yield from (order[-1], order[0])
@@ -113,7 +132,7 @@ def measure_ranges(defects: Sequence[Defect], launcher: Launcher, order: Sequenc
         if due := [one for one in defects if is_in_doubt(release, seen[one.name])]:
             with open_target(launcher, specs.resolve(release, None)) as target:
                 for one in due:
-                    found = reproduce(one, target).is_present
+                    found = False if predates(release, one) else reproduce(one, target).is_present
                     print(release, one.name, {True: "present", False: "absent", None: "its script broke"}[found])
                     if found is not None:
                         seen[one.name][release] = found
@@ -121,23 +140,21 @@ def measure_ranges(defects: Sequence[Defect], launcher: Launcher, order: Sequenc
 
 
 @app.command()
-def ranges(
-    names: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
-    new: Annotated[list[str] | None, typer.Option(help="A release to add to those that the records cover.")] = None,
-    unmeasured: Annotated[bool, typer.Option(help="Also look for the bounds that are marked as unmeasured.")] = False,
-) -> None:
-    """Runs the scripts on releases, and writes what they show into the records."""
-    added = sorted(set(new or ()).difference(COVERED), key=release_of)
-    order = sorted([*COVERED, *added], key=release_of)
+def ranges(names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    """Runs the scripts on each release that is newer than the records; or with names, finds those defects' bounds."""
+    tags = [] if names else specs.open_repository("releases").lines("tag")
+    added = [str(release) for release in sorted(map(release_of, tags)) if release > release_of(COVERED[-1])]
+    order = [*COVERED, *added]
     chosen = [_named(name) for name in names] if names else defect.listed()
     scripted = [one for one in chosen if one.package == "deepspeed" and not one.shown_by]
     with open_launcher(Settings(device="cpu")) as launcher:
-        measure_ranges(scripted, launcher, order, [*added, *(halving(COVERED) if unmeasured else ())])
-    if added and not names:
+        measure_ranges(scripted, launcher, order, list(halving(COVERED)) if names else added)
+    if added:
         listing = "".join(f'    "{release}",\n' for release in order)
         text = re.sub(r"(?<=covered = \[\n).*(?=\])", listing, releases.FILE.read_text(), flags=re.DOTALL)
         releases.FILE.write_text(text)
-    page()
+    # In a new process, since this one has read the list of releases.
+    subprocess.run([sys.executable, "-m", "trials.defects", "page"], check=True)
 
 
 @app.command()
@@ -162,7 +179,6 @@ def add(name: str) -> None:
 @app.command()
 def page() -> None:
     """Writes docs/findings.md from the records."""
-    defect.listed.cache_clear()
     PAGE.write_text(findings.page(defect.listed()))
 
 

@@ -40,6 +40,8 @@ _DEEPER = 3.0
 
 _KINDS: dict[FaultKind, Kind] = {"crash": "crash", "hang": "crash", "memory": "memory", "traffic": "traffic"}
 _BROKEN = ("fail", "known")
+#: The factors below which a rise in traffic does not stop a check. A gate holds it to the byte.
+_SLIGHT = {"traffic_bytes": 1.01, "traffic_calls": 1.25}
 
 
 class Growth(Data):
@@ -65,6 +67,8 @@ class Change(Data):
     cause: str
     #: Where a rise in time or memory went, if that was looked into.
     where: tuple[Growth, ...] = ()
+    #: The known defects that the side with the `fail` looks like.
+    defects: tuple[str, ...] = ()
     #: The fault behind a change of status, where there is one.
     fault: Fault | None = Field(default=None, exclude=True)
 
@@ -72,6 +76,11 @@ class Change(Data):
     def signature(self) -> str:
         """Tells apart the ways of failing that one cause has."""
         return self.reason.removesuffix(self.fault.message) + self.fault.signature if self.fault else self.cause
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether it is a change of traffic that would not be felt in a real training."""
+        return self.measure in _SLIGHT and self.factor is not None and self.factor < _SLIGHT[self.measure]
 
     @property
     def factor(self) -> float | None:
@@ -107,6 +116,7 @@ def _of_verdict(base: Record, head: Record) -> list[Change]:
             head=head.status,
             reason=fault.message if fault else record.reason,
             cause=fault.cause if fault else record.signature,
+            defects=record.defects if record.status == "fail" else (),
             fault=fault,
         )
 

@@ -53,7 +53,7 @@ class Outcome(Document):
             return 1
         if "error" in statuses | {record.status for record in self.base_scenarios}:
             return 2
-        if self.findings:
+        if not all(one.is_slight for one in self.findings):
             return 1
         return 0 if statuses == {"pass"} else 2
 

@@ -40,9 +40,6 @@ Loop = Annotated[
     str | None,
     typer.Option("--loop", metavar="engine|accelerate|trainer", help="Default: the one that the config suits."),
 ]
-Arguments = Annotated[
-    Path | None, typer.Option("--training-args", metavar="FILE", help="Your TrainingArguments, as JSON or YAML.")
-]
 FullSize = Annotated[bool, typer.Option("--full-size", help="Do not shrink a Hugging Face architecture.")]
 AllowWrites = Annotated[bool, typer.Option("--allow-writes", help="Let --script change your real files.")]
 Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Run the code that comes with a Hugging Face model.")]
@@ -57,7 +54,7 @@ def check(
     repo: options.Repo = None,
     overrides: Overrides = None,
     loop: Loop = None,
-    arguments: Arguments = None,
+    arguments: options.Arguments = None,
     full_size: FullSize = False,
     trust_remote_code: Trust = False,
     allow_writes: AllowWrites = False,

@@ -20,10 +20,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-# A command is added by writing one file here, with its functions by name in `COMMANDS`.
-for module in pkgutil.iter_modules(cli.__path__):
-    if module.name != "main":
-        for name, command in getattr(importlib.import_module(f"{cli.__name__}.{module.name}"), "COMMANDS", {}).items():
+
+
+@app.callback()
+def _group() -> None:
+    """Keeps a command a subcommand when it is the only one that is loaded."""
+
+
+def _load_commands(asked: str) -> None:
+    """A command is added by writing one file here, with its functions by name in `COMMANDS`.
+
+    Only the file of that name is imported if there is one, so that a quick command does not wait for the others.
+    """
+    names = [module.name for module in pkgutil.iter_modules(cli.__path__) if module.name not in ("main", "options")]
+    for module in [asked] if asked in names else names:
+        for name, command in getattr(importlib.import_module(f"{cli.__name__}.{module}"), "COMMANDS", {}).items():
             app.command(name)(command)
 
 
@@ -31,8 +42,10 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+    words = sys.argv[1:] or ["--help"]
     try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="dsparity", standalone_mode=False)
+        _load_commands(words[0])
+        status = app(words, prog_name="dsparity", standalone_mode=False)
     except (UsageError, HarnessError, OSError) as error:
         status = _refuse(str(error))
     except Exception as error:

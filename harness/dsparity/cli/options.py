@@ -65,6 +65,9 @@ Jobs = Annotated[
         help="Scenarios side by side; timed launches still run alone. Default: what cores, memory and GPUs allow.",
     ),
 ]
+Arguments = Annotated[
+    Path | None, typer.Option("--training-args", metavar="FILE", help="Your TrainingArguments, as JSON or YAML.")
+]
 All = Annotated[bool, typer.Option("--all", help="Also run the scenarios that the changed code cannot reach.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Holds results/ and html/.")]
 

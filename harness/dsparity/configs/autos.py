@@ -5,7 +5,7 @@ from typing import Any
 from dsparity.configs.keys import AUTO, KINDS, ZERO
 
 #: The Trainer's defaults, except where its default would leave a path untried: accumulation, decay and warm-up.
-_VALUES: dict[str, Any] = {
+VALUES: dict[str, Any] = {
     "train_micro_batch_size_per_gpu": 2,
     "gradient_accumulation_steps": 2,
     "gradient_clipping": 1.0,
@@ -30,9 +30,9 @@ def resolve(flat: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
     autos = [key for key, value in flat.items() if value == AUTO]
     rate = flat.get("optimizer.params.lr", AUTO)
     bf16 = flat.get("bf16.enabled") is True or ("bf16.enabled" in autos and flat.get("fp16.enabled") is not True)
-    values = _VALUES | {
+    values = VALUES | {
         "bf16.enabled": bf16,
         "fp16.enabled": not bf16,
-        "scheduler.params.warmup_max_lr": _VALUES["optimizer.params.lr"] if rate == AUTO else rate,
+        "scheduler.params.warmup_max_lr": VALUES["optimizer.params.lr"] if rate == AUTO else rate,
     }
     return {key: (values | arguments).get(key) for key in autos if key in KINDS}

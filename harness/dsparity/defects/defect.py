@@ -45,8 +45,8 @@ class Defect(Data):
     #: Paragraphs, in which backticks mark code.
     about: str
     #: Any one is enough.
-    triggers: tuple[Trigger, ...] = Field(alias="trigger", min_length=1)
-    patterns: tuple[Pattern, ...] = Field(default=(), alias="pattern")
+    triggers: tuple[Trigger, ...] = Field(validation_alias="trigger", min_length=1)
+    patterns: tuple[Pattern, ...] = Field(default=(), validation_alias="pattern")
 
     @model_validator(mode="after")
     def _can_be_told(self) -> Self:

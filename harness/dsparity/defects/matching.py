@@ -43,8 +43,15 @@ class Match:
     #: Those of its triggers that hold.
     triggers: tuple[Trigger, ...]
     span: Span
-    #: What must be so as well and is not known, each as a clause that follows "if". With none, the training has it.
-    conditions: tuple[str, ...]
+    #: What the training must have as well, and is not known to. Each is a clause that follows "if".
+    needs: tuple[str, ...]
+    #: False for a release that is older than the oldest in which the defect was looked for.
+    is_measured: bool
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """With none, the training has the defect."""
+        return self.needs if self.is_measured else (*self.needs, "this release has it, which was not measured")
 
     @property
     def name(self) -> str:
@@ -59,17 +66,11 @@ class Match:
         return *self.defect.patterns, *(pattern for trigger in self.triggers for pattern in trigger.patterns)
 
     @property
-    def remedy(self) -> str:
-        way = _lowered(self.defect.workaround)
-        if self.span.fixed is None:
-            return f"To avoid it, {way}" if way else "No way round it is known"
-        return f"Upgrade to {self.span.fixed}{f', or {way}' if way else ''}"
-
-    @property
     def advice(self) -> str:
         """Its name, releases, harm and remedy, to follow words such as "this looks like"."""
         condition = f", if {' and '.join(self.conditions)}" if self.conditions else ""
-        return f"the known defect {self.name} ({self.span.words}){condition}. {self.defect.harm}. {self.remedy}"
+        remedy = self.span.remedy(self.defect.workaround)
+        return f"the known defect {self.name} ({self.span.words}){condition}. {self.defect.harm}. {remedy}"
 
     def explains(self, fault: Fault) -> bool:
         """Whether the fault has the very figures that the defect gives in the built-in scenarios."""
@@ -111,15 +112,9 @@ def _match(one: Defect, situation: Situation) -> Match | None:
     triggers = [own for own in triggers_of(one, situation) if is_within(version, own.since, own.until)]
     if not triggers:
         return None
-    conditions = []
+    needs = []
     if situation.habits is None and all(trigger.condition for trigger in triggers):
-        conditions.append(", or ".join(dict.fromkeys(trigger.condition for trigger in triggers)))
+        needs.append(", or ".join(dict.fromkeys(trigger.condition for trigger in triggers)))
     if situation.device is None and "cuda" not in one.devices:
-        conditions.append("you train on CPUs")
-    if not span.has(version):
-        conditions.append("this release has it, which was not measured")
-    return Match(one, tuple(triggers), span, tuple(conditions))
-
-
-def _lowered(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:]
+        needs.append("you train on CPUs")
+    return Match(one, tuple(triggers), span, tuple(needs), span.has(version))

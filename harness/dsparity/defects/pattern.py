@@ -66,4 +66,7 @@ class Pattern(Data):
         """Whether it fits but for the figures that follow from the model, the data and the length of the run."""
         dropped = dict.fromkeys({"factor", "tensor", "steps", "from_step", "size"}.difference(self.general))
         symptoms = self.symptoms if set(_OFF).isdisjoint(self.symptoms) else (*self.symptoms, *_OFF)
-        return self.model_copy(update={**dropped, "symptoms": symptoms, "in_follow_ups": True}).fits(fault)
+        # Where clipping bites, a gradient that is too large shows only in its norm.
+        quantity = fault.quantity if (self.quantity, fault.quantity) == ("gradient", "gradient norm") else self.quantity
+        looser = {**dropped, "symptoms": symptoms, "quantity": quantity, "in_follow_ups": True}
+        return self.model_copy(update=looser).fits(fault)

@@ -57,3 +57,10 @@ class Span(Data):
         if self.fixed is None:
             return since
         return f"{since}, fixed {'by' if 'fixed' in self.unmeasured else 'in'} {self.fixed}"
+
+    def remedy(self, workaround: str) -> str:
+        """A sentence, without its full stop."""
+        way = workaround[:1].lower() + workaround[1:]
+        if self.fixed is None:
+            return f"To avoid it, {way}" if way else "No workaround is known"
+        return f"Upgrade to {self.fixed}{f', or {way}' if way else ''}"

@@ -36,6 +36,28 @@ IMPLIED: list[tuple[str, Any, dict[str, Any]]] = [
     (f"{ZERO}.cpu_offload", True, {f"{ZERO}.offload_optimizer.device": "cpu"}),
     (f"{ZERO}.cpu_offload_param", True, {f"{ZERO}.offload_param.device": "cpu"}),
 ]
+#: Features that the oldest releases lack: the first whose source has one, its key, and its value if only one counts.
+FEATURES: dict[str, tuple[str, str, str | None]] = {
+    "`sequence_parallel_size`": ("0.15.0", "sequence_parallel_size", None),
+    "`stage3_module_granularity_threshold`": ("0.16.0", f"{ZERO}.stage3_module_granularity_threshold", None),
+    "AutoTP": ("0.16.4", "tensor_parallel.autotp_size", None),
+    "DeepCompile": ("0.16.6", "compile.deepcompile", None),
+    "`tp_overlap_comm`": ("0.16.6", "tensor_parallel.tp_overlap_comm", None),
+    "`checkpoint.writer`": ("0.17.1", "checkpoint.writer", None),
+    "`torch_autocast`": ("0.17.2", "torch_autocast.enabled", None),
+    "ZenFlow": ("0.17.5", f"{ZERO}.zenflow", None),
+    "Muon": ("0.17.6", "optimizer.type", "muon"),
+    "`leaf_module`": ("0.18.0", f"{ZERO}.leaf_module", None),
+    "SuperOffload": ("0.18.0", f"{ZERO}.offload_optimizer.super_offload", None),
+    "bf16 master weights": ("0.18.3", "bf16.bf16_master_weights_and_grads", None),
+    "AutoTP's presets": ("0.18.6", "tensor_parallel.preset_model", None),
+    "AutoSP": ("0.18.9", "compile.passes", "autosp"),
+    "`save_muon_momentum_buffer_in_memory`": ("0.18.9", f"{ZERO}.save_muon_momentum_buffer_in_memory", None),
+    "AutoEP": ("0.19.2", "expert_parallel.enabled", None),
+    "`managed_gradient_accumulation`": ("0.19.4", "managed_gradient_accumulation", None),
+    "DeepCompile's AutoTP": ("0.19.6", "compile.passes", "autotp"),
+    "Reflow": ("0.20.2", f"{ZERO}.reflow", None),
+}
 #: Other spellings that DeepSpeed takes, of keys and then of values.
 KEYS = {"bfloat16": "bf16"} | {
     f"{ZERO}.{name}": f"{ZERO}.stage3_{name}"
@@ -46,8 +68,9 @@ VALUES = {"float32": "fp32", "float": "fp32", "bfloat16": "bf16", "float16": "fp
 
 def of(config: Mapping[str, Any], version: str) -> dict[str, Any]:
     """`config` may be nested or dotted. Texts come in lower case, and each section that is given is true."""
-    given = dict(_leaves(config, ""))
-    given = {key[:place]: True for key in given for place, letter in enumerate(key) if letter == "."} | given
+    given = _given(config)
+    for feature in _lacking(given, version):
+        given.pop(FEATURES[feature][1], None)
     settings = dict(DEFAULTS)
     for since, defaults in LATER_DEFAULTS.items():
         if is_within(version, since):
@@ -56,6 +79,25 @@ def of(config: Mapping[str, Any], version: str) -> dict[str, Any]:
         if given.get(key) == value:
             settings |= implied
     return settings | given
+
+
+def lacking(config: Mapping[str, Any], version: str) -> list[str]:
+    """The features that the config turns on and the release does not have."""
+    return _lacking(_given(config), version)
+
+
+def _lacking(given: Mapping[str, Any], version: str) -> list[str]:
+    def is_on(key: str, value: str | None) -> bool:
+        usual = DEFAULTS.get(key, False)
+        found = given.get(key, usual)
+        return found != usual if value is None else value in (found if isinstance(found, list) else [found])
+
+    return [name for name, (since, key, one) in FEATURES.items() if not is_within(version, since) and is_on(key, one)]
+
+
+def _given(config: Mapping[str, Any]) -> dict[str, Any]:
+    leaves = dict(_leaves(config, ""))
+    return {key[:place]: True for key in leaves for place, letter in enumerate(key) if letter == "."} | leaves
 
 
 def _leaves(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

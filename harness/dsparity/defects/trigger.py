@@ -44,7 +44,7 @@ class Trigger(Data):
     #: The devices on which a judged run cannot see it.
     unseen_on: tuple[Device, ...] = ()
     #: The faults that it gives beyond the defect's own.
-    patterns: tuple[Pattern, ...] = Field(default=(), alias="pattern")
+    patterns: tuple[Pattern, ...] = Field(default=(), validation_alias="pattern")
 
     def fits_config(self, settings: Mapping[str, Any]) -> bool:
         return all(_admits(wanted, settings.get(key, False)) for key, wanted in self.config.items())

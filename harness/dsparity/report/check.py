@@ -39,7 +39,7 @@ def summary(outcome: Outcome) -> str:
     what = "this config" if outcome.scenarios[0].workload["kind"] == "training" else "this script"
     sound = f"In {outcome.scenarios[0].evidence.covered}, DeepSpeed {version} trains {what} as plain PyTorch does"
     if outcome.exit_code == 0:
-        return f"{sound}."
+        return f"{sound}, with a little more traffic." if outcome.findings else f"{sound}."
     kinds = list(dict.fromkeys(one.kind for one in outcome.findings))
     only_costs = outcome.exit_code == 1 and kinds and all(one.measure != "status" for one in outcome.findings)
     if only_costs and all(one.status == "pass" for one in outcome.scenarios):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dsparity.analysis.causes import by_cause
 from dsparity.analysis.changes import Change, Growth
 from dsparity.analysis.comparison import Comparison
+from dsparity.defects.defect import listed
 from dsparity.report import units
 from dsparity.schemas.lines import LinesRun
 from dsparity.schemas.provenance import Revision
@@ -73,7 +74,8 @@ def heading(comparison: Comparison) -> str:
 def describe(change: Change) -> str:
     if isinstance(change.base, str) or isinstance(change.head, str):
         reason = f"on BASE, {change.reason}" if change.direction == "better" else change.reason
-        return f"{change.base} -> {change.head}: {reason}"
+        named = (f"; the known defect {one.name} ({one.affected})" for one in listed() if one.name in change.defects)
+        return f"{change.base} -> {change.head}: {reason}{''.join(named)}"
     show = _UNITS.get(change.measure, lambda value: units.size(round(value)))
     factor = change.factor
     size = ""

@@ -48,7 +48,7 @@ def situation(
 
 def _fields(section: Mapping[str, Any], prefix: str) -> Iterator[str]:
     for name, value in section.items():
-        if not value or name in ("settings", "config"):
+        if not value or name == "config":
             continue
         yield prefix + name
         if isinstance(value, Mapping):

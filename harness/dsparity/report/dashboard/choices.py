@@ -36,6 +36,28 @@ USUAL = {
     "pipeline": "a pipeline",
     "muon": "Muon",
 }
+#: What ticking one of those sets in DeepSpeed's config.
+_CONFIGS: dict[str, dict[str, Any]] = {
+    "accumulation": {"gradient_accumulation_steps": 2},
+    "clipping": {"gradient_clipping": 1},
+    "schedule": {"scheduler.type": "WarmupLR"},
+    "autocast": {"torch_autocast.enabled": True, "torch_autocast.dtype": "bf16"},
+    **{f"optimizer-{to}": {"zero_optimization.offload_optimizer.device": to} for to in ("cpu", "nvme")},
+    **{f"parameters-{to}": {"zero_optimization.offload_param.device": to} for to in ("cpu", "nvme")},
+    "deepcompile": {"compile.deepcompile": True},
+    "ulysses-hf": {"sequence_parallel_size": 2},
+    "autosp": {"compile.deepcompile": True, "compile.passes": ["autosp"]},
+    "autotp": {"tensor_parallel.autotp_size": 2},
+    "muon": {"optimizer.type": "Muon"},
+    "zenflow": {"zero_optimization.zenflow": {}},
+    "fp32 gradient accumulation": {"data_types.grad_accum_dtype": "fp32"},
+}
+
+
+def configs() -> dict[str, dict[str, Any]]:
+    """By the name of what can be ticked. A habit of the model or the loop has none."""
+    given = (pair for trait in TRAITS.values() for pair in trait.change.get("settings", {}).items())
+    return {_setting(key, value): {key: value} for key, value in given} | _CONFIGS
 
 
 def used_by(record: Record) -> list[str] | None:
@@ -49,6 +71,10 @@ def words_for(name: str) -> str:
     return USUAL.get(name) or (TRAITS[name].about if name in TRAITS else name)
 
 
+def _setting(key: str, value: object) -> str:
+    return f"{key.rpartition('.')[2]} {value}"
+
+
 def _used(workload: Any) -> Iterator[str | None]:
     """From the stored JSON, in which an older record lacks the newer fields."""
     flags = {"zero_init": "zero-init", "tensor_ranks": "autotp"}
@@ -57,7 +83,7 @@ def _used(workload: Any) -> Iterator[str | None]:
     yield from (f"{part}-{to}" for part in ("optimizer", "parameters") if (to := workload.get(f"offload_{part}")))
     yield from workload.get("loop_options", ())
     yield from workload["model"].get("options", ())
-    yield from (f"{key.rpartition('.')[2]} {value}" for key, value in workload.get("settings", {}).items())
+    yield from (_setting(key, value) for key, value in workload.get("settings", {}).items())
     precision, optimizer = workload["precision"], workload["optimizer"]
     yield from (f"{precision[key]} {key}" for key in ("masters", "moments") if precision.get(key, "fp32") != "fp32")
     yield from (f"{precision[key]} {words}" for key, words in _DTYPES.items() if precision.get(key))

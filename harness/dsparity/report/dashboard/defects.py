@@ -2,16 +2,30 @@
 
 from typing import Any
 
-from dsparity.defects import defect, matching
+from dsparity.configs import autos
+from dsparity.defects import defect, matching, settings
 from dsparity.defects.defect import OUTPUT, SCRIPT, Defect
+from dsparity.defects.releases import COVERED
+from dsparity.report.dashboard import choices
 from dsparity.schemas.record import Record
 from dsparity.verdicts import habits
 
 
-def described() -> dict[str, dict[str, Any]]:
-    """By name, the gravest first. In these texts, backticks mark code."""
-    own = (one for one in defect.listed() if one.package == "deepspeed")
-    return {one.name: _described(one) for one in sorted(own, key=lambda one: one.gravity)}
+def described() -> dict[str, Any]:
+    """The records by name and the gravest first, and what static/audit.js needs to match them."""
+    own = sorted((one for one in defect.listed() if one.package == "deepspeed"), key=lambda one: one.gravity)
+    tables = {
+        "covered": COVERED,
+        "defaults": settings.DEFAULTS,
+        "later": settings.LATER_DEFAULTS,
+        "implied": settings.IMPLIED,
+        "features": settings.FEATURES,
+        "keys": settings.KEYS,
+        "values": settings.VALUES,
+        "autos": autos.VALUES,
+        "ticks": choices.configs(),
+    }
+    return {"listed": {one.name: _described(one) for one in own}, "tables": tables}
 
 
 def watched_by(record: Record) -> list[str]:

@@ -34,7 +34,7 @@ def write(html: Path, timelines: Sequence[Timeline], ids: Sequence[str], project
     listed = [entry for timeline in timelines if (entry := _write_timeline(data, timeline, ids))]
     listed.sort(key=lambda entry: entry["measured"], reverse=True)
     _dump(data / "site.json", {**project, "timelines": listed})
-    _dump(data / "defects.json", {"listed": defects.described(), "hunts": list(hunts.summaries(out))})
+    _dump(data / "defects.json", defects.described() | {"hunts": list(hunts.summaries(out))})
 
 
 def _write_timeline(data: Path, timeline: Timeline, ids: Sequence[str]) -> dict[str, Any] | None:

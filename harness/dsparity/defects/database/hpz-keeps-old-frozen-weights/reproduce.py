@@ -56,7 +56,7 @@ def main(rank, folder, verdict):
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
     os.chdir(folder)
     torch.set_num_threads(1)
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="4")
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="4", LOCAL_SIZE="4")
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=4)
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
     if is_present():

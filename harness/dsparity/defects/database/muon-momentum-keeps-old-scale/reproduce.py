@@ -44,6 +44,7 @@ def is_present():
         last_update(2, [0.01, float("inf"), 0.01], **{"fp16": {"enabled": True, **scale}})
         for scale in ({"initial_scale_power": 8, "hysteresis": 1}, {"loss_scale": 256})
     )
+    assert wanted.norm() > 0, "no step is applied after an overflow"
     print(f"after the loss scale has halved, the update is off by {distance(found, wanted):.1f}")
     return distance(found, wanted) > 0.1
 
@@ -52,7 +53,7 @@ if __name__ == "__main__":
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
     deepspeed.get_accelerator().is_fp16_supported = lambda: True  # a CPU may lack the instructions
     torch._dynamo.config.disable = True  # saves compiling
-    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_SIZE="1")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
     sys.exit(is_present())

@@ -45,7 +45,7 @@ MUON = {"type": "Muon", "params": {"lr": 1.0, "torch_adam": True}}
 
 def update(**config):
     """Of the rows that rank 0 holds."""
-    engine = configured(llama(), MUON, {"stage": 0}, **config)
+    engine = configured(llama(), MUON, {"stage": 1, "reduce_scatter": False}, **config)
     weight, tokens = engine.module.model.layers[0].mlp.up_proj.weight, torch.randint(64, (4, 32))
     before = weight.detach().clone()
     engine.backward(engine(input_ids=tokens, labels=tokens).loss)
@@ -64,7 +64,7 @@ def main(rank, folder, verdict):
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
     torch._dynamo.config.disable = True  # saves compiling
     torch.set_num_threads(1)
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_SIZE="2")
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
     if is_present():

@@ -1,5 +1,7 @@
-// Which release is sound for the settings that a visitor trains with. docs/dashboard.md states the rule.
+// Which release to take for the settings that a visitor trains with. docs/dashboard.md states the rule.
 
+import { advice, finding } from "./advice.js";
+import { applying, completed, flat } from "./audit.js";
 import { choice, h, prose, put, table } from "./dom.js";
 import { badge, count, measure, plural, reasonAt, statusAt } from "./format.js";
 import { load } from "./view.js";
@@ -9,18 +11,22 @@ const JUDGED = ["pass", "fail", "known"];
 const MOST_ROWS = 40;
 
 export async function choose(view) {
-  const { listed } = await load("defects.json");
+  const data = await load("defects.json");
+  const { covered } = data.tables;
+  const pasted = h("textarea", { id: "config", rows: 5, spellcheck: "false", oninput: () => update() });
   const answer = h("div", { id: "answer", "aria-live": "polite" });
   const wish = () => ({
     stage: view.params.stage || "2",
     precision: view.params.precision || "bf16",
+    release: covered.includes(view.params.release) ? view.params.release : covered.at(-1),
     uses: (view.params.uses ?? "").split("|").filter(Boolean),
   });
   let asked = 0;
   async function update(changes) {
     if (changes) view.note(changes);
     const turn = ++asked;
-    const content = await verdicts(view, wish(), listed);
+    const content = pasted.value.trim() ? ofPasted(view, data, pasted.value, wish().release) :
+      await ofTicked(view, data, wish());
     if (turn === asked) put(answer, content);
   }
   await update();
@@ -37,19 +43,42 @@ export async function choose(view) {
   const [usual, rare] = [true, false].map((wanted) => view.settings.filter(([, , isUsual]) => isUsual === wanted));
   return [
     h("h1", {}, "Which DeepSpeed should I use?"),
-    h("p", { class: "quiet" }, "Say what you train with. For your own config and model, run ",
-      h("code", {}, "dsparity check"), "."),
+    h("p", { class: "quiet" }, prose("Say what you train with. `dsparity audit` gives the same answer, and " +
+      "`dsparity check` runs your own config and model.")),
     h("section", { class: "card" },
       h("div", { class: "controls" },
+        menu("release", "Your release", covered.toReversed()),
         menu("stage", "ZeRO stage", ["0", "1", "2", "3"]), menu("precision", "Precision", ["bf16", "fp16", "fp32"])),
       h("div", { class: "boxes" }, usual.map(box)),
       rare.length > 0 && h("details", { open: rare.some(([name]) => wish().uses.includes(name)) },
-        h("summary", {}, `${count(rare.length)} rarer settings`), h("div", { class: "boxes" }, rare.map(box)))),
+        h("summary", {}, `${count(rare.length)} rarer settings`), h("div", { class: "boxes" }, rare.map(box))),
+      h("label", { class: "pasted" }, "Or paste your config, as JSON. It stays in this page.", pasted)),
     answer,
   ];
 }
 
-async function verdicts(view, wish, listed) {
+function ofPasted(view, data, text, release) {
+  try {
+    const config = JSON.parse(text);
+    if (config?.constructor !== Object || config.deepspeed_config) throw new SyntaxError("it is no DeepSpeed config");
+    return advice(view, data, completed(data.tables, flat(data.tables, config)), release);
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error;
+    return h("p", { class: "warning", role: "alert" }, `This cannot be read: ${error.message}. `,
+      prose("`dsparity audit` also reads Hjson and Accelerate's YAML."));
+  }
+}
+
+async function ofTicked(view, data, wish) {
+  const ticked = wish.uses.map((name) => (Object.hasOwn(data.tables.ticks, name) ? data.tables.ticks[name] : {}));
+  const usual = { "zero_optimization.stage": Number(wish.stage), [`${wish.precision}.enabled`]: true, gradient_clipping: 0 };
+  const config = flat(data.tables, Object.assign(usual, ...ticked));
+  return [advice(view, data, config, wish.release), await verdicts(view, wish, (index) =>
+    (view.site.releases ? applying(data, config, view.commits[index].label) : []), data.listed)];
+}
+
+/** `defectsAt` gives the known defects that the settings have at a commit. */
+async function verdicts(view, wish, defectsAt, listed) {
   const atStage = view.rows.filter((row) => row.uses && row.stage === wish.stage);
   // A setting is tried in fp32 where it needs no other precision, and what fails there fails in any.
   const fitting = atStage.filter((row) =>
@@ -65,13 +94,14 @@ async function verdicts(view, wish, listed) {
   const shown = states.filter((state, place) => place < MOST_ROWS || state === best);
   const rows = shown.map((state) => [
     view.upstream(view.commits[state.index].label, state.index),
-    state.status === "pass" ? badge("pass", "sound") : badge(state.status),
-    remarks(view, wish, state, listed),
+    state.status !== "pass" ? badge(state.status) :
+      defectsAt(state.index).some((one) => !one.condition) ? badge("known") : badge("pass", "no failure"),
+    remarks(view, wish, state, defectsAt(state.index), listed),
     ...figures.map((name) => measure(name)[1](points[state.index]?.figures[name])),
   ]);
   return [
-    headline(view, best, states),
     h("section", { class: "card" },
+      h("h2", {}, "What was measured here"),
       table([view.site.releases ? "release" : "commit", "for you", "why", ...figures.map((name) => measure(name)[0])],
         rows, "stacked releases"),
       shown.length < states.length && h("p", { class: "quiet" }, "Older ones are left out."),
@@ -97,37 +127,29 @@ function stateAt(view, wish, fitting, others, index) {
     (!judged.includes(row) && /[fk][^pfk]*$/.test(row.statuses.slice(0, index))));
   const status = having(broken, ["fail"]).length ? "fail" : broken.length ? "known" :
     unmeasured.length || doubtful.length || !judged.length ? "absent" : "pass";
-  // Stages 1 and 2 share their code, and many a defect is tried at only one of them.
-  const near = having(view.rows, ["known"]).filter((row) =>
-    row.uses && (row.stage === wish.stage || ["12", "21"].includes(row.stage + wish.stage)) &&
-    (row.uses.some((name) => wish.uses.includes(name)) || (row.precision === wish.precision && row.precision !== "fp32")));
-  return { near, index, status, judged, broken, unmeasured, doubtful, elsewhere: having(others, ["fail"]).length };
+  return { index, status, judged, broken, unmeasured, doubtful, elsewhere: having(others, ["fail"]).length };
 }
 
-function headline(view, best, states) {
-  const noun = view.site.releases ? "release" : "commit";
-  const [status, text] = best ? ["pass", `Use ${view.commits[best.index].label}`] :
-    states.every((one) => one.status === "absent") ? ["absent", "Not measured"] : ["fail", `No ${noun} is shown to be sound`];
-  return h("section", { class: `card state is-${status}`, id: "state" },
-    h("h2", { class: "answer" }, text),
-    h("p", { class: "quiet" }, best ?
-      `It is the newest measured ${noun} in which each of your settings was judged, and no scenario with only those fails.` :
-      `Each ${noun} below has a failure with these settings, or one of them was not judged there.`));
-}
-
-function remarks(view, wish, { index, judged, broken, near, unmeasured, doubtful, elsewhere }, listed) {
-  const [known, failing] = ["known", "fail"].map((status) => broken.filter((row) => statusAt(row, index) === status));
-  const [defects, nearby] = [known, near].map((rows) => [...new Set(rows.flatMap((row) => reasonAt(row, index)[2]))]);
-  const possible = nearby.filter((name) => listed[name] && !defects.includes(name));
-  const causes = [...Map.groupBy(failing, (row) => reasonAt(row, index)[1]).values()];
+function remarks(view, wish, { index, judged, broken, unmeasured, doubtful, elsewhere }, matches, listed) {
+  const seen = new Set(broken.flatMap((row) => reasonAt(row, index)[2]));
+  // Of those with a condition, the silent ones that a ticked setting brings.
+  const isNear = ({ defect, triggers }) => defect.effect === "silent" &&
+    triggers.some((one) => Object.keys(one.config).some((key) => key !== "zero_optimization.stage"));
+  const told = matches.filter((match) => seen.has(match.name) || !match.condition);
+  const near = matches.filter((match) => !told.includes(match) && isNear(match));
+  const others = [...seen].filter((name) => listed[name] && !told.some((match) => match.name === name));
+  const unnamed = broken.filter((row) => !reasonAt(row, index)[2].length);
+  const causes = [...Map.groupBy(unnamed, (row) => reasonAt(row, index)[1]).values()];
   const overview = { ...view.at(index), stage: wish.stage, show: "failing", precision: null, family: null, find: null };
   return [
     causes.map(([first, ...rest]) => h("div", {}, view.scenarioLink(first.id, index),
       rest.length > 0 && ` and ${count(rest.length)} more`, `: ${reasonAt(first, index)[0]}`)),
-    defects.map((name) => h("div", {}, view.defectLink(name), listed[name] && [": ", prose(listed[name].harm)])),
-    possible.length > 0 && h("details", {}, h("summary", {}, `${plural(possible.length, "defect")} near your settings`),
-      possible.map((name) => h("div", {}, view.defectLink(name), ": ", prose(listed[name].when)))),
+    told.map((match) => h("div", {}, finding(view, match))),
+    others.map((name) => h("div", {}, view.defectLink(name), ": ", prose(listed[name].harm))),
+    near.length > 0 && h("div", { class: "links" }, "Silently wrong with a certain model or loop:",
+      near.map(({ name }) => view.defectLink(name))),
     unmeasured.length > 0 && h("div", {}, `Not measured at stage ${wish.stage}: `, prose(unmeasured.join(", "))),
+    !judged.length && h("div", {}, "No scenario with only these settings was judged here"),
     doubtful.map((row) => h("div", {}, view.scenarioLink(row.id, index), " has no verdict here")),
     h("div", { class: "reason" }, `${plural(judged.length, "scenario")} judged`, elsewhere > 0 &&
       ["; ", h("a", { href: view.href("overview", overview) }, `${count(elsewhere)} with other settings failed`)]),

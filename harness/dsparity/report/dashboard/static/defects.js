@@ -1,6 +1,7 @@
 // The listed defects, a page for each, and what the hunts have found.
 
-import { card, h, prose, table } from "./dom.js";
+import { admits, spanAt } from "./audit.js";
+import { card, choice, h, prose, put, table } from "./dom.js";
 import { badge, count, plural, reasonAt, statusAt } from "./format.js";
 import { load } from "./view.js";
 
@@ -9,26 +10,51 @@ const about = (view, name) => view.rows.filter((row) =>
   row.watches.includes(name) || Object.values(row.reasons).some(([, , defects]) => defects.includes(name)));
 
 /** A scenario that fails in another way may be hiding it. */
-function stateAt(rows, index, name) {
-  if (rows.some((row) => shows(row, index, name))) return "seen";
+function stateAt(view, rows, index, one) {
+  if (rows.some((row) => shows(row, index, one.name))) return "seen";
+  if (view.site.releases && !spanAt(one, view.commits[index].label)) return "absent";
   if (rows.some((row) => ["fail", "known"].includes(statusAt(row, index)))) return "hidden by another failure";
   return rows.some((row) => statusAt(row, index) === "pass") ? "not seen" : "not measured";
 }
 
 export async function defects(view) {
-  const { listed, hunts } = await load("defects.json");
-  const rows = Object.entries(listed)
-    .map(([name, one]) => [name, one, stateAt(about(view, name), view.index, name)])
-    .sort((one, other) => (other[2] === "seen") - (one[2] === "seen"))
-    .map(([name, { when, harm }, state]) => [view.defectLink(name), prose(when), prose(harm), state]);
+  const { listed, hunts, tables } = await load("defects.json");
+  const all = Object.values(listed)
+    .map((one) => ({ ...one, state: stateAt(view, about(view, one.name), view.index, one) }))
+    .sort((one, other) => (other.state === "seen") - (one.state === "seen"));
+  const list = h("section", { class: "card", id: "defects", "aria-live": "polite" });
+  function update(changes, oneOfMany) {
+    if (changes) view.note(changes, oneOfMany);
+    const rows = all.filter((one) => isWanted(one, view.params)).map(({ name, when, harm, affected, state }) =>
+      [view.defectLink(name), prose(when), prose(harm), affected, state]);
+    put(list, h("p", { class: "quiet" }, `${count(rows.length)} of ${plural(all.length, "defect")}`),
+      rows.length > 0 && table(["name", "trigger", "effect", "releases", `at ${view.commit.label}`], rows, "stacked"));
+  }
+  update();
+  const menu = (name, label, values) => choice(name, label, [["", "all"], ...values.map((one) => [one, one])],
+    view.params[name] ?? "", (value) => update({ [name]: value }));
   return [
     h("h1", {}, "Known defects"),
-    h("p", { class: "quiet" }, "Each has a script that shows it without dsparity."),
-    h("div", { class: "controls" }, view.commitChoice()),
-    h("section", { class: "card", id: "defects" },
-      table(["name", "trigger", "effect", `at ${view.commit.label}`], rows, "stacked")),
+    h("div", { class: "controls" },
+      h("label", {}, "Search", h("input", {
+        id: "words", type: "search", value: view.params.words, oninput: ({ target }) => update({ words: target.value }, true),
+      })),
+      menu("zero", "ZeRO stage", ["0", "1", "2", "3"]),
+      menu("effect", "Effect", [...new Set(Object.values(listed).map((one) => one.effect))]),
+      menu("release", "In release", tables.covered.toReversed()),
+      view.commitChoice()),
+    list,
     hunts.map((one) => hunt(view, one)),
   ];
+}
+
+function isWanted(one, { words = "", zero, effect, release }) {
+  const keys = one.triggers.flatMap((trigger) => Object.keys(trigger.config));
+  const text = [one.name, one.when, one.harm, one.workaround, ...one.about, ...keys].join(" ").toLowerCase();
+  const stages = one.triggers.map((trigger) => trigger.config["zero_optimization.stage"] ?? [0, 1, 2, 3]);
+  return words.toLowerCase().split(/\s+/).every((word) => text.includes(word)) &&
+    (!zero || stages.some((wanted) => admits(wanted, Number(zero)))) &&
+    (!effect || one.effect === effect) && (!release || Boolean(spanAt(one, release)));
 }
 
 function hunt(view, { name, drawn, seconds, findings, standing }) {
@@ -52,7 +78,7 @@ export async function defect(view) {
   const { when, harm, affected, workaround, about: paragraphs, script, shown_by: shownBy } = listed[name];
   const rows = about(view, name);
   const came = rows.find((row) => row.id === id);
-  const facts = { "What triggers it": when, "What it does": harm, Releases: affected, "To avoid it": workaround || "None known" };
+  const facts = { "What triggers it": when, "What it does": harm, Releases: affected, "To avoid it": workaround || "No workaround is known" };
   return [
     h("section", { class: "card state is-known", id: "state" },
       h("h1", {}, name),
@@ -61,7 +87,7 @@ export async function defect(view) {
       came && h("p", { class: "verdict" }, badge(statusAt(came, view.index)), " ", view.scenarioLink(id),
         ` at ${view.commit.label}: ${reasonAt(came, view.index)[0]}`)),
     h("section", { class: "card", id: "releases" },
-      h("h2", {}, `In the ${view.site.releases ? "releases" : "commits"} that were measured`), spans(view, rows, name)),
+      h("h2", {}, `In the ${view.site.releases ? "releases" : "commits"} that were measured`), spans(view, rows, listed[name])),
     script ? scriptCard(script) : card("No script", h("p", {}, "The scenario ", h("code", {}, shownBy), " shows it.")),
   ];
 }
@@ -75,10 +101,10 @@ function scriptCard({ name, source, output }) {
 }
 
 /** Neighbours that are in the same state share a row, the newest first. */
-function spans(view, rows, name) {
+function spans(view, rows, one) {
   const runs = [];
   view.commits.forEach((_, index) => {
-    const state = stateAt(rows, index, name);
+    const state = stateAt(view, rows, index, one);
     if (runs[0]?.state === state) runs[0].last = index;
     else runs.unshift({ state, first: index, last: index });
   });
@@ -86,7 +112,7 @@ function spans(view, rows, name) {
   return table(["version", "the defect is", "scenarios"], runs.map(({ state, first, last }) => [
     first === last ? label(last) : `${label(first)} to ${label(last)}`, state,
     h("div", { class: "links" }, rows
-      .filter((row) => (state === "seen" ? shows(row, last, name) : statusAt(row, last) !== "absent"))
+      .filter((row) => (state === "seen" ? shows(row, last, one.name) : state !== "absent" && statusAt(row, last) !== "absent"))
       .map((row) => view.scenarioLink(row.id, last))),
   ]), "stacked");
 }

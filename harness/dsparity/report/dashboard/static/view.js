@@ -4,6 +4,8 @@ import { choice, h } from "./dom.js";
 import { arrive } from "./visits.js";
 
 const KEPT = ["series", "commit", "family", "stage", "precision", "show", "find", "uses"];
+// On the page for choosing, these say what the visitor trains with, which is no filter for another page.
+const WISHED = ["stage", "precision"];
 // These belong to one drawing of a page.
 const PASSING = ["chart", "from"];
 const fetched = new Map();
@@ -47,9 +49,13 @@ export class View {
     return load(`${this.series.name}/${path}`);
   }
 
+  keeps(name) {
+    return KEPT.includes(name) && !(this.page === "choose" && WISHED.includes(name));
+  }
+
   href(page, changes = {}) {
     const kept = Object.entries(this.params).filter(([name]) =>
-      KEPT.includes(name) || (page === this.page && !PASSING.includes(name)));
+      this.keeps(name) || (page === this.page && !PASSING.includes(name)));
     const params = { ...Object.fromEntries(kept), series: this.series.name, ...changes };
     return `#${page}?${new URLSearchParams(Object.entries(params).filter(([, value]) => value))}`;
   }
@@ -66,7 +72,8 @@ export class View {
     if (oneOfMany) history.replaceState(history.state, "", address);
     else history.pushState(null, "", address);
     arrive();
-    this.relink(Object.keys(changes).filter((name) => KEPT.includes(name)));
+    this.relink(Object.keys(changes).filter((name) => this.keeps(name)));
+    document.getElementById(`to-${this.page}`)?.setAttribute("href", this.href(this.page));
   }
 
   /** Brings the links that are already drawn up to the present address. */

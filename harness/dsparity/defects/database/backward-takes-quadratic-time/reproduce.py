@@ -1,0 +1,49 @@
+"""At stages 1 and 2, each parameter's hook counts all parameters anew."""
+
+import os
+import sys
+import traceback
+
+# The exit status is 1 where the defect is present and 0 where it is not, so any other error gives 2.
+sys.excepthook = lambda *error: traceback.print_exception(*error, file=sys.__stderr__) or sys.exit(2)
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def start(model, optimizer, zero, **config):
+    config = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": 0, **config}
+    config |= {"zero_optimization": {"reduce_bucket_size": 1000, **zero}, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def step(engine, inputs):
+    engine.backward(engine(inputs).sum())
+    engine.step()
+
+
+def calls(layers):
+    """Of Python functions, in the second step."""
+    model, made = nn.Sequential(*(nn.Linear(1, 1) for _ in range(layers))), []
+    step(engine := start(model, torch.optim.AdamW(model.parameters()), {"stage": 2}), torch.ones(1))
+    sys.setprofile(lambda _frame, event, _argument: event == "call" and made.append(None))
+    step(engine, torch.ones(1))
+    sys.setprofile(None)
+    return len(made)
+
+
+def is_present():
+    ratio = calls(80) / calls(20)
+    print(f"four times the parameters take {ratio:.0f} times the Python calls")
+    return ratio > 8
+
+
+if __name__ == "__main__":
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_SIZE="1")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    sys.exit(is_present())

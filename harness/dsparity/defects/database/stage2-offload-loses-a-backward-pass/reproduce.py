@@ -1,0 +1,51 @@
+"""With the optimizer offloaded, stage 2 loses the gradient of one of a step's backward passes."""
+
+import os
+import sys
+import traceback
+
+# The exit status is 1 where the defect is present and 0 where it is not, so any other error gives 2.
+sys.excepthook = lambda *error: traceback.print_exception(*error, file=sys.__stderr__) or sys.exit(2)
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def start(model, optimizer, zero, **config):
+    config = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": 0, **config}
+    config |= {"zero_optimization": {"reduce_bucket_size": 1000, **zero}, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def zeroed(model):
+    for weight in model.parameters():
+        nn.init.zeros_(weight)
+    return model
+
+
+def is_present():
+    model = zeroed(nn.Linear(1, 1, bias=False))
+    engine = start(
+        model,
+        torch.optim.SGD(model.parameters(), lr=1),
+        {"stage": 2, "offload_optimizer": {"device": "cpu"}},
+        zero_force_ds_cpu_optimizer=False,
+    )
+    for last in (False, True):
+        engine.set_gradient_accumulation_boundary(last)
+        engine.backward(engine(torch.full((1,), 0.5)).sum())
+    engine.step()
+    applied = -model.weight.float().mean().item()
+    print(f"a gradient of 1, in two halves, is applied as {applied:g}")
+    return abs(applied - 1) > 0.01
+
+
+if __name__ == "__main__":
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_SIZE="1")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    sys.exit(is_present())

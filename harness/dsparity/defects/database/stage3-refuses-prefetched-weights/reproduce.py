@@ -1,0 +1,73 @@
+"""Stage 3 raises on weights that it prefetched for a layer which the step then skips."""
+
+import os
+import sys
+import tempfile
+import traceback
+
+# The exit status is 1 where the defect is present and 0 where it is not, so any other error gives 2.
+sys.excepthook = lambda *error: traceback.print_exception(*error, file=sys.__stderr__) or sys.exit(2)
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def start(model, optimizer, zero, **config):
+    config = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": 0, **config}
+    config |= {"zero_optimization": {"reduce_bucket_size": 1000, **zero}, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def step(engine, inputs):
+    engine.backward(engine(inputs).sum())
+    engine.step()
+
+
+class Model(nn.Sequential):
+    def forward(self, hidden):
+        for layer in self:
+            hidden = hidden if layer is self.skipped[0] else layer(hidden)
+        return hidden
+
+
+def run(triggered):
+    model = Model(*(nn.Linear(4, 4) for _ in range(6)))
+    engine = start(
+        model,
+        torch.optim.AdamW(model.parameters()),
+        {"stage": 3, "stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0},
+    )
+    for done in range(4):
+        model.skipped = [model[2] if triggered and done % 2 else None]
+        step(engine, torch.ones(4))
+
+
+def main(rank, folder, triggered):
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves building an op that plays no part
+    torch.set_num_threads(1)
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_SIZE="2")
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    run(triggered)
+    dist.barrier()
+
+
+def launch(triggered):
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(main, (folder, triggered), nprocs=2, start_method="fork")
+
+
+if __name__ == "__main__":
+    launch(triggered=False)
+    print("every layer in each step: it runs", flush=True)
+    try:
+        launch(triggered=True)
+    except torch.multiprocessing.ProcessRaisedException as error:
+        if "still have inflight params" not in str(error):
+            raise
+        print("one skipped in some:", str(error).strip().splitlines()[-1][:120])
+        sys.exit(1)
+    print("one skipped in some: it runs")

@@ -1,0 +1,71 @@
+"""`python -m trials.audits PAIRS SEED`: `audit` against a real check, on random configs and releases."""
+
+import random
+import sys
+from collections import Counter
+from typing import Any
+
+from dsparity.configs.setup import Setup
+from dsparity.defects.audit import audit
+from dsparity.defects.releases import COVERED
+from dsparity.runner.launcher import Target, open_launcher, open_target
+from dsparity.runner.measure import measure
+from dsparity.schemas.errors import UsageError
+from dsparity.schemas.record import Record
+from dsparity.schemas.settings import Settings
+from dsparity.versions import specs
+
+#: One of each list is drawn. None needs a native op.
+_CHOICES: tuple[list[dict[str, Any]], ...] = (
+    [{"zero_optimization.stage": stage} for stage in (0, 1, 1, 2, 2, 3)],
+    [{}, {"bf16.enabled": True}, {"fp16.enabled": True, "fp16.initial_scale_power": 8}],
+    [{"gradient_accumulation_steps": steps} for steps in (1, 4)],
+    [{"gradient_clipping": limit} for limit in (0, 1)],
+    [
+        *({}, {}, {"zero_optimization.overlap_comm": True}, {"zero_optimization.contiguous_gradients": False}),
+        *({"data_types.grad_accum_dtype": "fp32"}, {"communication_data_type": "fp32"}),
+        {"scheduler.type": "WarmupLR", "scheduler.params.warmup_num_steps": 4},
+    ],
+)
+_PAIRS_A_RELEASE = 4
+
+
+def checked(config: dict[str, Any], target: Target) -> Record:
+    """The verdict that `check` gives a config of dotted keys. Raises `UsageError` if the config is refused."""
+    scenario = Setup("check/config", {"train_micro_batch_size_per_gpu": 2}, config, None).fit(target).scenario
+    return measure(scenario, target, timed=False, metered=False, controlled=False)
+
+
+def outcome(config: dict[str, Any], release: str, record: Record) -> str:
+    """A check is short and on a CPU, so it cannot meet every defect that an audit is certain of."""
+    found = audit(config, release)
+    if record.status not in ("pass", "fail"):
+        return "no verdict"
+    if record.status == "pass":
+        late = " ".join(record.notes)
+        return "agree" if all(one.name in late for one in found.certain) else "audit alone"
+    if found.certain:
+        return "agree"
+    return "agree, under a condition" if record.defects else "CALLED CLEAN"
+
+
+def main(pairs: int, seed: int) -> int:
+    chance, outcomes = random.Random(seed), Counter[str]()
+    with open_launcher(Settings(device="cpu")) as launcher:
+        for release in chance.choices(COVERED, k=pairs // _PAIRS_A_RELEASE):
+            with open_target(launcher, specs.resolve(release, None)) as target:
+                for _ in range(_PAIRS_A_RELEASE):
+                    config = {key: value for options in _CHOICES for key, value in chance.choice(options).items()}
+                    try:
+                        record = checked(config, target)
+                    except UsageError:
+                        outcomes["refused"] += 1
+                        continue
+                    outcomes[result := outcome(config, release, record)] += 1
+                    print(f"{result}: {release} {config} {record.status} {record.defects} {record.reason}", flush=True)
+    print(dict(outcomes))
+    return int("CALLED CLEAN" in outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
