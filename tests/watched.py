@@ -152,6 +152,12 @@ def editing(group, stage):
     train(engine, 3, differentiate, edit)
 
 
+def editing_a_gathered_weight(group):
+    """Stage 3 keeps a small one whole between steps."""
+    engine = start(group, 3)
+    train(engine, 3, after_step=lambda: engine.module.blocks[2].up.bias.data.clamp_(-0.01, 0.01))
+
+
 def clipping(group, stage, limit):
     engine = start(group, stage)
     train(engine, 3, lambda: nn.utils.clip_grad_norm_(engine.parameters(), limit))

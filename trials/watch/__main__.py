@@ -23,7 +23,7 @@ _LONG, _TRAINER = "trials.watch.trainings:long", "trials.watch.trainings:under_t
 _MODEL = "openai-community/gpt2"
 #: By the reasons that the exam gives them: those that crash, hang, cost more, or lack a feature or an option's effect.
 _NOT_OF_NUMBERS = re.compile(
-    r"crash|hang|leak|AssertionError|gathered at once|reduce-scatters|did( nothing|$)|is gone|is offloaded|reports the"
+    r"crash|\bhang|leak|AssertionError|gathered at once|reduce-scatters|did( nothing|$)|is gone|is offloaded|reports the"
 )
 
 
@@ -35,10 +35,10 @@ def quiet(target: Target) -> None:
 
 
 def late(faulty: Target, copy: planting.Copy) -> None:
-    for step in (500, 501):
-        copy.turn_on(("negated_from", step))
-        report = job.run(faulty, _LONG, every=EVERY, steps=step + EVERY - 1, stage=2, dtype="bf16").report
-        print(f"planted from step {step}: {report.summary}")
+    """Just after a checked step, which is the worst case."""
+    copy.turn_on(("negated_from", 501))
+    report = job.run(faulty, _LONG, every=EVERY, steps=500 + EVERY, stage=2, dtype="fp32").report
+    print(f"planted from step 501: {report.summary}")
 
 
 def exam(target: Target, faulty: Target, copy: planting.Copy) -> None:
@@ -70,7 +70,7 @@ def cost(target: Target) -> None:
     for width in (None, 160):
         options: dict[str, Any] = {"name": _MODEL, "width": width, "rows": 2, "length": 128}
         outcome = job.run(target, _TRAINER, every=EVERY, steps=11, **options)
-        watched, plain = outcome.values[0], job.run(target, _TRAINER, every=None, steps=3, **options).values[0]
+        watched, plain = outcome.values[0], job.run(target, _TRAINER, every=None, steps=11, **options).values[0]
         checked = outcome.report.steps(1)
         (seconds, own), (other_seconds, other_own) = (
             [statistics.median(watched[key][step - 1] for step in steps) for key in ("seconds", "watching")]

@@ -28,6 +28,11 @@ def obstacle(engine: Any, *, loading: bool) -> str | None:
     return "universal checkpoints" if loading and engine.load_universal_checkpoint() else None
 
 
+def is_own_file(content: Any) -> bool:
+    """Whether it is part of one of DeepSpeed's checkpoints, where stage 3's empty weights are in order."""
+    return isinstance(content, Mapping) and "ds_version" in content
+
+
 def position(scheduler: Any) -> int | None:
     """How far a scheduler, or its saved state, has come."""
     state = scheduler if isinstance(scheduler, Mapping) else getattr(scheduler, "__dict__", {})

@@ -51,7 +51,8 @@ class EngineWatch:
     def attach(self, passes: Passes) -> None:
         """On the engine itself, so that whatever its class does is inside the observed calls."""
         subject, engine, observe = self.subject, self._engine, self.subject.guard.observe
-        self._judge_settings()
+        if not self.is_retired:
+            self._judge_settings()
         observe(*seams.step(engine), self._step, may_stop=True)
         if parallelism.is_pipeline(engine):
             observe(engine, "train_batch", self._train_batch)
@@ -93,16 +94,14 @@ class EngineWatch:
     def _begin_step(self) -> None:
         step, since = self.subject.steps + 1, self.subject.steps + 1 - self._origin
         is_due = self._owed or step % self._every == 0 or (since < self._every and since & (since - 1) == 0)
-        if is_due and not self.is_retired and not self._is_obstructed():
+        if is_due and not self._is_obstructed():
             self.gradients, self._weights = Gradients(self.subject), weights.Weights(self.subject)
         else:
             self.gradients = self._weights = None
 
     def _is_obstructed(self) -> bool:
-        if obstacle := seams.obstacle(self._engine):
-            self.subject.doubt(f"the watch cannot follow {obstacle}: try `dsparity check CONFIG`")
-            self.is_retired = True
-        return bool(obstacle)
+        self.is_retired = self.is_retired or self.subject.is_obstructed()
+        return self.is_retired
 
     def _step(self, call: Call) -> Observation:
         if self.is_retired:
@@ -150,7 +149,7 @@ class EngineWatch:
             words = f"is lost{and_more(len(names))}: `load_state_dict` did not reach its master weight"
             advice = "load the weights before `deepspeed.initialize`, or with `engine.load_checkpoint`"
             subject.fail("loaded weight", "stale", words, tensor=names[0], advice=advice)
-        elif names:
+        elif names and not subject.has_failed:  # or the fault itself may have parted them
             subject.note(
                 "the script edits trained weights between steps. Each update starts from the master weights and "
                 "undoes that: use `deepspeed.utils.safe_set_full_fp32_param`"

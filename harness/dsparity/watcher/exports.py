@@ -12,7 +12,7 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from dsparity.capture import parallelism, shards
+from dsparity.capture import checkpoints, parallelism, shards
 from dsparity.capture.parallelism import Place
 from dsparity.watcher import sketches
 from dsparity.watcher.events import Finding, and_more
@@ -61,13 +61,14 @@ def _judged(readings: Sequence[_Reading]) -> Iterator[Finding]:
 
 def judge_file(subject: Subject, content: Any, target: Any) -> None:
     """One rank writes it, with no other in step. So under stage 3 only that rank's span can be compared."""
-    if not (saved := dict(_tensors(content))):
+    if checkpoints.is_own_file(content) or not (saved := dict(_tensors(content))):
         return
     file = os.fspath(target) if isinstance(target, str | os.PathLike) else getattr(target, "name", "a stream")
     known, is_strict = _by_saved_name(subject.engine.module), _is_saved_as_it_is(subject.engine)
 
     def fail(symptom: str, names: list[str], words: str, advice: str = "") -> None:
         if names:
+            subject.habits.add("export")
             words = f"{words} in {file}{and_more(len(names))}"
             subject.fail("saved weight", symptom, words, tensor=names[0], step=subject.steps, advice=advice)
 

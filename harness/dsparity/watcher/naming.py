@@ -9,7 +9,11 @@ from dsparity.schemas.fault import Fault
 from dsparity.watcher.events import Finding, Started
 
 #: By symptom: how the same fault shows beside a reference, which is how the records have it.
-_ALSO = {"not-cleared": {"symptom": "wrong"}, "scaled-together": {"symptom": "wrong", "quantity": "gradient norm"}}
+_ALSO = {
+    "not-cleared": {"symptom": "wrong"},
+    "scaled-together": {"symptom": "wrong", "quantity": "gradient norm"},
+    "not-as-trained": {"quantity": "save_16bit_model's weight"},
+}
 
 
 def known_defects(finding: Finding, engine: Started) -> dict[str, str]:

@@ -121,7 +121,7 @@ class Session:
             given: list[torch.Tensor] = [one for group in handover.parameters for one in group] if handover else []
             subject = Subject(engine, number, request, self.guard, given)
             subject.hook_ids = range(first_hook, RemovableHandle.next_id)
-            if is_plain := not seams.obstacle(engine):
+            if is_plain := not subject.is_obstructed():
                 start.judge(subject)
             if handover:
                 rates = Rates(subject, handover)

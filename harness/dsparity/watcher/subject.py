@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dsparity.capture import parallelism, shards
+from dsparity.capture import parallelism, seams, shards
 from dsparity.watcher.events import Checked, Event, Finding, Remark
 from dsparity.watcher.exchange import Reading
 from dsparity.watcher.observing import Guard
@@ -61,6 +61,7 @@ class Subject:
         self.steps: int = engine.global_steps
         #: Whether a pipeline is inside `train_batch`, and whether the ranks that share a sequence sum their losses.
         self.is_in_schedule = self.sums_loss = False
+        self.has_failed = False
         #: Those of the hooks that were registered while the engine was being made.
         self.hook_ids = range(0)
         #: See `Finding.habits`.
@@ -84,6 +85,12 @@ class Subject:
         if not shards.is_wrapped(self.engine):
             self._find_shards()
 
+    def is_obstructed(self) -> bool:
+        """Whether the engine works in a way that cannot be followed, which is then told."""
+        if obstacle := seams.obstacle(self.engine):
+            self.doubt(f"the watch cannot follow {obstacle}: try `dsparity check CONFIG`")
+        return bool(obstacle)
+
     def fail(self, quantity: str, symptom: str, words: str, *, here: bool = True, **fields: Any) -> None:
         """`here` says that it is of this rank alone. The step is the one under way, unless the fields name one."""
         fields = {"step": self.steps + 1, "rank": dist.get_rank() if here else None} | fields
@@ -97,6 +104,7 @@ class Subject:
 
     def tell(self, event: Finding | Remark | Checked) -> None:
         if isinstance(event, Finding):
+            self.has_failed = True
             event = dataclasses.replace(event, habits=" ".join(sorted(self.habits)))
         self.guard.tell(dataclasses.replace(event, engine=self.number))
 

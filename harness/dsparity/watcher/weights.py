@@ -32,6 +32,11 @@ class Weights:
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._reading = subject, Reading(subject.places)
+        # What stage 3 keeps gathered between steps is read now, before the script can edit it.
+        for module in subject.engine.module.modules() if seams.gathering(subject.engine) else ():
+            self.see_gathered("forward", module)
+        gathered = self._reading.gathered
+        gathered |= {(name, "backward"): pair for (name, _), pair in gathered.items()}
 
     def see_gathered(self, direction: str, module: torch.nn.Module) -> None:
         dtype = self._subject.request.autocast  # in which stage 3 may gather

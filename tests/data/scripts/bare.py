@@ -20,7 +20,8 @@ deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
 if "transformers" in sys.argv:
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    model = GPT2LMHeadModel(GPT2Config(vocab_size=32, n_positions=8, n_embd=16, n_layer=1, n_head=2))
+    # With a cache among the outputs, DeepSpeed 0.18.4 divides its paths by the accumulation steps twice.
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=32, n_positions=8, n_embd=16, n_layer=1, n_head=2, use_cache=False))
 else:
     model = torch.nn.Sequential(torch.nn.Embedding(32, 16), torch.nn.Linear(16, 32))
 first = next(model.parameters()).requires_grad_("unfreezes" not in sys.argv)
