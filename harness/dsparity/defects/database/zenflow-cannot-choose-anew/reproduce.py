@@ -62,8 +62,8 @@ if __name__ == "__main__":
     try:
         launch(triggered=True)
     except torch.multiprocessing.ProcessRaisedException as error:
-        if "The size of tensor a" not in str(error):
+        if "must match the size of tensor b" not in str(error):
             raise
-        print("choosing anew:", str(error).strip().splitlines()[-1][:120])
+        print("choosing anew: RuntimeError: ... must match the size of tensor b ...")
         sys.exit(1)
     print("choosing anew: it runs")
