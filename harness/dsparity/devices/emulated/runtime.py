@@ -25,6 +25,8 @@ initial_seed = torch.initial_seed
 #: The last before symmetric memory, which is not emulated.
 nccl = SimpleNamespace(version=lambda: (2, 27, 2))
 
+_MOST_STREAMS = 256
+
 
 class Stream(torch.Stream):
     def __new__(cls, device: Device = None, priority: int = 0, **known: int) -> "Stream":
@@ -97,6 +99,12 @@ def set_rng_state(new_state: Tensor, device: Device = None) -> None:
 def _sleep(cycles: int) -> None:
     """From now on the current stream moves only while the host waits for it."""
     extension.load().slow_down(current_stream().stream_id)
+
+
+def hold_back_side_streams() -> None:
+    """Likewise every stream but the default one, for a script that cannot reach a stream of DeepSpeed's own."""
+    for stream in range(1, _MOST_STREAMS):
+        extension.load().slow_down(stream)
 
 
 def _lazy_call(work: Any) -> None:
