@@ -120,6 +120,20 @@ jobs:
           persist-credentials: false
       - run: .ci/run test-all
 
+  # A new release of DeepSpeed fails this job, whose log then has the change to commit.
+  ranges:
+    runs-on: ubuntu-24.04
+    container:
+      image: python:3.11-bookworm
+      options: --shm-size 2g --ulimit memlock=-1 --init
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - run: .ci/run ranges
+      - run: git -c safe.directory="$PWD" diff --exit-code
+
   hunt:
     runs-on: ubuntu-24.04
     timeout-minutes: 240
