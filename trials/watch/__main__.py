@@ -23,7 +23,8 @@ _LONG, _TRAINER = "trials.watch.trainings:long", "trials.watch.trainings:under_t
 _MODEL = "openai-community/gpt2"
 #: By the reasons that the exam gives them: those that crash, hang, cost more, or lack a feature or an option's effect.
 _NOT_OF_NUMBERS = re.compile(
-    r"crash|\bhang|leak|AssertionError|gathered at once|reduce-scatters|did( nothing|$)|is gone|is offloaded|reports the"
+    r"crash|\bhang|leak|AssertionError|gathered at once|reduce-scatters|did( nothing|$)|"
+    r"is gone|is offloaded|reports the"
 )
 
 
