@@ -113,6 +113,15 @@ def test_the_update_is_the_one_that_the_config_asks_for(faulty, fault, settings,
     fails(watched(faulty(fault), "plain", steps=2, **settings).report, pattern)
 
 
+def test_experts_that_share_a_name_across_ranks_are_judged(faulty):
+    scenario = catalogue()["training/stage2-experts-top-1"]
+    fails(job.run_scenario(faulty("experts_not_averaged"), scenario), r"gradient of \S+experts\S+ is scaled by 2 ")
+
+
+def test_a_step_that_nan_skips_is_no_pass(faulty):
+    assert watched(faulty("nan"), "plain").report.status == "unjudged"
+
+
 def test_every_engine_is_judged(faulty):
     assert fails(watched(faulty("no_step", stage=3), "two_engines").report, "update is missing").engine == 2
 

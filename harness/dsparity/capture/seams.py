@@ -66,6 +66,12 @@ def consolidation(engine: Any) -> Seam:
     return engine, "_zero3_consolidated_16bit_state_dict"
 
 
+def slice_gathering(engine: Any) -> list[Seam]:
+    """Under AutoTP, it gives the whole weights."""
+    name = "_consolidated_16bit_state_dict"
+    return [(engine, name)] if engine.mp_world_size > 1 and hasattr(type(engine), name) else []
+
+
 def declared_boundary(engine: Any) -> bool | None:
     """Whether the script has said that the next `step` updates. None where the config's count decides."""
     if parallelism.is_pipeline(engine) or not getattr(engine, "managed_gradient_accumulation", lambda: True)():

@@ -66,6 +66,8 @@ class EngineWatch:
         for direction, seam in zip(("forward", "backward"), seams.gathering(engine), strict=False):
             observe(*seam, functools.partial(self._gather, direction))
         observe(*seams.consolidation(engine), self._consolidate)
+        for seam in seams.slice_gathering(engine):
+            observe(*seam, functools.partial(exports.slice_gathering, subject))
         observe(engine, "save_checkpoint", self._save, may_stop=True)
         observe(engine, "load_checkpoint", self._load, may_stop=True)
 

@@ -23,6 +23,7 @@ from dsparity.watcher.subject import Subject
 #: Their functions of these names save a model as it is. What else a script saves may be an average, or an earlier best.
 _LIBRARIES = ("accelerate", "deepspeed", "dsparity", "peft", "safetensors", "torch", "transformers")
 _SAVERS = ("save_model", "save_16bit_model")
+_OF_SLICES = "the values of saved weights that were gathered from tensor-parallel slices"
 _EMPTY_ADVICE = (
     "under stage 3, save the state dict that `stage3_gather_16bit_weights_on_model_save` gathers. If a library did "
     "the saving, try its newest release"
@@ -45,6 +46,12 @@ def consolidation(subject: Subject, _call: Call) -> Observation:
     gathered = {name: sketches.fingerprint(one) for name, one in (state or {}).items() if name in own}
     parts = {name: sketches.held_part(one) for name, one in own.items()}
     subject.judge("an export", subject.steps, _Reading(subject.places, parts, gathered), _judged)
+
+
+def slice_gathering(subject: Subject, _call: Call) -> Observation:
+    """How the slices fit together is AutoTP's own knowledge."""
+    yield
+    subject.doubt(_OF_SLICES)
 
 
 def _judged(readings: Sequence[_Reading]) -> Iterator[Finding]:
@@ -87,7 +94,7 @@ def judge_file(subject: Subject, content: Any, target: Any) -> None:
         "is one rank's slice",
     )
     if sliced:
-        subject.doubt("the values of saved weights that were gathered from tensor-parallel slices")
+        subject.doubt(_OF_SLICES)
     wrong = [
         name for name, (one, own) in pairs.items() if name not in sliced and not any(_is(one, live) for live in own)
     ]

@@ -93,15 +93,15 @@ def judged(terms: Terms, readings: Sequence[Reading]) -> Iterator[Event]:
     is_finite = all(np.isfinite(one).all() for one in sums)
     if any(stepped) != all(stepped):
         yield Finding("update", "missing", "is missing, though other ranks made theirs", rank=stepped.index(False))
+    elif not is_finite and not (terms.has_fp16 and terms.loss_scale != 1):
+        yield Remark("unjudged", "steps in which the backward pass gave NaN or inf, with no loss scale to explain it")
     elif not any(stepped):
         may_overflow = terms.has_fp16 and sum(one[SCALED_NORMS] for one in sums) > _FP16_LARGEST / 2
         is_doubtful = any(one.produced.hidden or one.produced.doubtful for one in readings)
         if not readings[0].may_skip or (is_finite and not may_overflow and not is_doubtful):
             yield Finding("update", "missing", "is missing: the optimizer did not step, though no gradient overflowed")
-    elif not is_finite and terms.has_fp16 and terms.loss_scale != 1:
-        yield Finding("update", "overflow-applied", "was applied, though a gradient had overflowed")
     elif not is_finite:
-        yield Remark("unjudged", "steps in which the model's own backward pass gave NaN or inf, and that were applied")
+        yield Finding("update", "overflow-applied", "was applied, though a gradient had overflowed")
     else:
         yield from _unmanaged(readings)
         yield from _compared(terms, list(_gradients(terms, readings)))
@@ -243,7 +243,7 @@ def _clipped(terms: Terms, gradients: list[_Gradient], factor: float, error: flo
 
 
 def _described(wrong: list[_Gradient], factor: float) -> Finding:
-    worst = max(wrong, key=lambda one: (one.share(factor), -wrong.index(one)))
+    worst = max(wrong, key=lambda one: one.share(factor))
     (distance, copy), wanted = worst.distance(factor), abs(factor) * sketches.norm(worst.kept)
     size, ratio, advice = distance / wanted if wanted else None, None, ""
     if not np.isfinite(worst.applied[copy]).all():
