@@ -63,6 +63,9 @@ def test_a_release_that_the_records_do_not_cover_gets_the_check_to_run(tmp_path,
     ("config", "words", "said"),
     [
         ({"zero_optimization": {"stage": 7}}, (), "must be 0, 1, 2 or 3"),
+        ({"name": "my-package", "version": "1"}, (), "has no key of DeepSpeed's config"),
+        ({"deepspeed": ACCUMULATING, "gradient_accumulation_steps": 2}, (), "has one under `deepspeed`"),
+        ({"fp16": {"enabled": True}, "bf16": {"enabled": True}}, (), "both fp16 and bf16"),
         (ACCUMULATING, ("--json", "ds é.json"), "named"),
     ],
 )

@@ -177,7 +177,7 @@ def test_the_api_gives_no_pass_for_a_key_that_was_not_judged(model_file):
     assert not result
     assert (result.exit_code, result.document["scenarios"][0]["status"]) == (2, "unjudged")
     assert "`zero_optimization.zero_quantized_gradients`" in result.summary
-    assert package.__all__ == ["Result", "UsageError", "check"]
+    assert package.__all__ == ["Result", "UsageError", "check", "watch"]
     with pytest.raises(package.UsageError, match="ranks"):
         package.check(config, ranks=0)
 

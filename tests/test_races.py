@@ -8,7 +8,9 @@ from dsparity.runner import races
 from dsparity.runner.emulation import emulating
 from dsparity.runner.launcher import open_target
 from dsparity.runner.measure import measure
+from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
+from dsparity.storage.results import RecordFolder
 from trials import planting
 
 OVERLAP, OFFLOAD = "streams/stage2-overlap", "streams/stage2-cpu-optimizer-overlap"
@@ -49,10 +51,13 @@ def test_an_emulated_result_says_so_and_has_no_time_and_no_nvml_figure(emulated,
     assert record.metrics.traffic_bytes == kept.traffic_bytes
 
 
-def test_what_needs_a_gpus_code_is_skipped_only_if_the_cpu_is_asked_for(target):
+def test_what_needs_a_gpus_code_is_skipped_only_if_the_cpu_is_asked_for(target, tmp_path):
     record = measure(catalogue()[OVERLAP], target)
     assert (record.status, record.is_emulated) == ("skip", False)
     assert "--device emulated" in record.reason
+    (folder := RecordFolder(tmp_path)).put(record)
+    kept = [folder.settled(catalogue()[OVERLAP], Settings(device=device)) for device in ("cpu", None)]
+    assert kept == [record, None]
 
 
 @pytest.mark.parametrize(
@@ -78,6 +83,7 @@ def test_check_also_tries_a_configs_code_for_gpus(racing):
     assert (sound.status, sound.is_emulated) == ("pass", False)
     assert any("on an emulated GPU" in note for note in sound.notes)
     assert broken.status == "fail" and broken.reason.startswith("on an emulated GPU: step 1: race: ")
+    assert "--device" not in broken.reproduce["native"]
 
 
 @pytest.mark.parametrize("name", ["streams/stage3-bf16-accumulation", "streams/stage3-free-running"])

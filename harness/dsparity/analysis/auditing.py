@@ -24,8 +24,14 @@ def of_file(file: Path, version: str | None, arguments: Path | None) -> Audit:
     command = ["dsparity", "check", str(file), *(["--deepspeed", version] if version else [])]
     release = _covered(version or _installed(), [*command, *(["--training-args", str(arguments)] if arguments else [])])
     config, assumed = _completed(own)
-    unknown = (key for key in own.values if key not in keys.KNOWN)
-    misspelt = [f"dsparity does not know `{key}`{hint}" for key in unknown if (hint := keys.suggestion(key))]
+    unknown = [key for key in own.values if key not in keys.KNOWN]
+    if any(key.partition(".")[0] == "deepspeed" for key in unknown):
+        raise UsageError(f"{file} is not DeepSpeed's config, but has one under `deepspeed`: give that one")
+    if len(unknown) == len(own.values):
+        raise UsageError(f"{file} has no key of DeepSpeed's config")
+    if config.get("fp16.enabled") and config.get("bf16.enabled"):
+        raise UsageError(f"{file} enables both fp16 and bf16, which DeepSpeed refuses")
+    misspelt = [f"dsparity does not know `{key}`{keys.suggestion(key)}" for key in unknown]
     found = audit.audit(config, release)
     return found.replace(warnings=(*own.warnings, *misspelt, *assumed, *found.warnings))
 

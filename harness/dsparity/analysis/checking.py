@@ -161,7 +161,8 @@ class Check(Checking):
                 model = str(paths[-1])
             words += ["--model", model, *(["--full-size"] if choice.full_size else [])]
             words += ["--trust-remote-code"] if choice.trust_remote_code else []
-        request = reproduce.Request(words, tuple(map(str, paths)), against=base.tree.revision if base else None)
+        against, on_one_device = base.tree.revision if base else None, not record.evidence.also_emulated
+        request = reproduce.Request(words, tuple(map(str, paths)), against=against, names_device=on_one_device)
         provenance = record.provenance.replace(deepspeed=target.tree.revision)
         return record.replace(reproduce=reproduce.commands(request, provenance, target.launcher.settings.timeout))
 

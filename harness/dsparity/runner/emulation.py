@@ -30,6 +30,7 @@ def joined(record: Record, emulated: Record) -> Record:
         doubt = f"its GPU branches could not be tried: {stop.reason}"
     notes = (*record.evidence.notes, *(one for one in emulated.evidence.notes if one not in record.evidence.notes))
     evidence = record.evidence.replace(
+        also_emulated=True,
         doubt=record.evidence.doubt or (doubt and f"{LABEL}: {doubt}"),
         notes=notes if stop else (*notes, f"DeepSpeed's code for GPUs was judged too, {LABEL}"),
     )

@@ -77,6 +77,8 @@ def measure(
     if not (record.is_users and _has_config(fitted.workload) and record.status in ("pass", "unjudged")):
         return record
     notify("trying its code for GPUs")
+    request = dataclasses.replace(reproduce.of_scenario(record.id), names_device=False)
+    record = record.replace(reproduce=reproduce.commands(request, record.provenance, target.launcher.settings.timeout))
     return emulation.joined(record, emulated(metered=False))
 
 

@@ -26,6 +26,8 @@ class Request:
     against: Revision | None = None
     #: What follows `--`.
     ending: Sequence[str] = ()
+    #: False where it ran on two devices, which no `--device` asks for.
+    names_device: bool = True
 
 
 def commands(what: str | Request, provenance: Provenance, timeout: float | None) -> dict[str, str]:
@@ -33,7 +35,7 @@ def commands(what: str | Request, provenance: Provenance, timeout: float | None)
 
     There is no `docker` where the image has no way to get the same DeepSpeed.
     """
-    request = _of_scenario(what) if isinstance(what, str) else what
+    request = of_scenario(what) if isinstance(what, str) else what
     revision = provenance.deepspeed
     variables = ["env", *request.variables] if request.variables else []
     found = {"native": shlex.join([*variables, *_run(request, provenance, revision, timeout)])}
@@ -47,7 +49,7 @@ def commands(what: str | Request, provenance: Provenance, timeout: float | None)
     return found | {"docker": f'docker run --rm -v "$PWD":/data {shlex.join(words)}'}
 
 
-def _of_scenario(scenario_id: str) -> Request:
+def of_scenario(scenario_id: str) -> Request:
     words, project = ["run", "-k", scenario_id], os.environ.get("DSPARITY_PROJECT")
     if not (project and scenario_id.startswith("project/")):
         return Request(words)
@@ -63,7 +65,7 @@ def _run(request: Request, provenance: Provenance, revision: Revision, timeout: 
         words += ["--against", against.spec]
     if repo := revision.repo or (against and against.repo):
         words += ["--repo", repo]
-    words += ["--device", placement.device]
+    words += ["--device", placement.device] if request.names_device else []
     if placement.nodes == 1:
         words += ["--ranks", str(placement.ranks)]
     else:

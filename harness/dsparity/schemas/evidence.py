@@ -38,6 +38,8 @@ class Evidence(Data):
     #: What a known defect's figures are compared with. None under the rules that did not take them.
     departures: tuple[Departure, ...] | None = None
     culprit: Culprit | None = None
+    #: Whether a training that ran on the CPU was then tried on the emulated GPU too.
+    also_emulated: bool = False
     #: Those of the record's notes that are about the run, and not about its status.
     notes: tuple[str, ...] = ()
 

@@ -63,8 +63,18 @@ class RecordFolder(Data):
             return None
         if record.evidence.rule < RULE or (record.carried_from and not or_reused):
             return None
+        if settings.device is None and _lacks_emulation(record, scenario):
+            return None
         hung = any(fault.kind == "hang" for fault in record.faults)
         return None if hung and settings.deadline(scenario) > (record.provenance.timeout or 0) else record
+
+
+def _lacks_emulation(record: Record, scenario: Scenario) -> bool:
+    """Whether `--device cpu` kept it from the code for GPUs, which a run without that option tries."""
+    if record.provenance.placement.device != "cpu" or record.evidence.also_emulated:
+        return False
+    is_due = record.is_users and record.config is not None and record.status in ("pass", "unjudged")
+    return scenario.gpu_branches or is_due
 
 
 def stored_ids(results: Path) -> set[str]:
