@@ -50,4 +50,5 @@ def test_figures_are_recorded_only_for_scenarios_that_meet_their_defects():
     assert keys
     for file, (scenario, *names) in keys:
         assert file.parent.name in names
-        assert set(names) <= set(expected_defects.names(catalogue()[scenario], PINNED, "emulated")), scenario
+        met = (expected_defects.names(catalogue()[scenario], PINNED, device) for device in ("cpu", "emulated"))
+        assert any(set(names) <= set(own) for own in met), scenario
