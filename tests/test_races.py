@@ -55,7 +55,7 @@ def test_what_needs_a_gpus_code_is_skipped_only_if_the_cpu_is_asked_for(target, 
     record = measure(catalogue()[OVERLAP], target)
     assert (record.status, record.is_emulated) == ("skip", False)
     assert "--device emulated" in record.reason
-    (folder := RecordFolder(tmp_path)).put(record)
+    (folder := RecordFolder(folder=tmp_path)).put(record)
     kept = [folder.settled(catalogue()[OVERLAP], Settings(device=device)) for device in ("cpu", None)]
     assert kept == [record, None]
 

@@ -100,7 +100,7 @@ class Hunt:
         traced = lines if self.near or number % _TRACED == 0 else None
         record = self._measure(draw, metered := Random(number).random() < _METERED, traced)
         if any(one.symptom == "deadline" for one in record.faults):  # it may only be slow, as swapping to a disk is
-            record = self._measure(draw, metered=False, patience=_PATIENCE)
+            record = self._measure(draw, metered=False, lines=traced, patience=_PATIENCE)
         fault = sorting.fault_of(record)
         return number, _Tried(draw, record, lines, self._pursue(draw, fault, record, metered) if fault else None)
 
