@@ -63,8 +63,9 @@ def test_an_error_in_one_job_reaches_the_caller():
 @pytest.mark.parametrize(
     ("cores", "gpus", "asked", "exclusive", "count"),
     [
-        (2, 0, None, False, 1),
-        (16, 0, None, False, 8),
+        (1, 0, None, False, 1),
+        (2, 0, None, False, 2),
+        (8, 0, None, False, 5),
         (64, 0, None, False, 10),
         (64, 4, None, False, 2),
         (64, 1, None, False, 1),
@@ -85,7 +86,7 @@ def test_the_default_is_what_cores_memory_and_gpus_allow(launcher, monkeypatch, 
     assert scheduling.job_count(host) == count
 
 
-@pytest.mark.parametrize(("cpu", "memory", "count"), [("400000 100000", "max", 2), ("max 100000", str(3 * 2**30), 1)])
+@pytest.mark.parametrize(("cpu", "memory", "count"), [("400000 100000", "max", 3), ("max 100000", str(3 * 2**30), 1)])
 def test_a_containers_limits_count(launcher, monkeypatch, tmp_path, cpu, memory, count):
     (tmp_path / "cpu.max").write_text(cpu)
     (tmp_path / "memory.max").write_text(memory)

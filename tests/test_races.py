@@ -5,8 +5,7 @@ import pytest
 from dsparity.analysis.changes import compare_records
 from dsparity.configs.setup import Setup
 from dsparity.runner import races
-from dsparity.runner.emulation import emulating
-from dsparity.runner.launcher import open_target
+from dsparity.runner.launcher import emulating, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue

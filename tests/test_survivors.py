@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dsparity.runner.emulation import emulating
+from dsparity.runner.launcher import emulating
 from dsparity.runner.measure import measure
 from dsparity.selection import catalogue
 from dsparity.versions import statements

@@ -16,8 +16,8 @@ from dsparity.defects.releases import COVERED, PINNED, Span, release_of
 from dsparity.defects.trigger import Bounds, Trigger, Value
 from dsparity.processes.job import Failure, Process
 from dsparity.report import findings
-from dsparity.runner import emulation, expected_defects
-from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
+from dsparity.runner import expected_defects
+from dsparity.runner.launcher import Launcher, Target, emulating, open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.base import Data
 from dsparity.schemas.settings import Settings
@@ -45,7 +45,7 @@ def reproduce(one: Defect, target: Target, seconds: float = 600) -> Reproduction
     """Forks its script from the warm parent. One that needs GPUs runs on the emulated device."""
     needs_gpus = "needs two GPUs" in (one.folder / SCRIPT).read_text()
     process = Process(name=one.name, entry="dsparity.defects.execution:execute", payload=str(one.folder / SCRIPT))
-    with emulation.emulating(target) if needs_gpus else contextlib.nullcontext(target) as own:
+    with emulating(target) if needs_gpus else contextlib.nullcontext(target) as own:
         if isinstance(own.parent, Failure):
             return Reproduction(is_present=None, output=own.parent.message)
         outcome = own.parent.run([process], seconds)

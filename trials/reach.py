@@ -36,17 +36,17 @@ class Reach:
 
 
 def of_suite(target: Target) -> list[Reach]:
-    """The standard suite and the NVMe scenarios. Each is measured once, and kept in the cache."""
+    """The standard suite, the NVMe scenarios and the quick ones that compile. Each is measured once, and cached."""
 
     def one(scenario: Scenario) -> Reach:
         file = cache_dir("lines") / target.tree.revision.digest[:16] / f"{scenario.fingerprint}.json"
         if not file.exists():
             ran: Lines = {}
-            record = measure(scenario, target, timed=False, metered=False, lines=ran)
+            record = measure(scenario, target, timed=False, counted=False, lines=ran)
             print(record.status, record.id, flush=True)
-            write_whole(file, json.dumps([record.status, record.seconds, lines.stored(ran)]))
-        status, seconds, kept = json.loads(file.read_bytes())
-        return Reach(scenario, status, seconds, {name: set(own) for name, own in kept.items()})
+            write_whole(file, json.dumps([record.model_dump(mode="json"), lines.stored(ran)]))
+        kept, numbers = json.loads(file.read_bytes())
+        return Reach(scenario, kept["status"], kept["seconds"], {name: set(own) for name, own in numbers.items()})
 
     scenarios = [one for one in select("full") if not one.cuda_only and (one.quick or not one.workload.compiles)]
     found = scheduling.side_by_side(one, scenarios, scheduling.job_count(target.launcher))
@@ -87,7 +87,7 @@ def _guarded(module: ast.Module, conditions: dict[str, list[str]]) -> Iterator[t
 
 
 def main(jobs: int | None = None) -> None:
-    settings = Settings(device="cpu", jobs=jobs)
+    settings = Settings(jobs=jobs)
     with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
         ran = lines_of_import(launcher, target.tree)
         for reach in of_suite(target):

@@ -39,7 +39,9 @@ _SHARE, _ALIKE = 0.03, 200
 def metered(scenario: Scenario, target: Target) -> Metrics:
     with target.launcher.parent.folder() as folder:
         jobs = Jobs(scenario, target, folder)
-        return Metrics(**of_metering(jobs.run(Launches("costs", scenario.workload, (("meter",),)))[0], jobs.placement))
+        return Metrics(
+            **of_metering(jobs.run(Launches("costs", scenario.workload, (("meter", "count"),)))[0], jobs.placement)
+        )
 
 
 def fit(launcher: Launcher) -> None:

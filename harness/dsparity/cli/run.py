@@ -92,7 +92,9 @@ def run(
 
                 def one(scenario: Scenario) -> Record:
                     bar.begin(scenario.id)
-                    record = measure(scenario, target, bar.note, cluster, timed=not untimed, lines=ran)
+                    record = measure(
+                        scenario, target, bar.note, cluster, timed=not untimed, counted=not untimed, lines=ran
+                    )
                     if trace and record.metrics.host_bytes:
                         record = _traced(scenario, record, target, trace)
                     if explaining and record.status == "fail":

@@ -107,7 +107,7 @@ class Hunt:
     def _measure(self, draw: Draw, metered: bool, lines: Lines | None = None, patience: int = 1) -> Record:
         scenario = draw.scenario("hunt/draw")
         target = self.target.with_settings(timeout=patience * self.target.launcher.settings.deadline(scenario))
-        return measure(scenario, target, self.watcher.note, timed=False, metered=metered, lines=lines)
+        return measure(scenario, target, self.watcher.note, timed=False, metered=metered, counted=False, lines=lines)
 
     def _learn(self, tried: _Tried) -> None:
         book, record, fault = self.notebook, tried.record, sorting.fault_of(tried.record)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._C._profiler import _EventType
+from torch._C._profiler import RecordScope, _EventType
+from torch.autograd.profiler import profile
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.profiler import ProfilerActivity, profile
+from torch.profiler import ProfilerActivity
 
 from dsparity.meters import dispatcher, lending
 
@@ -28,14 +29,13 @@ def peak_bytes(steps: Callable[[], object]) -> int:
     first replaces such storages, and the second is then counted whole.
     """
     before = _storages()
-    with dispatcher.counting(), profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        steps()
+    with dispatcher.counting():
+        events = _profiled(steps)
     after = _storages()
     lasting = {address: size for address, (size, ref) in before.items() if address in after and not ref.expired()}
 
     live: dict[int, int] = {}
     total = peak = 0
-    events = profiler.profiler.kineto_results.experimental_event_tree()
     for _, address, size in sorted(_allocations(events)):
         lasting.pop(address, None)
         total -= live.pop(address, 0)
@@ -44,6 +44,18 @@ def peak_bytes(steps: Callable[[], object]) -> int:
             total += size
             peak = max(peak, total)
     return sum(lasting.values()) + peak
+
+
+def _profiled(steps: Callable[[], object]) -> list[Any]:
+    """Allocations and named spans alone. Noting each operator as well would take longer than the steps do."""
+    config, activities = profile(profile_memory=True, use_kineto=True).config(), {ProfilerActivity.CPU}
+    torch.autograd._prepare_profiler(config, activities)
+    torch.autograd._enable_profiler(config, activities, {RecordScope.USER_SCOPE})
+    try:
+        steps()
+    finally:
+        result: Any = torch.autograd._disable_profiler()
+    return result.experimental_event_tree()
 
 
 def _storages(devices: tuple[str, ...] = ("cpu",)) -> dict[int, tuple[int, StorageWeakRef]]:

@@ -90,8 +90,7 @@ def take(folder: Path, steps: int, ended: Path) -> Iterator[Snapshot]:
             if ended.exists() and not _path(folder, step).exists():
                 return
             time.sleep(_POLL_SECONDS)
-        with torch.serialization.safe_globals([Snapshot, RankView, Choice]):
-            snapshot = torch.load(_path(folder, step), mmap=True)
+        snapshot = torch.load(_path(folder, step), mmap=True, weights_only=False)  # our own ranks wrote it
         _path(folder, step).unlink()
         yield snapshot
 

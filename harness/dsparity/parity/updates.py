@@ -19,6 +19,9 @@ from dsparity.parity.rule import Checker, Triple
 from dsparity.parity.snapshot import Snapshot
 from dsparity.schemas.training import Dtype, Optimizer, Training
 
+#: A larger model's tensors are stepped again for each quantity, and are not kept in float64 all at once.
+_MOST_ELEMENTS_KEPT = 2**22
+
 
 class UpdateJudge:
     def __init__(
@@ -91,7 +94,9 @@ class UpdateJudge:
         precision, algorithm = self._training.precision, self._algorithm(names[0] if names else "")
         names = [name for name in names if name in after.first or not algorithm.moments]
 
-        @functools.lru_cache(maxsize=1)
+        is_small = sum(after.masters[name].numel() for name in names) <= _MOST_ELEMENTS_KEPT
+
+        @functools.lru_cache(maxsize=None if is_small else 1)
         def stepped(name: str, count: int) -> tuple[Triple, Triple]:
             own, state, reached = self._algorithm(name), self._state(before, name), self._state(after, name)
             gradient, _ = own.applied_gradient(state, reached)

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from dsparity.schemas.base import Data
-from dsparity.schemas.measurement import Flow, Footprint, Memory
+from dsparity.schemas.measurement import Effort, Flow, Footprint, Memory
 from dsparity.schemas.provenance import Placement
 from dsparity.schemas.scenario import Workload
 from dsparity.schemas.training import Segment, Training
@@ -15,8 +15,8 @@ from dsparity.training.loops.registry import LOOPS
 from dsparity.versions.tree import Tree
 
 #: `judge` is the run that the verdict comes from; `trace` records a counterpart's trajectory; `rehearse`
-#: takes as many steps as any timing does.
-Phase = Literal["judge", "trace", "time", "meter", "rehearse"]
+#: takes as many steps as any timing does; `count` follows `meter`, and counts a step's work.
+Phase = Literal["judge", "trace", "time", "meter", "count", "rehearse"]
 
 #: After the warm-up, in one launch.
 MOST_TIMED_STEPS = 40
@@ -85,6 +85,7 @@ class Reading(Data):
     traffic: tuple[Flow, ...] | None = None
     memory: Memory | None = None
     footprint: Footprint | None = None
+    effort: Effort | None = None
     #: From the reference: how many of the model's elements get a gradient.
     reached: int = 0
     steps: tuple[StepFacts, ...] = ()

@@ -51,6 +51,7 @@ def _run(launch: Launch) -> dict[str, Any]:
         "trace": rank.trace,
         "time": rank.time,
         "meter": rank.meter,
+        "count": rank.count,
         "rehearse": rank.rehearse,
     }
     answer: dict[str, Any] = {}
@@ -179,6 +180,9 @@ class _Rank:
         flows: list[Flow] = []
         held = footprint.measure(self._work, lambda: flows.extend(self._traffic()))
         return Reading(memory=peaks, traffic=tuple(flows), footprint=held)
+
+    def count(self) -> Reading:
+        return Reading(effort=footprint.effort(self._work) if isinstance(self._work, Loop) else None)
 
     def _traffic(self) -> tuple[Flow, ...]:
         step = self._work.next_step()

@@ -2,18 +2,13 @@
 
 import contextlib
 
-from dsparity.runner.launcher import Target, open_target
+from dsparity.runner.launcher import Target, emulating
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.verdicts.derivation import derived
 
 #: Starts the messages of what a second run, on the emulated device, has found.
 LABEL = "on an emulated GPU"
-
-
-def emulating(target: Target) -> contextlib.AbstractContextManager[Target]:
-    """The same DeepSpeed on the emulated device. It chooses its device on import, so that takes another parent."""
-    return open_target(target.with_settings(device="emulated").launcher, target.tree)
 
 
 def suited(scenario: Scenario, target: Target) -> contextlib.AbstractContextManager[Target]:

@@ -32,12 +32,13 @@ def explain(scenario: Scenario, record: Record, target: Target, notify: Notify =
     if record.reason.startswith(emulation.LABEL):
         scenario = scenario.replace(gpu_branches=True)
     kinds, reasons = {fault.kind for fault in record.faults}, [record.reason]
+    needs_meters = not kinds & {"numbers", "nan"}
 
     def fails(name: str, rest: Training) -> bool:
         notify(f"trying without {name}")
         # Under another id, so that no known defect claims it.
         trial = scenario.replace(id="explain/trial", workload=rest, counterpart=None)
-        tried = measure(trial, target, timed=False, controlled=False)
+        tried = measure(trial, target, timed=False, metered=needs_meters, counted=False, controlled=False)
         if alike := tried.status == "fail" and bool(kinds & {fault.kind for fault in tried.faults}):
             reasons.append(tried.reason)
         return alike

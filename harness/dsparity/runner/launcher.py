@@ -3,8 +3,9 @@
 import contextlib
 import os
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -71,21 +72,32 @@ class Target(Data):
 @contextlib.contextmanager
 def open_launcher(settings: Settings, python: Path | None = None) -> Iterator[Launcher]:
     """`python` is another interpreter than this one. It needs dsparity's dependencies, but not dsparity."""
+    with start_launcher(settings, python) as ready:
+        yield ready()
+
+
+@contextlib.contextmanager
+def start_launcher(settings: Settings, python: Path | None = None) -> Iterator[Callable[[], Launcher]]:
+    """Gives a function that waits for the launcher, so that the caller can work while torch is imported."""
     env = placement.parent_environment(python) | (
         {} if _may_use_a_gpu(settings.device) else {"CUDA_VISIBLE_DEVICES": ""}
     )
     with parent.start("dsparity.rank.warm_up:import_torch", env, python or sys.executable) as warm:
-        _tend_cache(warm)  # while it imports
-        outcome = _probe(warm, settings.device)
-        if outcome.failure:
-            raise HarnessError(outcome.failure.shortage or f"cannot use torch: {outcome.failure.message}")
-        found = outcome.values[0]
-        assert isinstance(found, dict)
-        launcher = Launcher.model_validate({"parent": warm, "settings": settings, "hardware": host.hardware(), **found})
-        launcher.place()  # refuses a device that is not there
-        if settings.device is None and not launcher.gpus and _is_meant_for_a_gpu(launcher.hardware):
-            print(f"dsparity: {UNUSED_GPU}", file=sys.stderr, flush=True)
-        yield launcher
+        yield lambda: _ready(warm, settings)
+
+
+def _ready(warm: WarmParent, settings: Settings) -> Launcher:
+    _tend_cache(warm)  # while it imports
+    outcome = _probe(warm, settings.device)
+    if outcome.failure:
+        raise HarnessError(outcome.failure.shortage or f"cannot use torch: {outcome.failure.message}")
+    found = outcome.values[0]
+    assert isinstance(found, dict)
+    launcher = Launcher.model_validate({"parent": warm, "settings": settings, "hardware": host.hardware(), **found})
+    launcher.place()  # refuses a device that is not there
+    if settings.device is None and not launcher.gpus and _is_meant_for_a_gpu(launcher.hardware):
+        print(f"dsparity: {UNUSED_GPU}", file=sys.stderr, flush=True)
+    return launcher
 
 
 @contextlib.contextmanager
@@ -113,7 +125,35 @@ def open_target(launcher: Launcher, tree: Tree) -> Iterator[Target]:
             # Some versions start CUDA on import, which a fork does not survive. Their ranks import for themselves.
             imported.close()  # it holds the GPU
             branch = launcher.parent
+        if isinstance(branch, WarmParent) and device == "cpu":
+            _twins[branch.address] = stack.enter_context(_Twin())
+            stack.callback(_twins.pop, branch.address)
         yield Target(launcher=launcher, tree=tree, parent=branch)
+
+
+class _Twin(contextlib.ExitStack):
+    """A target's DeepSpeed on the emulated device. It is imported when it is first needed, and ends with the target."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.Lock()
+        self._parent: WarmParent | Failure | None = None
+
+    def of(self, target: Target) -> Target:
+        with self._lock:
+            self._parent = self._parent or self.enter_context(open_target(target.launcher, target.tree)).parent
+        return target.replace(parent=self._parent)
+
+
+#: By the address of each target that this process has open.
+_twins: dict[Path, _Twin] = {}
+
+
+def emulating(target: Target) -> contextlib.AbstractContextManager[Target]:
+    """The same DeepSpeed on the emulated device. It chooses its device on import, so that takes another parent."""
+    wanted = target.with_settings(device="emulated")
+    twin = _twins.get(target.parent.address) if isinstance(target.parent, WarmParent) else None
+    return contextlib.nullcontext(twin.of(wanted)) if twin else open_target(wanted.launcher, wanted.tree)
 
 
 def _may_use_a_gpu(device: Device | None) -> bool:

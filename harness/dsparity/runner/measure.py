@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-import functools
 import importlib.metadata
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeGuard
@@ -20,8 +19,8 @@ from dsparity.runner import controls, emulation, metrics, races, reproduce, sche
 from dsparity.runner.blame import Stopped
 from dsparity.runner.gathering import IN_FP32, Gathering
 from dsparity.runner.jobs import Jobs
-from dsparity.runner.launcher import Launcher, Target
-from dsparity.runner.plan import Launches, plan
+from dsparity.runner.launcher import Launcher, Target, emulating
+from dsparity.runner.plan import Costs, Launches, plan
 from dsparity.runner.requirements import require
 from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.fault import Fault
@@ -40,6 +39,18 @@ from dsparity.versions import marks
 from dsparity.versions.tree import Tree
 
 
+@dataclasses.dataclass(frozen=True)
+class _Asked:
+    """The arguments of `measure` that every try of a scenario needs."""
+
+    notify: Notify
+    cluster: Cluster | None
+    saver: Target | None
+    costs: Costs = dataclasses.field(default_factory=Costs)
+    lines: Lines | None = None
+    early: Callable[[Record], None] | None = None
+
+
 def measure(
     scenario: Scenario,
     target: Target,
@@ -48,100 +59,84 @@ def measure(
     *,
     timed: bool = True,
     metered: bool = True,
+    counted: bool = True,
     saver: Target | None = None,
     lines: Lines | None = None,
     controlled: bool = True,
+    early: Callable[[Record], None] | None = None,
 ) -> Record:
     """Without `timed` the record has its verdict, traffic and memory, but no step time and no counterpart.
 
-    Without `metered` as well, it has its verdict alone. `saver` is the DeepSpeed that trains the first half of a
-    training that resumes, where that is another one. `lines` gains the lines of DeepSpeed that the judged runs ran.
-    With `controlled`, a failure that another package may have caused is tried again without DeepSpeed, and a race
-    in an order that makes it bite.
+    Without `counted` it has no count of a step's work, and without `metered` it has its verdict alone.
+    `saver` is the DeepSpeed that trains the first half of a training that resumes, where that is another one.
+    `lines` gains the lines of DeepSpeed that the judged runs ran. With `controlled`, a failure that another package may
+    have caused is tried again without DeepSpeed, and a race in an order that makes it bite. `early` gets the record
+    as soon as its numbers are judged, before its costs are measured.
     """
-    first = functools.partial(_controlled, scenario, notify=notify, cluster=cluster, lines=lines, controlled=controlled)
+    asked = _Asked(notify, cluster, saver, Costs(timed, metered, counted), lines, early)
+    run = _controlled if controlled else _persistently
 
-    def emulated(metered: bool) -> Record:
+    def emulated(asked: _Asked) -> Record:
         with (
-            emulation.emulating(target) as own,
-            emulation.emulating(saver) if saver else contextlib.nullcontext() as saving,
+            emulating(target) as own,
+            emulating(saver) if saver else contextlib.nullcontext() as saving,
         ):
-            return first(own, saver=saving, timed=False, metered=metered)
+            return run(scenario, own, dataclasses.replace(asked, saver=saving))
 
     if not target.launcher.emulates_at_need or cluster:
-        return first(target, saver=saver, timed=timed, metered=metered)
+        return run(scenario, target, asked)
     fitted = _fitted(scenario, target)[0]
     if fitted.gpu_branches:
-        return emulated(metered)
-    record = first(target, saver=saver, timed=timed, metered=metered)
+        return emulated(asked)
+    record = run(scenario, target, asked)
     if not (record.is_users and _has_config(fitted.workload) and record.status in ("pass", "unjudged")):
         return record
-    notify("trying its code for GPUs")
+    notify("trying DeepSpeed's code for GPUs, on an emulated one")
     request = dataclasses.replace(reproduce.of_scenario(record.id), names_device=False)
     record = record.replace(reproduce=reproduce.commands(request, record.provenance, target.launcher.settings.timeout))
-    return emulation.joined(record, emulated(metered=False))
+    return emulation.joined(record, emulated(dataclasses.replace(asked, costs=Costs(), early=None)))
 
 
-def _controlled(
-    scenario: Scenario,
-    target: Target,
-    *,
-    notify: Notify,
-    cluster: Cluster | None,
-    saver: Target | None,
-    lines: Lines | None,
-    timed: bool,
-    metered: bool,
-    controlled: bool,
-) -> Record:
+def _controlled(scenario: Scenario, target: Target, asked: _Asked) -> Record:
     """With the further runs that tell what a failure does, and whose it is."""
-    record = _persistently(scenario, target, notify, cluster, saver, lines, timed=timed, metered=metered)
-    if not controlled or record.status != "fail" or record.stopped_by == "version":
+    record = _persistently(scenario, target, asked)
+    if record.status != "fail" or record.stopped_by == "version":
         return record
     fitted = scenario.fitted_to(target)
-    if record.is_emulated and not cluster and any(fault.kind == "race" for fault in record.faults):
+    if record.is_emulated and not asked.cluster and any(fault.kind == "race" for fault in record.faults):
         notes = (*record.evidence.notes, *races.consequences(fitted, target, record.faults))
         return derived(record.replace(evidence=record.evidence.replace(notes=notes)))
 
     def control(words: str, training: Training) -> Record:
-        notify(f"trying it {words}")
+        asked.notify(f"trying it {words}")
         # Under another id, so that no known defect claims it.
         tried = fitted.replace(id="control/trial", workload=training, counterpart=None, caveat=None)
-        own_saver = saver if training.resume else None
-        found = _persistently(tried, target, notify, cluster, own_saver, None, timed=False, metered=False)
-        notify("")
+        saver = asked.saver if training.resume else None
+        found = _persistently(tried, target, _Asked(asked.notify, asked.cluster, saver))
+        asked.notify("")
         return found
 
     return controls.with_culprit(record, fitted.workload, control) if isinstance(fitted.workload, Training) else record
 
 
-def _persistently(
-    scenario: Scenario,
-    target: Target,
-    notify: Notify,
-    cluster: Cluster | None,
-    saver: Target | None,
-    lines: Lines | None,
-    *,
-    timed: bool,
-    metered: bool,
-) -> Record:
+def _persistently(scenario: Scenario, target: Target, asked: _Asked) -> Record:
     """Tried again where the machine may be why it failed."""
+    notify = asked.notify
 
     def attempt(last: bool) -> Record:
-        record = _measure(scenario, target, notify, cluster, saver, lines, timed=timed, metered=metered, last=last)
+        record = _measure(scenario, target, asked, last=last)
         ranks = scenario.ranks or figures.RANKS
         conditions = record.provenance.seed, record.provenance.placement.ranks
         if conditions == (figures.SEED, ranks) or not figures.are_needed(record):
             return record
         # A known defect's figures hold for one seed and number of ranks, so they are taken from a run with those.
         usual = scenario.replace(ranks=ranks), target.with_settings(seed=figures.SEED)
-        again = _measure(*usual, notify, cluster, saver, lines, timed=False, metered=False, last=last)
+        again = _measure(*usual, dataclasses.replace(asked, costs=Costs(), early=None), last=last)
         return derived(record.replace(evidence=record.evidence.replace(departures=again.evidence.departures)))
 
     def once() -> Record:
         with contextlib.suppress(ParentDied):
-            return attempt(last=cluster is not None)
+            return attempt(last=asked.cluster is not None)
         if not scheduling.is_awaited():  # an interrupt has ended it
             raise KeyboardInterrupt
         notify("trying again, since the process that starts ranks died")
@@ -185,31 +180,49 @@ def time_launch(scenario: Scenario, target: Target, notify: Notify = lambda _: N
     return metrics.of_timing(readings)["step_samples"][0]
 
 
-def _measure(
-    listed: Scenario,
-    target: Target,
-    notify: Notify,
-    cluster: Cluster | None,
-    saver: Target | None,
-    lines: Lines | None,
-    *,
-    timed: bool,
-    metered: bool,
-    last: bool,
-) -> Record:
+def _measure(listed: Scenario, target: Target, asked: _Asked, *, last: bool) -> Record:
     started, clock = datetime.now(UTC), time.monotonic()
     launcher, (scenario, refusal) = target.launcher, _fitted(listed, target)
-    workload, placement = scenario.workload, launcher.place(scenario.ranks, cluster)
-    planned = [one for one in plan(scenario, placement.backend, timed) if metered or one.purpose != "costs"]
+    workload, placement = scenario.workload, launcher.place(scenario.ranks, asked.cluster)
     gathering = Gathering(scenario, placement)
     gathering.notes += scenario.notes
+
+    def so_far() -> Record:
+        provenance = Provenance(
+            dsparity=importlib.metadata.version("dsparity"),
+            deepspeed=target.tree.revision,
+            hardware=launcher.hardware,
+            stack=launcher.stack,
+            placement=placement,
+            seed=launcher.settings.seed,
+            timeout=launcher.settings.deadline(scenario),
+            accommodations=_accommodations(workload, target.tree, placement.device),
+        )
+        record = Record(
+            id=scenario.id,
+            description=scenario.description,
+            status="unjudged",
+            reason="",
+            **gathering.fields(),
+            reproduce=reproduce.commands(scenario.id, provenance, launcher.settings.timeout),
+            workload=workload.model_dump(mode="json"),
+            config=deepspeed_config(workload, placement.ranks) if _has_config(workload) else None,
+            fingerprint=listed.fingerprint,
+            provenance=provenance,
+            started=started,
+            seconds=time.monotonic() - clock,
+        )
+        return derived(record)
+
     try:
         if refusal:
             raise refusal
-        require(scenario, workload, target, cluster, saver)
-        with launcher.parent.folder() as folder, _keeping(folder, lines) as traces:
-            jobs = Jobs(scenario, target, folder, notify, cluster, saver, traces)
-            for launches in planned:
+        require(scenario, workload, target, asked.cluster, asked.saver)
+        with launcher.parent.folder() as folder, _keeping(folder, asked.lines) as traces:
+            jobs = Jobs(scenario, target, folder, asked.notify, asked.cluster, asked.saver, traces)
+            for launches in plan(scenario, placement.backend, asked.costs):
+                if launches.purpose == "costs" and asked.early:
+                    asked.early(so_far())
                 _collect(launches, jobs, gathering)
                 for follow_up in gathering.follow_ups() if launches.purpose == "verdict" else ():
                     with launcher.parent.folder() as own:
@@ -220,32 +233,7 @@ def _measure(
         if isinstance(error, ParentDied) and not last:
             raise
         gathering.stopped = Stopped("error", str(error))
-
-    provenance = Provenance(
-        dsparity=importlib.metadata.version("dsparity"),
-        deepspeed=target.tree.revision,
-        hardware=launcher.hardware,
-        stack=launcher.stack,
-        placement=placement,
-        seed=launcher.settings.seed,
-        timeout=launcher.settings.deadline(scenario),
-        accommodations=_accommodations(workload, target.tree, placement.device),
-    )
-    record = Record(
-        id=scenario.id,
-        description=scenario.description,
-        status="unjudged",
-        reason="",
-        **gathering.fields(),
-        reproduce=reproduce.commands(scenario.id, provenance, launcher.settings.timeout),
-        workload=workload.model_dump(mode="json"),
-        config=deepspeed_config(workload, placement.ranks) if _has_config(workload) else None,
-        fingerprint=listed.fingerprint,
-        provenance=provenance,
-        started=started,
-        seconds=time.monotonic() - clock,
-    )
-    return derived(record)
+    return so_far()
 
 
 def _fitted(listed: Scenario, target: Target) -> tuple[Scenario, Exception | None]:

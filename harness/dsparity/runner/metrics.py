@@ -50,7 +50,8 @@ def of_metering(readings: Sequence[Reading], placement: Placement) -> dict[str, 
     busiest = max(ranks, key=lambda flows: (sum(flow.wire_bytes for flow in flows), sum(flow.calls for flow in flows)))
     peaks = [reading.memory for reading in readings if reading.memory]
     unread = [peak for peak in peaks if peak.gpu_bytes is None]
-    footprints = [reading.footprint for reading in readings if reading.footprint]
+    efforts = [reading.effort for reading in readings if reading.effort]
+    figures = [*efforts, *(reading.footprint for reading in readings if reading.footprint)]
     return {
         "traffic": busiest,
         "traffic_bytes": sum(flow.wire_bytes for flow in busiest),
@@ -62,8 +63,8 @@ def of_metering(readings: Sequence[Reading], placement: Placement) -> dict[str, 
         "host_bytes": _largest(peak.host_bytes for peak in peaks),
         "tensor_bytes": _largest(peak.tensor_bytes for peak in peaks),
         "reserved_bytes": _largest(peak.reserved_bytes for peak in peaks),
-        "work": _largest_by_key(footprint.work for footprint in footprints),
-    } | _largest_by_key(footprint.model_dump(exclude_none=True, exclude={"work"}) for footprint in footprints)
+        "work": _largest_by_key(effort.work for effort in efforts),
+    } | _largest_by_key(one.model_dump(exclude_none=True, exclude={"work"}) for one in figures)
 
 
 def _largest(values: Iterable[float | None]) -> float | None:

@@ -28,9 +28,18 @@ class Launches:
     label: str = ""
 
 
-def plan(scenario: Scenario, backend: str, timed: bool) -> list[Launches]:
+@dataclass(frozen=True)
+class Costs:
+    """Which costs are measured beside the verdict. Without `metered`, none is."""
+
+    timed: bool = False
+    metered: bool = False
+    counted: bool = False
+
+
+def plan(scenario: Scenario, backend: str, costs: Costs) -> list[Launches]:
     workload, counterpart, planned = scenario.workload, scenario.counterpart, []
-    timed = timed and backend != "emulated"  # its time is the emulation's
+    timed = costs.timed and costs.metered and backend != "emulated"  # its time is the emulation's
     if timed and isinstance(workload, Training):
         # Plain PyTorch goes first: if it cannot run the workload, nothing that follows is DeepSpeed's fault.
         first: tuple[Phase, ...] = ("time",) if counterpart else ("trace", "time")
@@ -42,7 +51,9 @@ def plan(scenario: Scenario, backend: str, timed: bool) -> list[Launches]:
             Launches("counterpart", counterpart, _costs(counterpart, backend, "trace") if rival else (("trace",),))
         )
     planned.append(Launches("verdict", workload, (("judge",),)))
-    planned.append(Launches("costs", workload, _costs(workload, backend) if timed else (("meter",),)))
+    if costs.metered:
+        *earlier, last = _costs(workload, backend) if timed else (("meter",),)
+        planned.append(Launches("costs", workload, (*earlier, (*last, "count") if costs.counted else last)))
     return planned
 
 

@@ -16,6 +16,6 @@ def rehearse(scenario: Scenario, workloads: Iterable[Workload], target: Target) 
     with target.launcher.parent.folder() as folder:
         for workload in workloads:
             first: tuple[Phase, ...] = () if workload is scenario.workload else ("trace",)
-            launches = Launches("costs", workload, ((*first, "rehearse", "meter"),))
+            launches = Launches("costs", workload, ((*first, "rehearse", "meter", "count"),))
             Jobs(scenario, target, folder, lines=folder).run(launches)
         return collected(folder)

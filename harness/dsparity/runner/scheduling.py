@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 
 #: What a rank or the reference of a small scenario may need, with room for a compiler.
 _BYTES_A_PROCESS = 2**30
+#: A rank often waits for its peers or for the reference.
+_RANKS_A_CORE = 1.25
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -62,13 +64,13 @@ _machine, _thread = _Machine(), _Thread()
 
 
 def job_count(launcher: Launcher) -> int:
-    """As many as leave every rank a core, a GPU if it uses one, and memory."""
+    """As many as keep the cores busy, and leave every rank memory, and a GPU if it uses one."""
     if launcher.exclusive:
         return 1
     ranks = launcher.settings.ranks
     cores = min(launcher.hardware.cores, _container_limit("cpu.max"))
     memory = min(psutil.virtual_memory().available, _container_limit("memory.max"))
-    room = [int(cores // ranks), int(memory // ((ranks + 1) * _BYTES_A_PROCESS))]
+    room = [math.ceil(cores * _RANKS_A_CORE / ranks), int(memory // ((ranks + 1) * _BYTES_A_PROCESS))]
     if launcher.place().device == "cuda":
         room.append(len(launcher.gpus) // ranks)
     return launcher.settings.jobs or max(min(room), 1)

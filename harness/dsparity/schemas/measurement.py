@@ -53,15 +53,20 @@ class Memory(Data):
 
 
 class Footprint(Data):
-    """What one rank of a training does and holds in a steady step. The fields are those of `Metrics`."""
+    """What one rank of a training holds in a steady step. The fields are those of `Metrics`."""
+
+    state_bytes: int | None
+    gathered_share: float | None
+    growth_bytes: int
+
+
+class Effort(Data):
+    """What one rank of a training does in a steady step. The fields are those of `Metrics`."""
 
     python_calls: int
     step_work: int | None = None
     work: dict[str, int] = Field(default_factory=dict)
     device_seconds: float | None = None
-    state_bytes: int | None
-    gathered_share: float | None
-    growth_bytes: int
 
 
 class Metrics(Data):
