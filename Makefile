@@ -1,6 +1,8 @@
 # `make run` and `make test` install what they need into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests of one file share their ranks' parents, so a file stays with one worker.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 6 --dist loadfile
 TOOLS ?= .venv/tools
 BIOME_VERSION := 2.6.11
 BIOME := $(TOOLS)/biome-$(BIOME_VERSION)/node_modules/.bin/biome
@@ -8,18 +10,20 @@ ARCHITECTURE ?= 9.0
 KIT_PYTHON ?= 3.12
 
 .PHONY: run test test-all exam coverage mutants history waits watch-trials bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
-.PHONY: defect ranges findings image-test-cuda gpu-kit gpu-test cuda-ops
+.PHONY: system-packages options defect ranges findings image-test-cuda gpu-kit gpu-test cuda-ops
 
-# The quick suite over the three newest releases.
+# Stage 2 lost micro-batches from 0.17.6 to 0.18.2, silently. These are the releases on either side, and the newest.
+TOUR := --repo releases 0.17.5..0.17.6 0.18.3 HEAD -k 'training/stage[123]-accumulation' -k 'zero/stage3-bf16-llama100m' \
+	-k offload/stage2-cpu-optimizer-fp32-mlp -k autosp/stage1-fp32
 run: .venv/installed
-	$(BIN)/dsparity track --repo releases HEAD~2..HEAD
+	$(BIN)/dsparity track $(TOUR)
 
 test: lint
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 # Also the tests that need old releases, long builds or many whole commands.
 test-all: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 # The records of known defects: see CONTRIBUTING.md.
 defect: .venv/installed
@@ -30,6 +34,9 @@ ranges: .venv/installed
 
 findings: .venv/installed
 	$(BIN)/python -m trials.defects page
+
+options: .venv/installed
+	$(BIN)/python -m trials.manual
 
 # The trials measure dsparity itself. Each takes minutes, so `make test` leaves them out.
 exam: .venv/installed
@@ -70,7 +77,10 @@ gpu-test:
 cuda-ops:
 	TORCH_CUDA_ARCH_LIST='$(ARCHITECTURE)' $(PYTHON) -m trials.ops $(or $(RELEASE),HEAD) $(OPS)
 
-lint: .venv/installed $(BIOME)
+system-packages:
+	@PYTHON='$(PYTHON)' .ci/system-packages test
+
+lint: system-packages .venv/installed $(BIOME)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -78,7 +88,7 @@ lint: .venv/installed $(BIOME)
 	$(BIOME) lint --error-on-warnings
 
 # Lints the dashboard's JavaScript.
-$(BIOME):
+$(BIOME): | system-packages
 	npm install --silent --no-save --prefix $(TOOLS)/biome-$(BIOME_VERSION) @biomejs/biome@$(BIOME_VERSION)
 
 # These linters are not Python packages, so `make test` leaves them out.
@@ -91,7 +101,7 @@ lint-workflows: $(TOOLS)/actionlint $(TOOLS)/shellcheck
 	$(TOOLS)/actionlint -shellcheck $(TOOLS)/shellcheck .github/workflows/*.yml .github/examples/*.yml
 
 lint-scripts: $(TOOLS)/shellcheck
-	$(TOOLS)/shellcheck .ci/run .github/scripts/* docker/entrypoint docker/install-deepspeed docker/portable-g++
+	$(TOOLS)/shellcheck .ci/* .github/scripts/* docker/entrypoint docker/install-deepspeed docker/portable-g++
 
 # The one on PATH, or else conda-forge's.
 $(TOOLS)/%:
@@ -118,6 +128,7 @@ image-test-cuda: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("dsparity needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@PYTHON='$(PYTHON)' .ci/system-packages run
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@# A CUDA torch brings that package without its compiler, which DeepSpeed's ops need.

@@ -73,7 +73,7 @@ def test_a_failure_s_page_draws_its_history_and_says_how_to_repeat_it(page, out)
 
     above = [error > bound for error, bound in zip(heights("relative error"), heights("allowed"), strict=True)]
     assert above == [False, True, True]
-    for line in ("max diff", "DeepSpeed", "all_reduce", "model state", "its law", "traffic", "calls"):
+    for line in ("max diff", "DeepSpeed", "all_reduce", "model state", "expected", "traffic", "calls"):
         assert len(heights(line)) == 3, line
     assert page.get_attribute("[data-line=DeepSpeed] .bars", "d").count("V") == 3
 

@@ -84,7 +84,23 @@ def test_a_step_that_only_the_clock_saw_is_unconfirmed():
     chance = random.Random(1)
     (event,) = events_of([timed(level * chance.gauss(1, 0.04)) for level in [1] * 12 + [1.5] * 12])
     assert (event.since, event.at, event.direction, event.confirmed) == (11, 12, "worse", False)
-    assert 1.4 < event.factor < 1.6
+    assert "1.5 times as long" in event.reason
+
+
+def test_a_creep_is_one_change_over_its_whole_range():
+    def holding(size):
+        return SOUND.replace(metrics=SOUND.metrics.replace(tensor_bytes=round(size)))
+
+    sizes = [1e6] * 3 + [1e6 * 1.03**step for step in range(1, 41)]
+    (event,) = events_of([holding(size) for size in [*sizes, *[sizes[-1]] * 3]])
+    assert (event.since, event.at, event.gradual, round(event.factor, 2)) == (2, 42, True, 3.26)
+    assert found([holding(1e6 * (1.03 if step % 2 else 1)) for step in range(40)]) == []
+    assert [one.gradual for one in events_of([holding(size) for size in (1e6, 1.03e6, 2e6, 2.03e6)])] == [False]
+
+
+def test_small_steps_on_the_clock_add_up():
+    events = events_of([timed(1.15 ** (step // 10)) for step in range(40)])
+    assert events and all(one.direction == "worse" and not one.confirmed for one in events)
 
 
 def test_noise_and_an_outlier_are_no_step():
@@ -107,7 +123,7 @@ def test_stages_are_compared_only_where_all_else_is_the_same():
     for one in (older, record(0), on_four, record(5)):
         stages.add([figures_of(one), figures_of(one if one is older else CRASH)], one)
     assert [[one["id"] for one in group] for group in stages.at(0)] == [[record(0).id, older.id]]
-    assert stages.at(1) == []
+    assert stages.at(1)[0][0] == {"id": record(0).id, "stage": 0, "status": "fail"}
 
 
 def test_each_branch_is_a_timeline_of_its_own(tmp_path):

@@ -23,6 +23,14 @@ WRONG, CHATTY, SLOW = ("all_scaled", 0.01), ("extra_collective", 4), ("slowdown"
 #: The faults that are on, by the number of the commit at which they start.
 HISTORY = {3: [CHATTY], 14: [CHATTY, "unimportable"], 15: [CHATTY], 19: [CHATTY, WRONG]}
 HISTORY |= {30: [CHATTY], 32: [CHATTY, ("raises", "planted")], 33: [CHATTY, SLOW]}
+SCRIPT = """
+import sys, deepspeed, torch
+model = torch.nn.Linear(8, 8)
+engine, *_ = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=sys.argv[1])
+for _ in range(20):
+    engine.backward(engine(torch.randn(2, 8)).square().mean())
+    engine.step()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +135,18 @@ def test_bisect_finds_a_commit_among_30_and_steps_over_one_that_cannot_run(fork,
 def test_bisect_finds_the_commit_that_fixed_it(search, fork, ends):
     found = search(*ends, "parity")
     assert (found.mended_by, found.first_bad, found.exit_code) == (git(fork, "rev-parse", "c30"), None, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("what", [["ds.json", "--kind", "parity"], ["--script", "train.py", "--", "ds.json"]])
+def test_bisect_takes_a_config_or_a_script(fork, tmp_path, what):
+    config = {"train_micro_batch_size_per_gpu": 2, "zero_optimization": {"stage": 1, "reduce_bucket_size": 1000}}
+    (tmp_path / "ds.json").write_text(json.dumps(config | {"gradient_clipping": 0}))
+    (tmp_path / "train.py").write_text(SCRIPT)
+    ends = ["c18", "c20", "--repo", fork, "--json", "out.json"]
+    done = dsparity("bisect", *ends, *what, cwd=tmp_path, DSPARITY_CACHE=tmp_path / "cache")
+    assert done.returncode == 1, done.stderr
+    assert json.loads((tmp_path / "out.json").read_text())["first_bad"] == git(fork, "rev-parse", "c19")
 
 
 def test_bisect_follows_a_cost(search, fork):

@@ -64,7 +64,8 @@ def test_compare_names_the_changed_lines_that_no_rank_ran(launcher, target, tmp_
         engine.write_text(engine.read_text().replace(head, f"{head}\n        {code}"))
     with open_target(launcher, tree.of_directory(root)) as changed:
         found = [contrast(select(None, [CHEAP])[0], target, changed)]
-        comparison = Comparison.of(found).replace(lines=lines_run(found, target.tree, changed))
+        edit = Difference.between(target.tree.package, changed.tree.package)
+        comparison = Comparison.of(found).replace(lines=lines_run([found[0].lines], edit, changed))
 
     [missed] = comparison.lines.missed
     assert (missed.file, missed.function, len(missed.lines)) == ("runtime/engine.py", "DeepSpeedEngine.get_type", 2)

@@ -95,7 +95,7 @@ def test_each_status_has_a_sign_and_a_name_of_its_own(page):
     page.wait_for_selector(".grid")
     pairs = page.eval_on_selector_all(".grid td[aria-label]", "all => all.map(one => [one.ariaLabel, one.textContent])")
     signs = dict(pairs)
-    assert signs.pop("pass, carried") == signs["pass"]
+    assert signs.pop("pass, reused") == signs["pass"]
     assert signs.keys() == {"pass", "fail", "known", "skip", "error", "not measured"}
     assert len(set(signs.values())) == len(signs)
 
@@ -110,7 +110,7 @@ def test_the_filters_narrow_the_grid_and_the_changes_and_outlast_a_reload(page):
     expect(names(page)).to_have_text(["zero/stage0-bf16-mlp2"])
     assert set(page.locator("#changes a[href^='#scenario']").all_inner_texts()) == {"zero/stage0-bf16-mlp2"}
     page.fill("#find", "nothing like it")
-    expect(page.locator("main")).to_contain_text("No scenario fits")
+    expect(page.locator("#changes")).to_contain_text("No scenario fits")
 
 
 def test_the_keyboard_reaches_every_commit_and_opens_it(page, history):
@@ -242,10 +242,10 @@ def test_a_known_cell_leads_to_its_defect_which_find_knows(page, history):
     expect(page.locator("#defects tbody tr").first).to_contain_text(DEFECT)
 
 
-def test_a_carried_result_says_so_and_has_no_time(page, history):
+def test_a_reused_result_says_so_and_has_no_time(page, history):
     page.click(".grid td.carried")
     expect(page.locator("#state .warning")).to_contain_text(
-        f"Not measured here. It is carried from {history[1][-2][:8]}"
+        f"Not measured here. It is reused from {history[1][-2][:8]}"
     )
     expect(page.locator("#chart-step-time + .legend")).to_contain_text("DeepSpeed \N{EN DASH}")
 
@@ -296,14 +296,17 @@ def test_links_keep_the_filters_as_they_are_now(page, history):
     assert (page.input_value("#stage"), page.input_value("#family")) == ("", "zero")
 
 
-@pytest.mark.parametrize("address", ["#overview", "#choose", f"#defect?name={DEFECT}", f"#scenario?id={record(1).id}"])
+@pytest.mark.parametrize(
+    "address", ["#overview", "#choose", "#stages", f"#defect?name={DEFECT}", f"#scenario?id={record(1).id}"]
+)
 def test_narrowed_to_a_phone_nothing_is_cut_off_or_shrunk(page, address):
     page.goto(address)
     page.wait_for_selector("h1")
     page.set_viewport_size({"width": 390, "height": 800})
     page.wait_for_function(
         """() => document.documentElement.scrollWidth <= 390
-        && [...document.querySelectorAll('.window, .grid th')].every(one => one.scrollWidth <= one.clientWidth)
+        && [...document.querySelectorAll('.window, .grid th, .scroll:has(.stages)')]
+            .every(one => one.scrollWidth <= one.clientWidth)
         && [...document.querySelectorAll('.chart > svg')].every(it => it.clientWidth >= it.viewBox.baseVal.width - 2)"""
     )
     expect(page.get_by_role("alert")).to_have_count(0)

@@ -127,7 +127,7 @@ def test_a_fork_s_break_and_mend_are_listed_and_the_copied_command_repeats_the_b
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
         page.goto("")
         expect(page.locator(".grid td[aria-label]")).to_have_text(["✓", "✕", "✓"])
-        expect(page.locator("#changes")).to_contain_text(re.compile("Mended.*fail → pass.*Broke.*pass → fail", re.S))
+        expect(page.locator("#changes")).to_contain_text(re.compile("Fixed.*fail → pass.*Broke.*pass → fail", re.S))
         page.click(".grid td.fail")
         page.get_by_label("Copy the native command").click()
         expect(page.get_by_label("Copy the native command")).to_have_text("Copied")

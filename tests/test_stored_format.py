@@ -102,7 +102,7 @@ def test_a_released_series_goes_on(tmp_path, launcher):
 
     tracking = Tracking(there, repository, commits[-1:], [catalogue()[name] for name in names], released.parent)
     assert tracking.missing == 2
-    tracking.run(SimpleNamespace(begin=print, advance=print))
+    list(tracking.run(SimpleNamespace(begin=print, advance=print)))
 
     for was in earlier:
         assert (folder.get(was.id).evidence.rule, folder.get(was.id).definition) == (RULE, was.definition)

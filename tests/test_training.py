@@ -125,7 +125,8 @@ def test_the_command_prints_the_explanation_with_its_config(tmp_path):
     selection = ["-k", "training/stage2-accumulation-outside-loss", "--json", tmp_path / "run.json"]
     done = dsparity("run", "--deepspeed", "0.19.5", "--explain", "--untimed", *selection)
     assert done.returncode == 1
-    assert "needs accumulation and outside-loss" in done.stdout and '"gradient_accumulation_steps": 4' in done.stdout
+    assert "needs accumulation and a loss term computed outside the engine" in done.stdout
+    assert '"gradient_accumulation_steps": 4' in done.stdout
     (record,) = json.loads((tmp_path / "run.json").read_text())["scenarios"]
     assert record["explanation"]["needs"] == ["accumulation", "outside-loss"]
     assert record["metrics"]["step_seconds"] is None

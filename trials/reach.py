@@ -1,4 +1,7 @@
-"""The lines of the pinned release that each scenario runs. Run by itself, it prints how much of ZeRO they cover."""
+"""The lines of the pinned release that each scenario runs.
+
+Run by itself, it writes the map that `compare` picks by, and prints how much of ZeRO they cover.
+"""
 
 import ast
 import json
@@ -11,6 +14,7 @@ from pathlib import Path
 
 import typer
 
+from dsparity.catalogue.reach import ReachMap
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target, open_launcher, open_target
 from dsparity.runner.measure import lines_of_import, measure
@@ -90,8 +94,12 @@ def main(jobs: int | None = None) -> None:
     settings = Settings(jobs=jobs)
     with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
         ran = lines_of_import(launcher, target.tree)
-        for reach in of_suite(target):
-            lines.add(ran, reach.lines)
+        suite = of_suite(target)
+    for reach in suite:
+        lines.add(ran, reach.lines)
+    seconds = {one.scenario.id: round(one.seconds, 1) for one in suite}
+    paths = {one.scenario.id: one.lines for one in suite}
+    ReachMap.of(target.tree.revision.version, target.tree.package, seconds, paths).save()
     found = list(sorted_statements(target.tree.package, ran))
     missed = Counter(f"{file}:{one.function}" for file, one, sort in found if sort.startswith("missed"))
     print(*(f"{count:5} {name}" for name, count in missed.most_common()), "", sep="\n")

@@ -3,9 +3,9 @@
 import contextlib
 import csv
 import functools
+import itertools
 import json
 import math
-from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,16 +14,15 @@ import typer
 
 from dsparity.analysis.changes import compare_records
 from dsparity.analysis.difference import Difference
+from dsparity.analysis.picking import Picks
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Launcher, open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
-from dsparity.selection import catalogue
-from dsparity.versions import specs, statements
+from dsparity.selection import catalogue, select
+from dsparity.versions import specs
 from dsparity.versions.tree import Tree
-from trials import reach
-from trials.reach import Reach
 
 #: The kinds of finding that each label calls for. Ranks that are out of step may abort or hang.
 _KINDS = {"numbers": "parity", "hang": "crash", "crash": "crash", "memory": "memory", "traffic": "traffic"}
@@ -37,29 +36,6 @@ _RACES = ("711bd11e", "be60451f", "dac1525b", "f897b673")
 class Half(StrEnum):
     first = "first"
     second = "second"
-
-
-def likeliest(difference: Difference, suite: list[Reach], pinned: Path, most: int) -> list[Reach]:
-    """By the lines that they run in the pinned release: the rarely run lines of the changed functions count most."""
-    wanted: dict[str, set[int]] = {}
-    for file in (one for one in {*difference.head, *difference.base} if (pinned / one).exists()):
-        names = {one.function for side in (difference.base, difference.head) for one in side.get(file, ())}
-        inside = statements.of_source((pinned / file).read_bytes())
-        own = [one for one in inside if one.function in names - {statements.AT_IMPORT}]
-        wanted[file] = {line for one in own or inside for line in one.lines}
-    ran = {
-        one.scenario.id: {(file, line) for file, own in wanted.items() for line in own & one.lines.get(file, set())}
-        for one in suite
-    }
-    runners = Counter(line for lines in ran.values() for line in lines)
-    worth = {line: math.log(1 + len(suite) / count) for line, count in runners.items()}
-    left, chosen = list(suite), list[Reach]()
-    while len(chosen) < most and left:
-        best = max(left, key=lambda one: (0.01 + sum(map(worth.__getitem__, ran[one.scenario.id]))) / (one.seconds + 4))
-        left.remove(best)
-        chosen.append(best)
-        worth |= {line: worth[line] / 2 for line in ran[best.scenario.id]}
-    return chosen
 
 
 def regression(launcher: Launcher, fixed: Tree, broken: Tree, chosen: list[Scenario], kind: str) -> dict[str, Any]:
@@ -97,18 +73,18 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     (file := out / f"{half}-{needs}-most{most}.jsonl").touch()
     found = [json.loads(line) for line in file.read_text().splitlines()]
-    repository, pinned = specs.open_repository(repo or specs.UPSTREAM), specs.resolve(None, None)
+    repository = specs.open_repository(repo or specs.UPSTREAM)
+    suite = [one for one in select("standard") if not (one.cuda_only or one.gpu_branches)]
     settings = Settings(device="emulated" if gpu else "cpu", jobs=jobs, timeout=None if gpu else _HANG_SECONDS)
     with open_launcher(settings) as launcher:
-        with open_target(launcher, pinned) as target:
-            suite = [] if gpu else reach.of_standard_suite(target)
 
         def score(fix: dict[str, str]) -> dict[str, Any]:
             if gpu and fix["commit"][:8] not in picks:
                 return fix
             fixed, broken = (specs.tree_at(repository, repository.find(fix["commit"] + up) or "") for up in ("", "^"))
-            chosen = likeliest(Difference.between(broken.package, fixed.package), suite, pinned.package, most)
-            names = dict.fromkeys([*picks.get(fix["commit"][:8], ()), *(one.scenario.id for one in chosen)])
+            difference = Difference.between(fixed.package, broken.package)
+            chosen = itertools.islice(Picks(difference, suite, math.inf), 0 if gpu else most)
+            names = dict.fromkeys([*picks.get(fix["commit"][:8], ()), *(one.id for one in chosen)])
             return fix | regression(launcher, fixed, broken, [catalogue()[name] for name in names], _KINDS[fix["kind"]])
 
         left = [fix for fix in fixes if fix["commit"] not in {one["commit"] for one in found}]

@@ -16,7 +16,7 @@ from dsparity.analysis.timing import Timing
 from dsparity.runner.launcher import Launcher, Target, open_target
 from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.record import Document
-from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.scenario import Probe, Scenario
 
 #: `ambiguous`: untestable commits hide the one sought. `unconfirmed`: it is no slower than its neighbour.
 Outcome = Literal["broke", "mended", "ambiguous", "unconfirmed", "inconclusive", "unchanged"]
@@ -131,7 +131,8 @@ def _confirm(
     scenarios: Sequence[Scenario], good: Target, bad: Target, watcher: Watcher, kind: Kind | None, reusing: bool
 ) -> Comparison:
     reuse = Reuse.between(good, bad) if reusing else None
-    ends = compare(scenarios, good, bad, watcher, timed=kind in (None, "time"), reuse=reuse)
+    is_script = any(one.family == "check" and isinstance(one.workload, Probe) for one in scenarios)
+    ends = compare(scenarios, good, bad, watcher, timed=kind in (None, "time") and not is_script, reuse=reuse)
     for side, record in ends.errors:
         version = (good if side == "BASE" else bad).tree.revision.spec
         raise HarnessError(f"{record.id} could not be run at {version}, an end of the range: {record.reason}")

@@ -16,6 +16,14 @@ from dsparity.verdicts import excuses, promises
 Kind = Literal["parity", "crash", "time", "traffic", "memory", "lost"]
 #: `standing` is broken on both sides. `new` has no result on the base to be compared with.
 Direction = Literal["worse", "better", "standing", "new"]
+KIND_WORDS: dict[Kind, str] = {
+    "parity": "wrong numbers",
+    "crash": "a crash or a hang",
+    "time": "step time",
+    "traffic": "traffic",
+    "memory": "memory",
+    "lost": "a lost feature",
+}
 
 _MIB = 2**20
 #: By metric: what it is called, and the share and the amount that a difference must both exceed.
@@ -233,38 +241,48 @@ def _by_operation(metrics: Metrics, field: str) -> Counter[str]:
 
 
 def _of_memory(base: Record, head: Record) -> Iterator[Change]:
-    for measure, (noun, share, amount) in MEMORY_MARGINS.items():
+    for measure, (noun, *_) in MEMORY_MARGINS.items():
         was, now = getattr(base.metrics, measure), getattr(head.metrics, measure)
-        if was is None or now is None or _method(base, measure) != _method(head, measure):
+        if was is None or now is None or method_of(base, measure) != method_of(head, measure):
             continue
-        if abs(now - was) > max(share * min(abs(was), abs(now)), amount):
+        if has_moved(measure, was, now):
             yield of_figure(head.id, "memory", measure, was, now, f"{noun} {'rose' if now > was else 'fell'}")
 
 
-def _method(record: Record, measure: str) -> object:
-    """Figures that were taken in different ways are not compared. Before rule 5, gloo's threads kept tensors alive."""
+def has_moved(measure: str, was: float, now: float) -> bool:
+    """Beyond the margin of a figure of memory or of work."""
+    _, share, amount = MEMORY_MARGINS.get(measure) or ("", WORK_MARGINS[measure] - 1, 0)
+    return abs(now - was) > max(share * min(abs(was), abs(now)), amount)
+
+
+def method_of(record: Record, measure: str) -> str:
+    """Figures that were taken in different ways are not compared.
+
+    Before rule 5, gloo's threads kept tensors alive. Counts of calls include dsparity's own.
+    """
     if measure == "tensor_bytes":
-        return record.provenance.placement.device == "cpu" and record.evidence.rule < 5
-    return record.metrics.gpu_note if measure == "gpu_bytes" else None
+        return str(record.provenance.placement.device == "cpu" and record.evidence.rule < 5)
+    if measure in WORK_MARGINS:
+        return str(record.evidence.rule)
+    return str(record.metrics.gpu_note) if measure == "gpu_bytes" else ""
 
 
 def _of_work(base: Record, head: Record) -> Iterator[Change]:
-    """Calls include dsparity's own, so they are compared only between records of one rule."""
     was, now = base.metrics, head.metrics
     measure = "step_work" if was.step_work or now.step_work else "python_calls"
     before, after = getattr(was, measure), getattr(now, measure)
-    alike = base.evidence.rule == head.evidence.rule
-    if alike and before and after and max(after / before, before / after) > WORK_MARGINS[measure]:
+    alike = method_of(base, measure) == method_of(head, measure)
+    if alike and before and after and has_moved(measure, before, after):
         moves = [
             f"{_COUNTS.get(name, name)} {now.work[name] / was.work[name] - 1:+.1%}"
             for name in was.work
-            if _has_moved(name, was, now)
+            if _count_has_moved(name, was, now)
         ]
         reason = f"{'more' if after > before else 'less'} work in a step{': ' if moves else ''}{', '.join(moves)}"
         yield of_figure(head.id, "time", measure, before, after, reason)
 
 
-def _has_moved(count: str, was: Metrics, now: Metrics) -> bool:
+def _count_has_moved(count: str, was: Metrics, now: Metrics) -> bool:
     return was.work[count] > 0 and abs(now.work.get(count, was.work[count]) / was.work[count] - 1) > 0.005
 
 

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from dsparity.configs import models, reading, vetting
 from dsparity.configs.setup import Setup
 from dsparity.runner import reproduce
 from dsparity.runner.explain import explain
-from dsparity.runner.launcher import Target, open_launcher, open_target
+from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.check import Adjustment
 from dsparity.schemas.record import Document, Record
@@ -43,6 +44,8 @@ class Outcome(Document):
     base_scenarios: tuple[Record, ...] = ()
     findings: tuple[Change, ...] = ()
     inconclusive: tuple[Timing, ...] = ()
+    #: What had yet to be tried when this was written. It is empty in a check that ran to its end.
+    unmeasured: tuple[str, ...] = ()
     comparison: Comparison | None = Field(default=None, exclude=True)
 
     @property
@@ -55,15 +58,23 @@ class Outcome(Document):
             return 2
         if not all(one.is_slight for one in self.findings):
             return 1
-        return 0 if statuses == {"pass"} else 2
+        return 0 if statuses == {"pass"} and not self.unmeasured else 2
 
 
 class Checking(abc.ABC):
+    def __init__(self) -> None:
+        #: Gets each outcome on the way, so that a check which is killed has not lost its verdict.
+        self.keep: Callable[[Outcome], None] = lambda _: None
+
     def run(self, settings: Settings, head: Tree, base: Tree | None, watcher: comparison.Watcher) -> Outcome:
         watcher.begin("importing torch and DeepSpeed")
         with open_launcher(settings) as launcher, contextlib.ExitStack() as stack:
             targets = [stack.enter_context(open_target(launcher, tree)) for tree in (head, base) if tree]
             return self.run_on(targets[0], targets[1] if base else None, watcher)
+
+    @abc.abstractmethod
+    def scenario(self, launcher: Launcher) -> Scenario:
+        """The check as a scenario that runs on any DeepSpeed."""
 
     @abc.abstractmethod
     def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome: ...
@@ -84,9 +95,13 @@ class Check(Checking):
         arguments: Path | None = None,
     ) -> None:
         """`arguments` is a file of the user's `TrainingArguments`."""
+        super().__init__()
         self._config, self._overrides = config, overrides
         scenario_id = check_id(config.stem if isinstance(config, Path) else "", "config")
         self._setup = Setup(scenario_id, config, overrides, choice, loop, arguments)
+
+    def scenario(self, launcher: Launcher) -> Scenario:
+        return self._setup.scenario(lambda: launcher)
 
     def run_on(self, head: Target, base: Target | None, watcher: comparison.Watcher) -> Outcome:
         older = base and vetting.vet(self._setup.given, base)
@@ -101,31 +116,48 @@ class Check(Checking):
                 f"`gradient_clipping` is not set, and its default is {older.clipping:g} in {was} but {clipping:g} in "
                 f"{now}: the change of version will change your training unless you set it"
             )
-        compared = None
+        compared, resumed = None, [f"{scenario.id}-resume"] if base else []
+
+        def outcome(record: Record, unmeasured: Sequence[str]) -> Outcome:
+            own = (self._repeatable(record, head),)
+            found = Outcome(
+                scenarios=own,
+                adjustments=fitted.adjustments,
+                warnings=fitted.warnings,
+                notes=tuple(notes),
+                unmeasured=tuple(unmeasured),
+            )
+            if not (base and compared):
+                return found
+            bases = tuple(self._repeatable(one, base) for one in compared.base_scenarios)
+            return found.replace(
+                base_scenarios=bases,
+                findings=compared.findings,
+                inconclusive=compared.inconclusive,
+                comparison=compared.replace(scenarios=own, base_scenarios=bases),
+            )
+
+        def tell_early(record: Record) -> None:
+            if record.status in ("fail", "known"):
+                self.keep(outcome(record, ["time, traffic and memory"]))
+                watcher.tell(f"{record.id} fails: {record.reason}")
+            elif record.status == "pass":
+                watcher.tell(f"{record.id}: its numbers are right in {record.evidence.covered}; its costs come next")
+
         if base:
             compared = comparison.compare([scenario], base, head, watcher=watcher)
             record = compared.scenarios[0]
         else:
             watcher.begin(scenario.id)
-            record = measure(scenario, head, watcher.note)
+            record = measure(scenario, head, watcher.note, early=tell_early)
             watcher.advance(f"{scenario.id} {record.status}")
-        watcher.begin(scenario.id)
-        record = record.replace(explanation=explain(scenario, record, head, watcher.note))
-        outcome = Outcome(
-            scenarios=(self._repeatable(record, head),),
-            adjustments=fitted.adjustments,
-            warnings=fitted.warnings,
-            notes=tuple(notes),
-        )
-        if not (base and compared):
-            return outcome
-        bases = tuple(self._repeatable(one, base) for one in compared.base_scenarios)
-        return outcome.replace(
-            scenarios=(*outcome.scenarios, self._resume(scenario, base, head, watcher)),
-            base_scenarios=bases,
-            findings=compared.findings,
-            inconclusive=compared.inconclusive,
-            comparison=compared.replace(scenarios=outcome.scenarios, base_scenarios=bases),
+        self.keep(outcome(record, resumed))
+        if record.status == "fail":
+            watcher.tell("; ".join([f"{record.id} fails: {record.reason}", *record.notes]))
+            watcher.begin("finding the settings that the failure needs")
+        whole = outcome(record.replace(explanation=explain(scenario, record, head, watcher.note)), ())
+        return (
+            whole.replace(scenarios=(*whole.scenarios, self._resume(scenario, base, head, watcher))) if base else whole
         )
 
     def _resume(self, scenario: Scenario, base: Target, head: Target, watcher: comparison.Watcher) -> Record:

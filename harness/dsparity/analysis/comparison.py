@@ -1,6 +1,7 @@
 """Two DeepSpeeds over some scenarios: the gate's result."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from fnmatch import fnmatchcase
 from typing import Protocol, Self
 
@@ -14,17 +15,23 @@ from dsparity.analysis.timing import Timing
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target
 from dsparity.runner.measure import lines_of_import
-from dsparity.schemas.lines import LinesRun, add
+from dsparity.schemas.lines import Lines, LinesRun, add
 from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.verdicts import silence
-from dsparity.versions.tree import Tree
+
+#: Of scenarios that are picked, so many are timed on the clock, and later ones only if their counted work has moved.
+_ALWAYS_TIMED = 5
+#: About so many then share the chance of a false alarm.
+_TIMED_AMONG = 30
 
 
 class Watcher(Protocol):
     def begin(self, item: str) -> None: ...
 
     def note(self, text: str) -> None: ...
+
+    def tell(self, line: str) -> None: ...
 
     def advance(self, line: str | None = None) -> None: ...
 
@@ -33,6 +40,8 @@ class Unwatched:
     def begin(self, item: str) -> None: ...
 
     def note(self, text: str) -> None: ...
+
+    def tell(self, line: str) -> None: ...
 
     def advance(self, line: str | None = None) -> None: ...
 
@@ -55,6 +64,10 @@ class Comparison(Document):
     new: tuple[Change, ...]
     #: The ids that an interrupted comparison did not reach.
     unmeasured: tuple[str, ...]
+    #: The ids that reach the change and did not fit in the budget, the likeliest first.
+    left_out: tuple[str, ...] = ()
+    #: How many trainings were drawn at random near the change, in the time that was left.
+    hunted: int = 0
     timings: tuple[Timing, ...]
     #: The head's records.
     scenarios: tuple[Record, ...]
@@ -150,7 +163,7 @@ def lost_verdict(base: Record, head: Record) -> bool:
 
 
 def contrasts(
-    scenarios: Sequence[Scenario],
+    scenarios: Iterable[Scenario],
     base: Target,
     head: Target,
     watcher: Watcher | None = None,
@@ -158,19 +171,23 @@ def contrasts(
     timed: bool = True,
     reuse: Reuse | None = None,
 ) -> Iterator[Contrast]:
-    """As they come, so that a caller who is interrupted keeps what has been measured."""
+    """As they come, so that a caller who is interrupted keeps what has been measured. They may be picked as they go."""
     watcher = watcher or Unwatched()
+    are_picked, among = (False, len(scenarios)) if isinstance(scenarios, Sized) else (True, _TIMED_AMONG)
+    begun = itertools.count()
 
     def one(scenario: Scenario) -> Contrast:
         watcher.begin(scenario.id)
+        is_wanted = not are_picked or next(begun) < _ALWAYS_TIMED or scenario.large or scenario.family == "project"
         found = contrast(scenario, base, head, watcher.note, reuse=reuse)
-        found = with_time(found, scenario, base, head, watcher.note, among=len(scenarios)) if timed else found
+        if worse := [one for one in found.changes if one.direction == "worse" and one.measure == "status"]:
+            watcher.tell(f"{scenario.id} got worse: {worse[0].reason}")
+        if timed and (is_wanted or any(change.kind == "time" for change in found.changes)):
+            found = with_time(found, scenario, base, head, watcher.note, among=among)
         return found.replace(changes=attributed(found.changes, scenario, base, head))
 
     for found in scheduling.side_by_side(one, scenarios, scheduling.job_count(head.launcher)):
-        worse = dict.fromkeys(change.kind for change in found.changes if change.direction == "worse")
-        statuses = f"{found.base.status} -> {'reused' if found.head.carried_from else found.head.status}"
-        watcher.advance(f"{found.head.id} {statuses}" + (f", worse: {', '.join(worse)}" if worse else ""))
+        watcher.advance(f"{found.head.id}: {found.words}")
         yield found
 
 
@@ -186,9 +203,8 @@ def compare(
     return Comparison.among(scenarios, contrasts(scenarios, base, head, watcher, timed=timed, reuse=reuse))
 
 
-def lines_run(found: Iterable[Contrast], base: Tree, head: Target) -> LinesRun:
-    difference = Difference.between(base.package, head.tree.package)
+def lines_run(found: Iterable[Lines], difference: Difference, head: Target) -> LinesRun:
     ran = lines_of_import(head.launcher, head.tree) if difference.training else {}
     for one in found:
-        add(ran, one.lines)
+        add(ran, one)
     return difference.lines_run(ran)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from dsparity.analysis import timing
 from dsparity.analysis.changes import (
+    KIND_WORDS,
     MEMORY_MARGINS,
     WORK_MARGINS,
     Change,
@@ -29,6 +30,7 @@ from dsparity.schemas.fault import WHILE_TIMED
 from dsparity.schemas.lines import Lines
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.verdict import STATUS_WORDS
 from dsparity.verdicts.derivation import derived
 
 #: How many launches must agree that times are the same, where one is not to be trusted.
@@ -45,6 +47,15 @@ class Contrast(Data):
     timing: Timing | None = None
     #: Those of the head that it ran.
     lines: Lines = Field(default_factory=dict)
+
+    @property
+    def words(self) -> str:
+        was, now = STATUS_WORDS[self.base.status], STATUS_WORDS[self.head.status]
+        if self.head.carried_from:
+            return f"{was}, and the change cannot reach it"
+        worse = dict.fromkeys(KIND_WORDS[change.kind] for change in self.changes if change.direction == "worse")
+        statuses = f"{was} on both sides" if was == now else f"{was} on BASE, and {now} on HEAD"
+        return f"{statuses}; worse on HEAD: {', '.join(worse)}" if worse else statuses
 
 
 def contrast(

@@ -1,9 +1,9 @@
 """What differs between the sources of two DeepSpeeds, statement by statement. Comments and layout do not count."""
 
 import ast
-import copy
 import difflib
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ _NOT_TRAINING = (
     *("module_inject/containers/", "ops/transformer/inference/", "ops/op_builder/", "accelerator/", "nvme/"),
     *("env_report.py", "git_version_info"),
 )
+_OF_GPUS = re.compile(r"stream|event|synchronize|pin_memory|non_blocking|cuda|nccl|overlap_comm", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,21 @@ class Difference:
     def training(self) -> dict[str, list[Statement]]:
         """The head's, in training code."""
         return {file: found for file, found in self.head.items() if not file.startswith(_NOT_TRAINING)}
+
+    @property
+    def files(self) -> list[str]:
+        return sorted({*self.base, *self.head, *self.native})
+
+    @property
+    def first_lines(self) -> Lines:
+        """Of the head's statements in training code."""
+        return {file: {one.first for one in found} for file, found in self.training.items()}
+
+    @functools.cached_property
+    def is_for_gpus(self) -> bool:
+        """Whether a good part of it is about streams, events or copies between devices."""
+        words = [one.words for side in (self.base, self.head) for found in side.values() for one in found]
+        return sum(bool(_OF_GPUS.search(one)) for one in words) > len(words) / 10
 
     def lines_run(self, ran: Lines) -> LinesRun:
         missed: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -76,9 +92,5 @@ def _changed(before: bytes, after: bytes) -> tuple[list[Statement], list[Stateme
 
 def _meaning(statement: Statement) -> str:
     """Its own text and its depth, which a statement that is moved into a block changes."""
-    node = copy.copy(statement.node)
-    for block in ("body", "orelse", "finalbody", "cases"):
-        setattr(node, block, [])
-    caught = [ast.dump(handler.type) for handler in getattr(node, "handlers", ()) if handler.type]
-    vars(node)["handlers"] = []
-    return f"{statement.function} {node.col_offset} {ast.dump(node)} {caught}"
+    caught = [ast.dump(handler.type) for handler in getattr(statement.node, "handlers", ()) if handler.type]
+    return f"{statement.function} {statement.node.col_offset} {ast.dump(statement.head)} {caught}"

@@ -166,7 +166,7 @@ def is_followed(scenario: Scenario, timed: bool) -> bool:
 
     What needs a GPU's code may run on another device than the one on which the import is traced.
     """
-    if scenario.large or scenario.gpu_branches or scenario.family == "project":
+    if scenario.large or scenario.gpu_branches or scenario.family in ("project", "check"):
         return False
     return all(
         isinstance(one, Training) and not one.compiles and all(feature.is_traced for feature in Features(one))

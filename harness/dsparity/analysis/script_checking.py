@@ -8,7 +8,7 @@ from dsparity.analysis import comparison
 from dsparity.analysis.checking import Checking, Outcome, check_id
 from dsparity.configs import given
 from dsparity.runner import reproduce
-from dsparity.runner.launcher import Target
+from dsparity.runner.launcher import Launcher, Target
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Record
@@ -27,6 +27,7 @@ class ScriptCheck(Checking):
         self, script: Path, words: Sequence[str], launch_file: Path | None = None, *, allow_writes: bool = False
     ) -> None:
         """`launch_file` is Accelerate's, for a script that `accelerate launch` starts."""
+        super().__init__()
         if not script.is_file():
             raise UsageError(f"--script: there is no file {script}")
         launch = given.load(launch_file, {}).launch if launch_file else None
@@ -53,6 +54,9 @@ class ScriptCheck(Checking):
                 sandbox=None if allow_writes else sandbox,
             ),
         )
+
+    def scenario(self, launcher: Launcher) -> Scenario:
+        return self._scenario
 
     def run(self, settings: Settings, head: Tree, base: Tree | None, watcher: comparison.Watcher) -> Outcome:
         watcher.begin(self._scenario.id)

@@ -1,5 +1,6 @@
 """What asv's site gains: local copies of its scripts, and the overview as its front page."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -66,6 +67,10 @@ class Overview(OutputPublisher):
             text = _PUSH.sub(r"window.location.replace(\1);", script.read_text(encoding="utf-8"))
             script.write_text(text, encoding="utf-8")
         (html / "asv.html").write_text(page, encoding="utf-8")
+
+        for listing in html.glob("graphs/**/summary.json"):  # asv lists every measure, whether it was taken or not
+            rows = [row for row in json.loads(listing.read_bytes()) if row["last_value"] is not None]
+            listing.write_text(json.dumps(rows))
 
         home = web_site(repo.source)
         on_the_web = home and not repo.is_release_history  # whose hashes mean nothing to GitHub

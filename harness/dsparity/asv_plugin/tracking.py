@@ -1,6 +1,7 @@
 """Fills a results folder over a range of commits, measuring only what it lacks."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dsparity.analysis.comparison import Watcher
@@ -8,11 +9,17 @@ from dsparity.asv_plugin import driver
 from dsparity.asv_plugin.orders import TrackOrder, activity_file
 from dsparity.processes import shortage
 from dsparity.runner.launcher import Launcher
+from dsparity.runner.plan import build_wait
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.storage.results import RecordFolder
 from dsparity.versions.git import Repository
+
+#: The commits of one call of asv. The dashboard can be written only between calls, since it would disturb timings.
+_ROUND = 5
+#: The most of a run's time that goes to publishing before its end.
+_PUBLISHING_SHARE = 0.15
 
 
 class Tracking:
@@ -28,6 +35,7 @@ class Tracking:
     ) -> None:
         self._launcher, self._repository, self._out, self._reusing = launcher, repository, out, reusing
         self._ids = tuple(scenario.id for scenario in scenarios)
+        self._soon = tuple(one.id for one in scenarios if not (any(build_wait(one)) or one.gpu_branches or one.large))
         self._series = launcher.series
         self._folders = {commit: RecordFolder.of(out / "results", self._series, commit) for commit in commits}
         self._labels = {commit: repository.label(commit) for commit in commits}
@@ -45,25 +53,43 @@ class Tracking:
     def missing(self) -> int:
         return sum(map(len, self._missing.values()))
 
-    def run(self, watcher: Watcher) -> None:
-        results = self._out / "results"
-        commits = [
-            commit
-            for commit in self._folders
-            if self._missing[commit] or not driver.is_stored(results, self._series, commit, self._ids)
-        ]
-        if commits:
-            order = TrackOrder(
-                launcher=self._launcher,
-                selected=self._ids,
-                repository_path=self._repository.path,
-                repository_name=self._repository.name,
-                reusing=self._reusing,
-            )
-            try:
-                driver.run(order, commits, self._out, lambda: self._report(watcher))
-            except HarnessError as error:
-                raise HarnessError(self._full_disk() or str(error)) from error
+    def run(self, watcher: Watcher) -> Iterator[None]:
+        """Yields between rounds, whenever there is enough that is new to be worth publishing."""
+        results, published, started = self._out / "results", 0.0, time.monotonic()
+        for ids, due in self._rounds():
+            commits = [
+                commit
+                for commit in due
+                if self._missing[commit].keys() & ids or not driver.is_stored(results, self._series, commit, ids)
+            ]
+            if commits:
+                self._measure(ids, commits, watcher)
+            if commits and self.missing and published <= _PUBLISHING_SHARE * (time.monotonic() - started):
+                before = time.monotonic()
+                yield
+                published += time.monotonic() - before
+
+    def _rounds(self) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+        """What needs no build comes first on the first few commits, so that a new user soon has a dashboard."""
+        commits = list(self._folders)
+        if 0 < len(self._soon) < len(self._ids) and not (self._out / "html").exists():
+            yield self._soon, commits[:1]
+            yield self._soon, commits[1:_ROUND]
+        for start in range(0, len(commits), _ROUND):
+            yield self._ids, commits[start : start + _ROUND]
+
+    def _measure(self, ids: tuple[str, ...], commits: list[str], watcher: Watcher) -> None:
+        order = TrackOrder(
+            launcher=self._launcher,
+            selected=ids,
+            repository_path=self._repository.path,
+            repository_name=self._repository.name,
+            reusing=self._reusing,
+        )
+        try:
+            driver.run(order, commits, self._out, lambda: self._report(commits, ids, watcher))
+        except HarnessError as error:
+            raise HarnessError(self._full_disk() or str(error)) from error
 
     def records(self) -> list[tuple[str, list[Record]]]:
         """Each commit's label and records, oldest first."""
@@ -82,15 +108,15 @@ class Tracking:
         lack = shortage.of_disk(self._out) or shortage.of_disk(self._launcher.parent.scratch)
         return lack and f"{lack}: make room, and the same command goes on"
 
-    def _report(self, watcher: Watcher) -> None:
-        for commit, missing in self._missing.items():
-            folder = self._folders[commit]
+    def _report(self, commits: Sequence[str], ids: Sequence[str], watcher: Watcher) -> None:
+        for commit in commits:
+            folder, missing = self._folders[commit], self._missing[commit]
             for name in [name for name, written in missing.items() if _written(folder, name) != written]:
                 del missing[name]
                 record = folder.get(name)
                 reused = ", reused" if record and record.carried_from else ""
                 watcher.advance(f"{self._labels[commit]} {name} {record.status if record else ''}{reused}")
-            if missing:
+            if missing.keys() & ids:
                 activity = activity_file(self._launcher)
                 watcher.begin(f"{self._labels[commit]} {activity.read_text() if activity.exists() else ''}")
                 return

@@ -2,15 +2,19 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dsparity.cli import options
+from dsparity.cli.drafts import Drafts
 from dsparity.cli.run import Spec
 from dsparity.report import progress
 from dsparity.schemas.errors import UsageError
 from dsparity.versions import specs
+
+if TYPE_CHECKING:
+    from dsparity.analysis.checking import Checking
 
 Words = Annotated[
     list[str] | None,
@@ -65,9 +69,6 @@ def check(
     json_file: options.Json = None,
 ) -> None:
     """Judge and measure your own config, model or script."""
-    from dsparity.analysis.checking import Check, Checking
-    from dsparity.analysis.script_checking import ScriptCheck
-    from dsparity.configs import models  # the other commands do without the readers of configs
     from dsparity.report import check as report
 
     options.require_one_node("check", "keep the check in dsparity.toml, and use `dsparity run`")
@@ -75,6 +76,36 @@ def check(
         raise UsageError("--repo needs a ref to look up: give --deepspeed or --against")
     settings = options.settings(device, ranks, seed, timeout)
     options.require_writable(json_file)
+    wanted = asked_for(
+        words, script, model, overrides, loop, arguments, full_size, trust_remote_code, allow_writes, json_file
+    )
+    head = specs.resolve(deepspeed, None if deepspeed is None else options.repository(repo), progress.each)
+    base = None if against is None else specs.resolve(against, options.repository(repo), progress.each)
+    wanted.keep = Drafts(json_file).write
+    with progress.Bar(2 if base and script is None else 1) as bar:
+        outcome = wanted.run(settings, head, base, bar)
+    options.write_json(json_file, outcome)
+    report.show(outcome)
+    raise typer.Exit(outcome.exit_code)
+
+
+def asked_for(
+    words: list[str] | None,
+    script: Path | None,
+    model: str | None,
+    overrides: list[str] | None,
+    loop: str | None,
+    arguments: Path | None,
+    full_size: bool,
+    trust_remote_code: bool,
+    allow_writes: bool,
+    json_file: Path | None,
+) -> "Checking":
+    """The config or the script that these options of a command name."""
+    from dsparity.analysis.checking import Check
+    from dsparity.analysis.script_checking import ScriptCheck
+    from dsparity.configs import models  # the other commands do without the readers of configs
+
     # The parser drops the `--`, so what follows it is counted on the command line itself.
     words, ending = words or [], len(sys.argv) - sys.argv.index("--") - 1 if script and "--" in sys.argv else 0
     files = list(map(Path, words[: len(words) - ending]))
@@ -83,23 +114,14 @@ def check(
     for file in filter(None, (*files, script, arguments)):
         if json_file and json_file.exists() and file.exists() and json_file.samefile(file):
             raise UsageError(f"--json would overwrite {'the config, ' if file in files else ''}{file}")
-    wanted: Checking
     if script is None and allow_writes:
         raise UsageError("--allow-writes is for --script")
     if script is None:
         choice = models.choose(model, full_size, trust_remote_code)
-        wanted = Check(files[0], dict(map(_override, overrides or ())), choice, loop, arguments)
-    elif model or overrides or loop or arguments or full_size or trust_remote_code:
+        return Check(files[0], dict(map(_override, overrides or ())), choice, loop, arguments)
+    if model or overrides or loop or arguments or full_size or trust_remote_code:
         raise UsageError("a script brings its own model, loop and settings: give it only its arguments, after --")
-    else:
-        wanted = ScriptCheck(script, words[len(files) :], *files, allow_writes=allow_writes)
-    head = specs.resolve(deepspeed, None if deepspeed is None else options.repository(repo), progress.each)
-    base = None if against is None else specs.resolve(against, options.repository(repo), progress.each)
-    with progress.Bar(1 if base is None else 2) as bar:
-        outcome = wanted.run(settings, head, base, bar)
-    options.write_json(json_file, outcome)
-    report.show(outcome)
-    raise typer.Exit(outcome.exit_code)
+    return ScriptCheck(script, words[len(files) :], *files, allow_writes=allow_writes)
 
 
 def _override(text: str) -> tuple[str, Any]:

@@ -1,18 +1,19 @@
 """`dsparity compare`."""
 
+import contextlib
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dsparity.analysis import acknowledgements
-from dsparity.analysis.comparison import Comparison, contrasts, lines_run
-from dsparity.analysis.contrast import Contrast
 from dsparity.analysis.reuse import Reuse
 from dsparity.cli import options
+from dsparity.cli.drafts import Drafts
 from dsparity.report import comparison as view
 from dsparity.report import markdown, progress
-from dsparity.runner.launcher import open_launcher, open_target
+from dsparity.runner.launcher import open_target, start_launcher
 from dsparity.schemas.errors import UsageError
 from dsparity.selection import select
 from dsparity.storage.files import write_whole
@@ -24,6 +25,16 @@ Markdown = Annotated[Path | None, typer.Option("--markdown", metavar="FILE", hel
 Acknowledged = Annotated[
     Path | None, typer.Option("--acknowledged", metavar="FILE", help="Accepted changes, with their reasons, in TOML.")
 ]
+Budget = Annotated[
+    str | None,
+    typer.Option(
+        "--budget",
+        metavar="TIME",
+        help="Run the scenarios that reach the change, the likeliest first, for so long. Default: 5m, or without "
+        "a limit if --suite or -k is given.",
+    ),
+]
+_USUAL_BUDGET = "5m"
 
 
 def compare(
@@ -32,6 +43,7 @@ def compare(
     repo: options.Repo = None,
     suite: options.Suite = None,
     globs: options.Globs = None,
+    budget: Budget = None,
     device: options.Device = None,
     ranks: options.Ranks = None,
     seed: options.Seed = 0,
@@ -44,36 +56,36 @@ def compare(
     everything: options.All = False,
 ) -> None:
     """Say what got worse from one version to another: the gate for a pull request or an upgrade."""
-    from dsparity.report import junit  # the other commands do without its XML libraries
+    from dsparity.hunt.gate import Gate  # the other commands do without NumPy and the XML libraries
+    from dsparity.report import junit
 
     options.require_one_node("compare")
     if not (base and head):
         raise UsageError(f"{'HEAD' if base else 'BASE'} is empty: give a release, a directory or a git ref")
-    scenarios = select(suite, globs or ())
+    is_chosen = bool(suite or globs)
+    budget = budget or (None if is_chosen else _USUAL_BUDGET)
+    deadline = None if budget is None else time.monotonic() + options.seconds("--budget", budget)
+    scenarios = select(suite if is_chosen else "full", globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     accepted = acknowledgements.read(acknowledged) if acknowledged else ()
     options.require_own_files(json_file, markdown_file, junit_file, beside=acknowledged)
-    found: list[Contrast] = []
-    interrupted, lines = False, None
+    gate, drafts = Gate(scenarios, deadline, hunts=not is_chosen), Drafts(json_file)
+    interrupted = False
     try:
-        trees = [specs.resolve(spec, options.repository(repo), progress.each) for spec in (base, head)]
-        with progress.Bar(len(scenarios)) as bar:
+        with start_launcher(settings) as ready, contextlib.ExitStack() as stack:
+            trees = [specs.resolve(spec, options.repository(repo), progress.each) for spec in (base, head)]
+            bar = stack.enter_context(progress.Bar(None if budget else len(scenarios)))
             bar.begin("importing torch and DeepSpeed")
-            with (
-                open_launcher(settings) as launcher,
-                open_target(launcher, trees[0]) as old,
-                open_target(launcher, trees[1]) as new,
-            ):
-                reuse = None if everything else Reuse.between(old, new)
-                for one in contrasts(scenarios, old, new, bar, reuse=reuse):
-                    found.append(one)
-                lines = lines_run(found, old.tree, new)
+            launcher = ready()
+            old, new = (stack.enter_context(open_target(launcher, tree)) for tree in trees)
+            for _ in gate.run(old, new, None if everything else Reuse.between(old, new), bar):
+                drafts.offer(lambda: gate.comparison(accepted))
     except (KeyboardInterrupt, SystemExit):
         interrupted = True
         raise
     finally:  # an interrupted comparison keeps what it has measured, and names the rest
-        comparison = Comparison.among(scenarios, found, accepted).replace(lines=lines)
-        if found or interrupted:
+        comparison = gate.comparison(accepted)
+        if comparison.scenarios or interrupted:
             options.write_json(json_file, comparison)
             if markdown_file:
                 write_whole(markdown_file, markdown.render(comparison))

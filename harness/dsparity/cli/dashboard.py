@@ -42,8 +42,12 @@ def write(repository: Repository, out: Path) -> None:
 
     for note in publishing.publish(repository, out):
         terminal.tell(note)
+    terminal.say(f"\nDashboard: {where(out)}")
+
+
+def where(out: Path) -> str:
     command = ["dsparity", "serve", *(["--out", str(out)] if out != options.DEFAULT_OUT else [])]
-    terminal.say(f"\nDashboard: {out / 'html'} (view it with `{shlex.join(command)}`)")
+    return f"{out / 'html'} (view it with `{shlex.join(command)}`)"
 
 
 def serve(out: options.Out = options.DEFAULT_OUT, port: Port = 8080, host: Host = "127.0.0.1") -> None:

@@ -24,9 +24,6 @@ Near = Annotated[
     str | None,
     typer.Option("--near", metavar="GOOD..BAD", help="Hunt on BAD, and prefer what reaches the changed lines."),
 ]
-#: Its models are small, and shrinking a hang waits this long many times.
-_SECONDS_A_JOB = 20.0
-_UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
 def hunt(
@@ -42,14 +39,14 @@ def hunt(
     out: options.Out = options.DEFAULT_OUT,
 ) -> None:
     """Search at random for defects that no scenario was written for. Run again, it goes on where it stopped."""
-    from dsparity.hunt.hunting import Hunt
+    from dsparity.hunt.hunting import Hunt, with_patience
     from dsparity.hunt.notebook import FILE, Notebook
     from dsparity.report import hunt as view
 
     options.require_one_node("hunt")
-    seconds, settings = _seconds(duration), options.settings(device, None, seed, timeout, jobs)
+    seconds, settings = options.seconds("--for", duration), options.settings(device, None, seed, timeout, jobs)
     tree, aimed = _aim(near, deepspeed, repo)
-    with progress.Bar(0) as bar:
+    with progress.Bar(None) as bar:
         bar.begin("importing torch and DeepSpeed")
         with open_launcher(settings) as launcher, open_target(launcher, tree) as target:
             if isinstance(target.parent, Failure):
@@ -58,12 +55,11 @@ def hunt(
             folder = out / "hunt" / f"{version}-{tree.revision.digest[:8]}-{device_name}-seed{seed}"
             options.require_writable(folder / FILE)
             folder.mkdir(parents=True, exist_ok=True)
-            patience = timeout or _SECONDS_A_JOB * (3 if device_name == "cuda" else 1)
             try:
                 with FileLock(folder / "lock", blocking=False):
                     book = Notebook.open(folder)
                     try:
-                        Hunt(target.with_settings(timeout=patience), book, folder, bar, aimed).run(seconds, draws)
+                        Hunt(with_patience(target), book, folder, bar, aimed).run(seconds, draws)
                     finally:
                         view.show(book, folder, aimed)
             except Timeout:
@@ -72,12 +68,6 @@ def hunt(
         terminal.tell("nothing was judged: every training was skipped or ended in an error")
         raise typer.Exit(2)
     raise typer.Exit(int(bool(book.new)))
-
-
-def _seconds(duration: str) -> float:
-    if not re.fullmatch(r"(\d+(\.\d+)?[hms])+", duration):
-        raise UsageError(f"--for is {duration!r}: write a time such as 90s, 20m or 1h30m")
-    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(r"([\d.]+)([hms])", duration))
 
 
 def _aim(near: str | None, deepspeed: str | None, repo: str | None) -> tuple[Tree, Lines]:
@@ -92,8 +82,7 @@ def _aim(near: str | None, deepspeed: str | None, repo: str | None) -> tuple[Tre
     if deepspeed:
         raise UsageError("--near hunts on its second version, so leave --deepspeed out")
     good, bad = (specs.resolve(end, options.repository(repo), progress.each) for end in ends.groups())
-    changed = Difference.between(good.package, bad.package).training
-    return bad, {file: {one.first for one in statements} for file, statements in changed.items()}
+    return bad, Difference.between(good.package, bad.package).first_lines
 
 
 COMMANDS = {"hunt": hunt}

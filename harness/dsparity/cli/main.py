@@ -12,6 +12,8 @@ from dsparity import cli
 from dsparity.report.terminal import tell
 from dsparity.schemas.errors import HarnessError, UsageError
 
+_NOT_COMMANDS = ("main", "options", "drafts")
+
 app = typer.Typer(
     help="Check that DeepSpeed trains the same model as plain PyTorch, and track it across commits.\n\n"
     "Exit 0: all holds. Exit 1: a finding. Exit 2: wrong use, an error, or nothing measured.",
@@ -27,12 +29,12 @@ def _group() -> None:
     """Keeps a command a subcommand when it is the only one that is loaded."""
 
 
-def _load_commands(asked: str) -> None:
+def load_commands(asked: str) -> None:
     """A command is added by writing one file here, with its functions by name in `COMMANDS`.
 
     Only the file of that name is imported if there is one, so that a quick command does not wait for the others.
     """
-    names = [module.name for module in pkgutil.iter_modules(cli.__path__) if module.name not in ("main", "options")]
+    names = [module.name for module in pkgutil.iter_modules(cli.__path__) if module.name not in _NOT_COMMANDS]
     for module in [asked] if asked in names else names:
         for name, command in getattr(importlib.import_module(f"{cli.__name__}.{module}"), "COMMANDS", {}).items():
             app.command(name)(command)
@@ -44,7 +46,7 @@ def main() -> None:
             signal.signal(number, lambda number, _frame: sys.exit(128 + number))
     words = sys.argv[1:] or ["--help"]
     try:
-        _load_commands(words[0])
+        load_commands(words[0])
         status = app(words, prog_name="dsparity", standalone_mode=False)
     except (UsageError, HarnessError, OSError) as error:
         status = _refuse(str(error))

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -72,6 +73,7 @@ All = Annotated[bool, typer.Option("--all", help="Also run the scenarios that th
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Holds results/ and html/.")]
 
 DEFAULT_OUT = Path("dsparity-out")
+_UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
 def settings(
@@ -84,6 +86,12 @@ def settings(
         ranks, jobs = world, 1  # every worker takes one rank of each job
     given = {"device": device, "ranks": ranks, "seed": seed, "timeout": timeout, "jobs": jobs}
     return Settings.of({name: value for name, value in given.items() if value is not None}, "--{}".format)
+
+
+def seconds(option: str, duration: str) -> float:
+    if not re.fullmatch(r"(\d+(\.\d+)?[hms])+", duration):
+        raise UsageError(f"{option} is {duration!r}: write a time such as 90s, 20m or 1h30m")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(r"([\d.]+)([hms])", duration))
 
 
 def require_one_node(what: str, advice: str = "start it without torchrun") -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dsparity.cli import options
+from dsparity.cli.drafts import Drafts
 from dsparity.processes.cluster import Cluster, under_torchrun
 from dsparity.report import lines, progress, terminal
 from dsparity.runner import nodes, profiling, scheduling
@@ -32,7 +33,7 @@ Spec = Annotated[
     ),
 ]
 Explain = Annotated[
-    bool, typer.Option("--explain", help="Drop a failing scenario's traits until all that are left are needed.")
+    bool, typer.Option("--explain", help="Find the settings that a failure needs, by leaving each out in turn.")
 ]
 Untimed = Annotated[bool, typer.Option("--untimed", help="Verdict, traffic and memory only, which is quicker.")]
 Coverage = Annotated[
@@ -82,6 +83,12 @@ def run(
     measured: dict[str, Record] = {}
     ran: Lines | None = {} if coverage else None
     finished = interrupted = False
+    drafts = Drafts(json_file)
+
+    def document() -> RunDocument:
+        records = tuple(measured[scenario.id] for scenario in scenarios if scenario.id in measured)
+        return RunDocument(scenarios=records, unmeasured=tuple(one.id for one in scenarios if one.id not in measured))
+
     try:
         tree = specs.resolve(deepspeed, repo, progress.each)
         with progress.Bar(len(scenarios)) as bar:
@@ -97,13 +104,17 @@ def run(
                     )
                     if trace and record.metrics.host_bytes:
                         record = _traced(scenario, record, target, trace)
+                    if record.status == "fail":
+                        bar.tell(f"{record.id} fails: {record.reason}")
                     if explaining and record.status == "fail":
                         measured[record.id] = record  # explaining is long, and may be interrupted
+                        drafts.write(document())
                         return record.replace(explanation=explain(scenario, record, target, bar.note))
                     return record
 
                 for record in scheduling.side_by_side(one, soonest_first(scenarios), scheduling.job_count(launcher)):
                     measured[record.id] = record
+                    drafts.offer(document)
                     bar.advance(f"{record.id} {record.status}")
                 if ran is not None:
                     add(ran, lines_of_import(target.launcher, target.tree))
@@ -115,11 +126,9 @@ def run(
         interrupted = True
         raise
     finally:  # a run that is cut short keeps what it has measured, and names the rest
-        records = tuple(measured[scenario.id] for scenario in scenarios if scenario.id in measured)
-        if records or interrupted:
-            unmeasured = tuple(scenario.id for scenario in scenarios if scenario.id not in measured)
-            _report(RunDocument(scenarios=records, unmeasured=unmeasured), json_file, junit_file)
-        status = exit_code(records) if finished else 2
+        if measured or interrupted:
+            _report(document(), json_file, junit_file)
+        status = exit_code(document().scenarios) if finished else 2
         if cluster:
             cluster.dismiss(status)
     raise typer.Exit(status)

@@ -1,5 +1,6 @@
 """`dsparity track`."""
 
+import contextlib
 import re
 from typing import Annotated
 
@@ -8,13 +9,17 @@ import typer
 from dsparity.cli import dashboard, options
 from dsparity.cli.run import exit_code
 from dsparity.report import progress, terminal
-from dsparity.runner.launcher import open_launcher
+from dsparity.runner.launcher import start_launcher
 from dsparity.schemas.errors import UsageError
 from dsparity.selection import select
 from dsparity.versions import specs
 
 Range = Annotated[
-    str, typer.Argument(metavar="FIRST..LAST", help="Releases, or git refs of --repo. Both ends are included.")
+    list[str],
+    typer.Argument(
+        metavar="FIRST..LAST ...",
+        help="Releases, or git refs of --repo. Both ends are included. Give any number of ranges and single versions.",
+    ),
 ]
 Shard = Annotated[
     str | None, typer.Option("--shard", metavar="I/N", help="Take every N-th commit, starting with the I-th (from 1).")
@@ -22,7 +27,7 @@ Shard = Annotated[
 
 
 def track(
-    span: Range,
+    spans: Range,
     repo: options.Repo = None,
     suite: options.Suite = None,
     globs: options.Globs = None,
@@ -45,18 +50,20 @@ def track(
     settings = options.settings(device, ranks, seed, timeout, jobs)
     options.require_writable(out / "results" / "benchmarks.json")
     publishing.require_replaceable(out / "html")
-    repository, commits = specs.resolve_range(span, options.repository(repo), progress.each)
-    if not commits[part]:
-        terminal.tell(f"shard {shard} has no commit, since the range has only {len(commits)}")
-        return
-    commits = commits[part]
-    with upkeep.keeping(out / "results", terminal.tell):
-        with open_launcher(settings) as launcher:
-            tracking = Tracking(launcher, repository, commits, scenarios, out, reusing=not everything)
-            terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
-            with progress.Bar(tracking.missing) as bar:
-                tracking.run(bar)
-            history = tracking.records()
+    with contextlib.ExitStack() as stack:
+        ready = stack.enter_context(start_launcher(settings))
+        repository, every = specs.resolve_ranges(spans, options.repository(repo), progress.each)
+        if not (commits := every[part]):
+            terminal.tell(f"shard {shard} has no commit, since the range has only {len(every)}")
+            return
+        stack.enter_context(upkeep.keeping(out / "results", terminal.tell))
+        tracking = Tracking(ready(), repository, commits, scenarios, out, reusing=not everything)
+        terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
+        with progress.Bar(tracking.missing) as bar:
+            for _ in tracking.run(bar):
+                publishing.publish(repository, out)
+                bar.tell(f"The dashboard has the results so far: {dashboard.where(out)}")
+        history = tracking.records()
         terminal.show_history(history)
         dashboard.write(repository, out)
     earlier = [record for _, records in history[:-1] for record in records]

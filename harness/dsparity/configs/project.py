@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field, PrivateAttr, ValidationError
+from pydantic import Field, ValidationError
 
 from dsparity.catalogue.draws import Draw
 from dsparity.configs import models, reading
 from dsparity.configs.setup import Setup
-from dsparity.runner.launcher import Launcher, Target, open_launcher
+from dsparity.runner.launcher import Launcher, open_launcher
 from dsparity.schemas.base import Data
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.scenario import Scenario
@@ -32,23 +32,6 @@ class _Entry(Data):
     training_args: str | None = None
     set: dict[str, Any] = Field(default_factory=dict)
     unset: tuple[str, ...] = ()
-
-
-class _Check(Scenario):
-    """Listed in outline, and run as `dsparity check` would run it on each DeepSpeed."""
-
-    _setup: Setup = PrivateAttr()
-    _asked_ranks: int | None = PrivateAttr()
-    _fitted: dict[str, Scenario] = PrivateAttr(default_factory=dict)
-
-    def fitted_to(self, target: Target) -> Scenario:
-        target = target.with_settings(ranks=self._asked_ranks or target.launcher.settings.ranks)
-        key = f"{target.tree!r} {target.launcher.stack!r} {target.launcher.place()!r}"
-        if key not in self._fitted:
-            fitted = self._setup.fit(target)
-            ranks = fitted.scenario.ranks or self._asked_ranks
-            self._fitted[key] = fitted.scenario.replace(ranks=ranks, notes=fitted.warnings)
-        return self._fitted[key]
 
 
 def scenarios(file: Path) -> list[Scenario]:
@@ -93,7 +76,4 @@ def _scenario(name: str, entry: _Entry, folder: Path, launcher: Callable[[], Lau
     arguments = Path(entry.training_args) if entry.training_args else None
     overrides = entry.set | dict.fromkeys(entry.unset)
     setup = Setup(f"project/{name}", Path(entry.config), overrides, choice, entry.loop, arguments, folder)
-    outline = setup.outline(launcher, entry.ranks or Settings().ranks)
-    listed = _Check.model_validate(dict(outline) | {"ranks": outline.ranks or entry.ranks})
-    listed._setup, listed._asked_ranks = setup, entry.ranks
-    return listed
+    return setup.scenario(launcher, entry.ranks)

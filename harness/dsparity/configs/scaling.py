@@ -46,7 +46,7 @@ def sizes(draft: Draft, bare: Training) -> None:
         draft.explain(key, "it would make no difference to a model of this size")
     if stage == 3:
         draft.explain(
-            f"{ZERO}.stage3_max_reuse_distance", "layers are gathered anew for backward, as a large model's are"
+            f"{ZERO}.stage3_max_reuse_distance", "layers are gathered again for backward, as a large model's are"
         )
     # By default a model's norms and biases are small enough to stay gathered, and its matrices are not.
     threshold = f"{ZERO}.stage3_param_persistence_threshold"

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import PrivateAttr, ValidationError
 
 from dsparity.configs import fitting, given, models, vetting
 from dsparity.runner.launcher import Launcher, Target
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.settings import Settings
 from dsparity.schemas.user_models import UserModel, digest_of
 from dsparity.storage.files import cache_dir, write_whole
 
@@ -51,10 +52,16 @@ class Setup:
         changed = models.adjustments(self.source, model) if self.source and model else []
         return dataclasses.replace(fitted, adjustments=(*fitted.adjustments, *changed))
 
-    def outline(self, launcher: Callable[[], Launcher], ranks: int) -> Scenario:
-        """With every key that any DeepSpeed or device might read. It serves to list the check and to notice edits."""
-        conditions = fitting.Conditions(self.loop, ranks=ranks, device="cuda")
-        return fitting.fit(self.given, self.id, self._remembered(launcher), conditions).scenario
+    def scenario(self, launcher: Callable[[], Launcher], ranks: int | None = None) -> Scenario:
+        """One that is fitted to each DeepSpeed that it runs on.
+
+        Until then it has every key that any DeepSpeed or device might read, so that an edit of any is noticed.
+        """
+        conditions = fitting.Conditions(self.loop, ranks=ranks or Settings().ranks, device="cuda")
+        outline = fitting.fit(self.given, self.id, self._remembered(launcher), conditions).scenario
+        listed = _Check.model_validate(dict(outline) | {"ranks": outline.ranks or ranks})
+        listed._setup, listed._asked_ranks = self, ranks
+        return listed
 
     def _inspect(self, launcher: Launcher) -> UserModel | None:
         if self.choice is None or self.source is None:
@@ -75,3 +82,20 @@ class Setup:
         if model := self._inspect(launcher()):
             write_whole(kept, model.model_dump_json())
         return model
+
+
+class _Check(Scenario):
+    """Listed in outline, and run as `dsparity check` would run it on each DeepSpeed."""
+
+    _setup: Setup = PrivateAttr()
+    _asked_ranks: int | None = PrivateAttr()
+    _fitted: dict[str, Scenario] = PrivateAttr(default_factory=dict)
+
+    def fitted_to(self, target: Target) -> Scenario:
+        target = target.with_settings(ranks=self._asked_ranks or target.launcher.settings.ranks)
+        key = f"{target.tree!r} {target.launcher.stack!r} {target.launcher.place()!r}"
+        if key not in self._fitted:
+            fitted = self._setup.fit(target)
+            ranks = fitted.scenario.ranks or self._asked_ranks
+            self._fitted[key] = fitted.scenario.replace(ranks=ranks, notes=fitted.warnings)
+        return self._fitted[key]

@@ -30,6 +30,14 @@ _NEAR_A_DEFECT = 0.2
 _TRACED = 3
 #: A draw that runs out of time is given so many times as long, before it counts as a hang.
 _PATIENCE = 4
+#: Its models are small, and shrinking a hang waits this long many times.
+_SECONDS_A_JOB = 20.0
+
+
+def with_patience(target: Target) -> Target:
+    """With a hunt's deadline for a job, unless the user has given one."""
+    usual = _SECONDS_A_JOB * (3 if target.launcher.place().device == "cuda" else 1)
+    return target.with_settings(timeout=target.launcher.settings.timeout or usual)
 
 
 @dataclass
@@ -49,6 +57,8 @@ class Hunt:
     watcher: Watcher
     #: The lines to aim for.
     near: Lines = field(default_factory=dict)
+    #: A failure that this DeepSpeed has too is passed over.
+    base: Target | None = None
 
     def run(self, seconds: float, most_draws: int | None = None) -> None:
         """Draws that have begun are seen to their end. After an interrupt, those are tried again."""
@@ -102,7 +112,16 @@ class Hunt:
         if any(one.symptom == "deadline" for one in record.faults):  # it may only be slow, as swapping to a disk is
             record = self._measure(draw, metered=False, lines=traced, patience=_PATIENCE)
         fault = sorting.fault_of(record)
-        return number, _Tried(draw, record, lines, self._pursue(draw, fault, record, metered) if fault else None)
+        if fault is None or self._fails_on_base(draw, fault, metered):
+            return number, _Tried(draw, record, lines, None)
+        return number, _Tried(draw, record, lines, self._pursue(draw, fault, record, metered))
+
+    def _fails_on_base(self, draw: Draw, fault: Fault, metered: bool) -> bool:
+        if self.base is None:
+            return False
+        was = measure(draw.scenario("hunt/draw"), self.base, timed=False, metered=metered, counted=False)
+        older = sorting.fault_of(was)
+        return was.status == "skip" or (older is not None and sorting.manner(older) == sorting.manner(fault))
 
     def _measure(self, draw: Draw, metered: bool, lines: Lines | None = None, patience: int = 1) -> Record:
         scenario = draw.scenario("hunt/draw")

@@ -61,7 +61,7 @@ class Notebook(BaseModel):
         except FileNotFoundError:
             return cls()
         except ValidationError as error:
-            raise UsageError(f"{folder / FILE} is damaged: move it away to start anew") from error
+            raise UsageError(f"{folder / FILE} is damaged: move it away to start again") from error
 
     def save(self, folder: Path) -> None:
         write_whole(folder / FILE, self.model_dump_json(by_alias=True))

@@ -42,7 +42,7 @@ def _report(finding: Finding, record: Record, script: Path) -> str:
         f"# {headline(finding)}",
         f"DeepSpeed {where.deepspeed.version}{commit}, torch {stack.torch}, Python {stack.python}, "
         f"{where.placement.words}.",
-        "The same training in plain PyTorch is sound. Without any one of these things it does not fail this way.",
+        "The same training is correct in plain PyTorch. Without any one of these things it does not fail this way.",
         _fenced(finding.fault.message),
         "## Config",
         _fenced(json.dumps(record.config, indent=2), "json"),

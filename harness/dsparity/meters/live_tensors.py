@@ -50,7 +50,7 @@ def _profiled(steps: Callable[[], object]) -> list[Any]:
     """Allocations and named spans alone. Noting each operator as well would take longer than the steps do."""
     config, activities = profile(profile_memory=True, use_kineto=True).config(), {ProfilerActivity.CPU}
     torch.autograd._prepare_profiler(config, activities)
-    torch.autograd._enable_profiler(config, activities, {RecordScope.USER_SCOPE})
+    torch.autograd._enable_profiler(config, activities, {RecordScope.USER_SCOPE})  # type: ignore[call-arg]
     try:
         steps()
     finally:

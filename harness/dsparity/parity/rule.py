@@ -206,7 +206,7 @@ class Checker:
         if not torch.isfinite(yardstick).all():
             if self._faults:  # weights that are already wrong can overflow plain PyTorch too
                 return None
-            raise HarnessError(f"plain PyTorch's {quantity} of {name} is not finite, so there is no yardstick")
+            raise HarnessError(f"plain PyTorch's {quantity} of {name} is not finite, so no bound can be set")
         self._note_diff(quantity, error)
         return _Distances(
             size=reference.norm().item(),

@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 
+from dsparity.analysis.changes import KIND_WORDS
 from dsparity.analysis.checking import Outcome
 from dsparity.configs.reading import shown
 from dsparity.report import comparison
 from dsparity.report.terminal import say, show_records
 from dsparity.schemas.check import Adjustment
+
+_NOTABLE_BYTES = 2e8
+_BUCKETS = (
+    "`tensors` includes DeepSpeed's buckets, which have their configured size however small the model is. "
+    "`reduce_bucket_size` alone is 500 million elements by default"
+)
 
 
 def show(outcome: Outcome) -> None:
@@ -28,7 +35,9 @@ def show(outcome: Outcome) -> None:
     for warning in outcome.warnings:
         say(f"warning: {warning}")
     if record.unproven:
-        say(f"Passed on, but this run cannot show their effect: {', '.join(record.unproven)}")
+        say(f"DeepSpeed was given these settings, but this run cannot show that they act: {', '.join(record.unproven)}")
+    if record.workload["kind"] != "training" and (record.metrics.tensor_bytes or 0) > _NOTABLE_BYTES:
+        say(f"note: {_BUCKETS}")
     for note in outcome.notes:
         say(f"note: {note}")
     say(summary(outcome), "bold")
@@ -40,7 +49,7 @@ def summary(outcome: Outcome) -> str:
     sound = f"In {outcome.scenarios[0].evidence.covered}, DeepSpeed {version} trains {what} as plain PyTorch does"
     if outcome.exit_code == 0:
         return f"{sound}, with a little more traffic." if outcome.findings else f"{sound}."
-    kinds = list(dict.fromkeys(one.kind for one in outcome.findings))
+    kinds = list(dict.fromkeys(KIND_WORDS[one.kind] for one in outcome.findings))
     only_costs = outcome.exit_code == 1 and kinds and all(one.measure != "status" for one in outcome.findings)
     if only_costs and all(one.status == "pass" for one in outcome.scenarios):
         resumes = " and resumes the other's checkpoint" if len(outcome.scenarios) > 1 else ""

@@ -24,4 +24,6 @@ def show(comparison: Comparison) -> None:
             say(f"  {section.advice}")
     if ran := outline.lines_run(comparison.lines):
         say("\n  ".join([f"\n{ran[0]}", *ran[1]]))
+    if rest := outline.not_run(comparison):
+        say(f"\n{rest}")
     say(f"\n{outline.summary(comparison)}")

@@ -20,7 +20,7 @@ def show(book: Notebook, folder: Path, near: lines.Lines) -> None:
             out.print(f"  {printable(line)}", soft_wrap=True)
     standing = sorted({finding.defect for finding in book.findings if finding.defect})
     if standing:
-        out.print(f"\nset aside as standing defects: {', '.join(standing)}", soft_wrap=True)
+        out.print(f"\nset aside as known defects: {', '.join(standing)}", soft_wrap=True)
     for reason, draw in book.errors.items():
         out.print(printable(f"error, with {draw.name}: {reason}"), soft_wrap=True)
     reached = f"{lines.count(book.lines):,} lines reached"
@@ -31,5 +31,5 @@ def show(book: Notebook, folder: Path, near: lines.Lines) -> None:
         sum(bool(one.confirmed) for one in book.new),
         sum(one.sort == "refused" for one in book.findings),
     )
-    counts = f"{confirmed} new, {len(book.new) - confirmed} unconfirmed, {len(standing)} standing, {refused} refused"
+    counts = f"{confirmed} new, {len(book.new) - confirmed} unconfirmed, {len(standing)} known, {refused} refused"
     out.print(f"\n{book.drawn:,} trainings in {book.seconds / 60:,.0f} min, {reached}: {counts}", soft_wrap=True)

@@ -19,6 +19,7 @@ def render(comparison: Comparison) -> str:
         blocks += [section.advice] if section.advice else []
     if ran := outline.lines_run(comparison.lines):
         blocks += ["### Lines run", ran[0], *(f"- {_code(line)}" for line in ran[1])]
+    blocks += filter(None, [outline.not_run(comparison)])
     text = ""
     for block in blocks:
         if len(text) + len(block) > _MOST_CHARACTERS:

@@ -20,9 +20,11 @@ ADVICE = (
 #: Lines of detail in one entry.
 _MOST_LINES = 6
 _MOST_FUNCTIONS = 15
+#: With the kind's own name, which an acknowledgement and `--kind` take.
+_LABELS = {"parity": "wrong numbers (parity)", "lost": "no longer judged (lost)"}
 _UNITS: dict[str, Callable[[float], str]] = {
     "step_seconds": units.duration,
-    "step_work": "{:,.0f} units of work".format,
+    "step_work": lambda value: f"{units.duration(value / 1e6)} of estimated CPU work",
     "python_calls": "{:,.0f} Python calls".format,
     "traffic_bytes": "{:,.0f} bytes".format,
     "traffic_calls": "{:,.0f} calls".format,
@@ -41,7 +43,7 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return f"{self.label}: {self.scenarios[0] if len(self.scenarios) == 1 else counted(len(self.scenarios))}"
+        return f"{_LABELS.get(self.label, self.label)}: {self.scenarios[0] if len(self.scenarios) == 1 else counted(len(self.scenarios))}"
 
 
 @dataclass(frozen=True)
@@ -75,12 +77,14 @@ def describe(change: Change) -> str:
     if isinstance(change.base, str) or isinstance(change.head, str):
         reason = f"on BASE, {change.reason}" if change.direction == "better" else change.reason
         named = (f"; the known defect {one.name} ({one.affected})" for one in listed() if one.name in change.defects)
-        return f"{change.base} -> {change.head}: {reason}{''.join(named)}"
+        statuses = f"{change.base} on both sides" if change.base == change.head else f"{change.base} -> {change.head}"
+        is_further = change.base == change.head and change.direction == "worse"
+        return f"{statuses}{', and HEAD has a further fault' if is_further else ''}: {reason}{''.join(named)}"
     show = _UNITS.get(change.measure, lambda value: units.size(round(value)))
     factor = change.factor
     size = ""
     if factor and change.measure != "step_seconds":
-        size = f" ({factor:.3g}x)" if factor >= 2 else f" ({(factor - 1) * 100:+.2g}%)"
+        size = f" ({factor:.3g}x)" if factor >= 2 else f" ({(factor - 1) * 100:+.3g}%)"
     where = "".join(f"; {_place(growth)}" for growth in change.where)
     return f"{show(change.base)} -> {show(change.head)}{size}: {change.reason}{where}"
 
@@ -135,6 +139,16 @@ def lines_run(lines: LinesRun | None) -> tuple[str, list[str]] | None:
     if lines.native:
         details.append(f"not traced, being native: {some(lines.native)}")
     return sentence, details
+
+
+def not_run(comparison: Comparison) -> str | None:
+    if comparison.left_out:
+        return (
+            f"{counted(len(comparison.left_out), 'more scenario')} may reach the change, and did not fit in the "
+            f"budget: raise --budget to run them. The likeliest are {', '.join(comparison.left_out[:_MOST_LINES])}."
+        )
+    drawn = counted(comparison.hunted, "random training")
+    return f"In the time that was left, {drawn} near the change were tried." if comparison.hunted else None
 
 
 def some(items: Sequence[object], most: int = _MOST_LINES) -> str:

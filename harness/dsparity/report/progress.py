@@ -12,19 +12,18 @@ from dsparity.report.terminal import console, printable
 
 
 class Bar:
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int | None) -> None:
+        """`total` is None where the count is not known beforehand."""
         self._total, self._done = total, 0
         #: By thread, since scenarios may run side by side.
         self._items: dict[int, str] = {}
-        self._latest = ""
+        self._latest = self._told = ""
         self._live = sys.stderr.isatty()
         self._progress = Progress(
             BarColumn(bar_width=20),
             MofNCompleteColumn(),
             TimeElapsedColumn(),
-            TextColumn("and about"),
-            TimeRemainingColumn(),
-            TextColumn("more"),
+            *([TextColumn("and about"), TimeRemainingColumn(), TextColumn("more")] if total else []),
             TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
             console=console(stderr=True),
             transient=True,
@@ -55,12 +54,23 @@ class Bar:
         if text and not self._live:
             _say(f"{current}: {text}")
 
+    def tell(self, line: str) -> None:
+        """A result that should not wait for the report. It stays on a terminal too."""
+        if line == self._told:
+            return
+        self._told = line
+        if self._live:
+            self._progress.console.print(printable(line), soft_wrap=True)
+        else:
+            _say(printable(line))
+
     def advance(self, line: str | None = None) -> None:
         self._done += 1
-        self._total = max(self._total, self._done)  # a bisection cannot know how many commits it must step over
+        if self._total is not None:  # a bisection cannot know how many commits it must step over
+            self._total = max(self._total, self._done)
         self._progress.update(self._task, advance=1, total=self._total)
         if line and not self._live:
-            _say(f"[{self._done}/{self._total}] {printable(line)}")
+            _say(f"[{self._done}{'' if self._total is None else f'/{self._total}'}] {printable(line)}")
 
 
 def each(items: Sequence[str], description: str) -> Iterator[str]:

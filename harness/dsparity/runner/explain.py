@@ -13,7 +13,7 @@ from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Explanation, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Optimizer, Precision, Training
-from dsparity.training.features.registry import deepspeed_config
+from dsparity.training.features.registry import MEANINGS, deepspeed_config
 
 #: The sections of the config that mean nothing once their trait has gone.
 _SECTIONS = ("fp16", "bf16", "torch_autocast", "optimizer", "scheduler", "offload_optimizer", "offload_param")
@@ -47,6 +47,9 @@ def explain(scenario: Scenario, record: Record, target: Target, notify: Notify =
     notify("")
     return Explanation(
         needs=tuple(reversed([name for name, _ in _drops(training)])),
+        meanings={
+            name: MEANINGS[name] for name in (*training.loop_options, *training.model_options) if name in MEANINGS
+        },
         reason=reasons[-1],
         config=deepspeed_config(training, record.provenance.placement.ranks),
     )

@@ -272,7 +272,7 @@ def _collect(launches: Launches, jobs: Jobs, gathering: Gathering) -> None:
             return
         if launches.purpose != "counterpart" or stop.is_error or crowded_out:
             raise
-        gathering.notes.append(f"the counterpart did not run: {stop.reason}")
+        gathering.notes.append(f"the run that its costs are set against did not end: {stop.reason}")
 
 
 def _has_config(workload: Workload) -> TypeGuard[Training]:

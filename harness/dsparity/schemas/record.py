@@ -25,10 +25,12 @@ class Explanation(Data):
     needs: tuple[str, ...]
     reason: str
     config: dict[str, JsonValue]
+    #: For those of them that are known by a short name, what the model or the loop does.
+    meanings: dict[str, str] = Field(default_factory=dict)
 
     @property
     def sentence(self) -> str:
-        *others, last = self.needs or ("none of its traits",)
+        *others, last = [self.meanings.get(one, one) for one in self.needs] or ["none of its settings"]
         return f"needs {', '.join(others)} and {last}" if others else f"needs {last}"
 
 

@@ -9,6 +9,14 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.fault import Fault
 
 Status = Literal["pass", "fail", "known", "skip", "unjudged", "error"]
+STATUS_WORDS: dict[Status, str] = {
+    "pass": "passes",
+    "fail": "fails",
+    "known": "has a known defect",
+    "skip": "is skipped",
+    "unjudged": "has no verdict",
+    "error": "ends in an error",
+}
 
 #: Among the proofs of an fp16 training whose loss scale grew, at the end of a long window, in the late steps.
 HALVED_AT_GROWTH = "the step in which the loss scale grew had half its gradient"

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.version import Version
@@ -52,14 +53,35 @@ def _in(python: Path | None, found: Tree, spec: str) -> Tree:
 
 def resolve_range(span: str, repo: str | None, progress: Progress = silently) -> tuple[Repository, list[str]]:
     """The commits of FIRST..LAST, oldest first, both ends included. A single name is a range of one."""
+    return resolve_ranges([span], repo, progress)
+
+
+def resolve_ranges(
+    spans: Sequence[str], repo: str | None, progress: Progress = silently
+) -> tuple[Repository, list[str]]:
+    """The commits of several ranges, each once, oldest first."""
+    repository = _repository_for([end for span in spans for end in _ends(span)], repo, progress)
+    commits = {commit: None for span in spans for commit in _commits(repository, span)}
+    if len(spans) == 1:
+        return repository, list(commits)
+    return repository, [
+        one for one in repository.lines("rev-list", "--topo-order", "--reverse", *commits) if one in commits
+    ]
+
+
+def _ends(span: str) -> list[str]:
     ends = span.split("..")
     if len(ends) > 2 or not all(ends) or "..." in span:
         raise UsageError(f"{span!r} is not a range: write FIRST..LAST, such as 0.19.9..0.20.3")
-    repository = _repository_for(ends, repo, progress)
+    return ends
+
+
+def _commits(repository: Repository, span: str) -> list[str]:
+    ends = _ends(span)
     commits = repository.span(_commit(repository, ends[0]), _commit(repository, ends[-1]))
     if commits is None:
         raise UsageError(f"{ends[0]} does not come before {ends[-1]} in {repository.name}")
-    return repository, commits
+    return commits
 
 
 def tree_at(repository: Repository, commit: str) -> Tree:

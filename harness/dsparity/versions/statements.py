@@ -1,6 +1,8 @@
 """A source file as statements, each known by its first line."""
 
 import ast
+import copy
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,6 +20,17 @@ class Statement:
     @property
     def first(self) -> int:
         return self.lines.start
+
+    @property
+    def head(self) -> ast.stmt:
+        """Without the statements inside it."""
+        node = copy.copy(self.node)
+        vars(node).update({block: [] for block in ("body", "orelse", "finalbody", "cases", "handlers")})
+        return node
+
+    @property
+    def words(self) -> str:
+        return " ".join(re.findall(r"\w+", ast.unparse(self.head)))
 
 
 def of_source(source: bytes) -> list[Statement]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from dsparity.analysis.causes import by_cause
 from dsparity.analysis.changes import Change, compare_records, of_figure
+from dsparity.report.dashboard.drift import Drift
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
 
@@ -16,7 +17,7 @@ from dsparity.schemas.record import Record
 _STEP_FACTOR = 1.25
 #: They must also lie this many times their scatter apart.
 _STEP_SCATTERS = 2.0
-_ORDER = ("worse", "better", "new")
+_ORDER = ("worse", "better", "standing", "new")
 _OWN_FIELDS = {"scenario", "measure", "base", "head", "reason", "excess"}
 
 
@@ -29,6 +30,8 @@ class Event(Change):
     excess: float | None = None
     #: False for a step in time that nothing but the clock saw.
     confirmed: bool = True
+    #: Whether it came a little at a time, over the whole range.
+    gradual: bool = False
     #: Unlike a change's, it is stored: events are grouped by it.
     fault: Fault | None = None
 
@@ -47,10 +50,12 @@ class Trail(BaseModel):
     judged: int | None = None
     metered: int | None = None
     interrupted: bool = False
+    drift: Drift = Field(default_factory=Drift)
 
     def add(self, index: int, record: Record, earlier: Callable[[int], Record | None]) -> None:
         if record.definition != self.definition:  # a scenario that was defined anew is not compared with its old self
             self.found, self.times, self.judged, self.metered = self.events(), {}, None, None
+            self.drift = Drift()
         self.scenario, self.definition = record.id, record.definition
         if record.metrics.step_seconds and not record.carried_from:
             self.times[index] = record.metrics.step_seconds
@@ -61,7 +66,8 @@ class Trail(BaseModel):
             # What only the stricter of two rules finds is no change of DeepSpeed's.
             alike = bases[self.judged].evidence.rule == record.evidence.rule
             for change in changes[self.judged]:
-                if change.measure == "status" and change.direction != "standing" and (alike or change.kind == "lost"):
+                is_news = change.direction != "standing" or change.base != change.head
+                if change.measure == "status" and is_news and (alike or change.kind == "lost"):
                     wrong = bases[self.judged] if change.direction == "better" else record
                     excess = max((fault.excess for fault in wrong.faults if fault.excess), default=None)
                     excess = excess if change.kind == "parity" else None
@@ -73,7 +79,18 @@ class Trail(BaseModel):
             if self.metered in bases:
                 figures = (change for change in changes[self.metered] if change.measure != "status")
                 self.found += [Event(**dict(change), since=self.metered, at=index) for change in figures]
+            jumps = {event.measure for event in self.found if event.at == index}
+            for since, change in self.drift.add(index, record, jumps):
+                self._add_gradual(Event(**dict(change), since=since, at=index, gradual=True))
             self.metered = index
+
+    def _add_gradual(self, event: Event) -> None:
+        """A creep that goes on is one change."""
+        same = event.measure, event.direction, event.since
+        begun = next((one for one in self.found if one.gradual and (one.measure, one.direction, one.at) == same), None)
+        if begun:
+            self.found.remove(begun)
+        self.found.append(event.replace(since=begun.since, base=begun.base) if begun else event)
 
     def events(self) -> list[Event]:
         timed = {event.at for event in self.found if event.measure == "step_seconds"}
@@ -87,7 +104,8 @@ def grouped(events: Iterable[Event]) -> list[dict[str, Any]]:
         return -event.at, _ORDER.index(event.direction), -event.since, event.confirmed
 
     return [
-        group[0].model_dump(include={"since", "at", "kind", "direction", "confirmed"})
+        group[0].model_dump(include={"since", "at", "kind", "direction", "confirmed", "gradual"})
+        | {"race": bool(group[0].fault and group[0].fault.kind == "race")}
         | {"changes": [one.model_dump(include=_OWN_FIELDS) for one in group]}
         for _, together in itertools.groupby(sorted(events, key=place), key=place)
         for group in by_cause(together)
@@ -102,8 +120,12 @@ def _steps_in_time(scenario: str, times: dict[int, float]) -> Iterator[Event]:
         for left, right, value, _, scatter in detect_steps(list(times.values()))
         if right - left > 1 or left == 0 or right == len(indices)
     ]
-    for (_, since, was, before), (at, _, now, after) in itertools.pairwise(levels):
+    since, was, before = levels[0][1:] if levels else (0, 0.0, 0.0)
+    # Each is held against the level after the last change, so that many small steps add up to one.
+    for at, last, now, after in levels[1:]:
         if max(now / was, was / now) > _STEP_FACTOR and abs(now - was) > _STEP_SCATTERS * (before + after):
-            reason = "a step takes longer" if now > was else "a step takes less time"
+            reason = f"over the commits on either side, a step takes {now / was:.2g} times as long"
             change = of_figure(scenario, "time", "step_seconds", was, now, reason)
-            yield Event(**dict(change), since=since, at=at, confirmed=False)
+            shown = change.replace(base=times[since], head=times[at])  # which are points of its chart
+            yield Event(**dict(shown), since=since, at=at, confirmed=False)
+            since, was, before = last, now, after

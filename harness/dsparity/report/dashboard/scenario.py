@@ -13,7 +13,7 @@ _FIGURES = (
     "state_bytes", "state_bytes_per_parameter", "state_over_law", "gathered_share", "growth_bytes", "step_work",
     "device_seconds", "recompiles", "lines_run",
 )  # fmt: skip
-#: A carried result has no time of its own.
+#: A reused result has no time of its own.
 _CLOCKED = {"step_seconds", "plain_step_seconds", "step_ratio", "compile_seconds", "device_seconds"}
 #: These seldom differ from one commit to the next, so each distinct value is stored once.
 _SHARED = {"reason", "faults", "margins", "proofs", "unproven", "notes", "explanation", "detail", "workload", "config"}
@@ -23,7 +23,8 @@ def heading(newest: Record) -> dict[str, Any]:
     """The part of its row that no commit changes."""
     return {
         "id": newest.id,
-        "description": f"{newest.description} (emulated GPU)" if newest.is_emulated else newest.description,
+        "description": newest.description,
+        "emulated": newest.is_emulated,
         **traits(newest),
         "uses": choices.used_by(newest),
         "watches": defects.watched_by(newest),

@@ -35,8 +35,9 @@ class Stages:
         return [group for group in groups if len({(one["stage"], "peer" in one) for one in group}) > 1]
 
 
-def figures_of(record: Record) -> dict[str, Any] | None:
+def figures_of(record: Record) -> dict[str, Any]:
+    """One that crashed has its status alone."""
     figures = {name: value for name in _FIGURES if (value := getattr(record.metrics, name)) is not None}
     if record.carried_from:
         figures.pop("step_seconds", None)
-    return {"status": record.status, **figures} if figures else None
+    return {"status": record.status, **figures}

@@ -46,6 +46,8 @@ FEATURES: tuple[Feature, ...] = tuple(
     feature for name in _MODULES for feature in importlib.import_module(f"{__package__}.{name}").FEATURES
 )
 _TRAITS = [trait for feature in FEATURES for trait in feature.traits]
+#: By a trait's name, what it is in words.
+MEANINGS = {trait.name: trait.about for trait in _TRAITS}
 _LOOP_OPTIONS = {option for trait in _TRAITS for option in trait.change.get("loop_options", ())}
 _MODEL_OPTIONS = {trait.name for trait in _TRAITS}
 #: The loop options that change what is computed, and that plain PyTorch's run therefore keeps.

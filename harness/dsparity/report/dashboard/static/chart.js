@@ -34,9 +34,10 @@ export function chart(view, statuses, breaks, { title, caption, format, log = fa
   const drawn = lines.map(({ name, values, spreads, guide }, place) => {
     const points = values.flatMap((value, index) => (isNumber(value) ? [index] : []));
     const at = (index) => `${x(index)},${y(values[index])}`;
-    const alone = (index) => !isNumber(values[index - 1]) && !isNumber(values[index + 1]);
+    const follows = (index) => isNumber(values[index - 1]) && isNumber(values[index]) && breaks[index] !== "redefined";
+    const alone = (index) => !follows(index) && !follows(index + 1);
     const marked = points.filter((index) => alone(index) || (!guide && index % Math.ceil(26 / slot) === 0));
-    const stroke = points.map((index) => (isNumber(values[index - 1]) ? "L" : "M") + at(index));
+    const stroke = points.map((index) => (follows(index) ? "L" : "M") + at(index));
     const bar = (index) => {
       const [low, high, cap] = [y(spreads[index][0]), y(spreads[index][1]), Math.min(3, slot / 3)];
       return `M${x(index) - cap},${low}h${2 * cap}m${-cap},0V${high}m${-cap},0h${2 * cap}`;

@@ -49,10 +49,13 @@ export async function choose(view) {
       h("div", { class: "controls" },
         menu("release", "Your release", covered.toReversed()),
         menu("stage", "ZeRO stage", ["0", "1", "2", "3"]), menu("precision", "Precision", ["bf16", "fp16", "fp32"])),
-      h("div", { class: "boxes" }, usual.map(box)),
-      rare.length > 0 && h("details", { open: rare.some(([name]) => wish().uses.includes(name)) },
-        h("summary", {}, `${count(rare.length)} rarer settings`), h("div", { class: "boxes" }, rare.map(box))),
-      h("label", { class: "pasted" }, "Or paste your config, as JSON. It stays in this page.", pasted)),
+      // On a phone these would push the answer off the screen.
+      h("details", { id: "settings", open: innerWidth > 700 },
+        h("summary", {}, "Your other settings, or your whole config"),
+        h("div", { class: "boxes" }, usual.map(box)),
+        rare.length > 0 && h("details", { open: rare.some(([name]) => wish().uses.includes(name)) },
+          h("summary", {}, `${count(rare.length)} rarer settings`), h("div", { class: "boxes" }, rare.map(box))),
+        h("label", { class: "pasted" }, "Or paste your config, as JSON. It stays in this page.", pasted))),
     answer,
   ];
 }

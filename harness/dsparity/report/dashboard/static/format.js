@@ -24,7 +24,7 @@ export const MEASURES = {
   step_ratio: ["step over plain PyTorch's", factor],
   compile_seconds: ["compile time", duration],
   device_seconds: ["time on the GPU", duration],
-  step_work: ["counted work", count],
+  step_work: ["estimated CPU work", measured((value) => duration(value / 1e6))],
   work_lines: ["Python lines in a step", count],
   work_operators: ["operators in a step", count],
   work_bytes: ["bytes touched in a step", size],
@@ -34,11 +34,11 @@ export const MEASURES = {
   python_calls: ["Python calls", count],
   traffic_bytes: ["traffic", size],
   traffic_calls: ["collectives", count],
-  traffic_over_law: ["traffic over its law", factor],
-  all_to_all_over_law: ["all-to-all over its law", factor],
+  traffic_over_law: ["traffic over the expected", factor],
+  all_to_all_over_law: ["all-to-all over the expected", factor],
   state_bytes: ["model state", size],
   state_bytes_per_parameter: ["state for each parameter", size],
-  state_over_law: ["state over its law", factor],
+  state_over_law: ["state over the expected", factor],
   tensor_bytes: ["peak of tensors", size],
   gpu_bytes: ["peak on the GPU", size],
   host_bytes: ["peak on the host", size],
@@ -54,7 +54,7 @@ export function change(was, now) {
   if (was <= 0) return now > was ? "up" : "down";
   if (now / was >= 2) return times(now / was);
   const percent = Math.abs(100 * (now / was - 1));
-  return `${now > was ? "+" : "−"}${percent < 10 ? Number(percent.toPrecision(1)) : percent.toFixed(0)}%`;
+  return `${now > was ? "+" : "−"}${percent < 10 ? Number(percent.toPrecision(3)) : percent.toFixed(0)}%`;
 }
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -68,6 +68,9 @@ export const statusName = (status) => (status === "absent" ? "not measured" : st
 export const sign = (status) => h("span", { class: `sign ${status}`, "aria-hidden": "true" }, SIGNS[status]);
 export const badge = (status, text) =>
   h("span", { class: "badge" }, sign(status), typeof text === "string" ? text : statusName(status));
+
+/** Marks the name of a scenario that ran on the emulated GPU. */
+export const emulated = (row) => row?.emulated && h("span", { class: "tag" }, "emulated GPU");
 
 /** A row's reason at a commit, the same without its figures, and the listed defects that it shows. */
 export function reasonAt(row, index) {

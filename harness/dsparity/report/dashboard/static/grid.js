@@ -1,7 +1,7 @@
 // Scenarios by commits. It draws as many commits as fit, under a strip that spans the whole history.
 
 import { h, put, svg } from "./dom.js";
-import { badge, count, reasonAt, SIGNS, statusAt, statusName } from "./format.js";
+import { badge, count, emulated, reasonAt, SIGNS, statusAt, statusName } from "./format.js";
 
 const CELL = 24; // the least width, in pixels
 const BATCH = 60; // rows are drawn as they are reached, since all cells at once take seconds
@@ -48,7 +48,7 @@ export function grid(view, unsorted) {
     const name = view.scenarioLink(row.id);
     name.tabIndex = -1;
     return h("tr", {},
-      h("th", { scope: "row" }, name),
+      h("th", { scope: "row" }, name, emulated(row)),
       columns().map((index) => square(row, index)),
       remarks && h("td", { class: "remark" }, remark(row, view.index)));
   }
@@ -57,7 +57,7 @@ export function grid(view, unsorted) {
     const found = CELLS[statusAt(row, index)].cloneNode(true);
     if (row.carried.includes(index)) {
       found.classList.add("carried");
-      found.ariaLabel += ", carried";
+      found.ariaLabel += ", reused";
     }
     return found;
   }
@@ -128,7 +128,7 @@ export function grid(view, unsorted) {
     const [row, commit] = [rows[place.row], commits[place.column]];
     if (row && commit) {
       const reason = reasonAt(row, place.column)[0];
-      const where = h("b", {}, ` ${row.id} at ${commit.label}`, row.carried.includes(place.column) && ", carried");
+      const where = h("b", {}, ` ${row.id} at ${commit.label}`, row.carried.includes(place.column) && ", reused");
       put(readout, badge(statusAt(row, place.column)), where, reason && `: ${reason}`);
     } else if (row) put(readout, h("b", {}, row.id), `: ${row.description}`);
     else put(readout, commit ? [h("b", {}, commit.label), ` · ${commit.date} · ${commit.subject}`] : HINT);
@@ -148,7 +148,7 @@ export function grid(view, unsorted) {
       h("h2", {}, `Scenarios by ${view.site.releases ? "release" : "commit"}`),
       h("div", { class: "legend" }, Object.keys(SIGNS).filter(occurs).map(badge),
         rows.some((row) => row.carried.length) &&
-          h("span", { class: "badge" }, h("span", { class: "sign pass carried" }), "carried, not measured"))),
+          h("span", { class: "badge" }, h("span", { class: "sign pass carried" }), "reused, not measured"))),
     width <= last && h("div", { class: "pager" },
       older, strip(rows, commits.length, frame, centre), newer, range),
     h("div", { class: "window", onscroll: scrolled }, table),
@@ -162,7 +162,7 @@ const CELLS = Object.fromEntries(Object.entries(SIGNS).map(([status, sign]) =>
 /** The pixels for a name and for a cell, how many commits fit, and whether a remark on each scenario does too. */
 function layout(rows, commits) {
   const available = document.querySelector("main").clientWidth - (innerWidth > 700 ? 104 : 52);
-  const longest = 20 + 6.5 * Math.max(...rows.map((row) => row.id.length));
+  const longest = 20 + 6.5 * Math.max(...rows.map((row) => row.id.length + (row.emulated ? 14 : 0)));
   const names = Math.min(longest, Math.max(0.4 * available, Math.min(260, available - 5 * CELL)));
   const width = Math.min(commits, Math.max(5, Math.floor((available - names) / CELL)));
   const cell = Math.max(CELL, Math.min(2 * CELL, Math.floor((available - names) / width)));

@@ -7,7 +7,7 @@ import { overview } from "./overview.js";
 import { scenario } from "./scenario.js";
 import { stages } from "./stages.js";
 import { View } from "./view.js";
-import { arrive, forget, leave, restore } from "./visits.js";
+import { arrive, forget, leave, restore, resume, suspend } from "./visits.js";
 
 const PAGES = { overview, choose, defects, defect, scenario, stages };
 // asv's feed, and links made for a plain asv site, point at index.html.
@@ -59,11 +59,16 @@ async function draw(inPlace) {
   if (drawing !== drawings) return; // the address changed again meanwhile
 
   const [focused, before] = [document.activeElement.id, shown];
+  const top = document.activeElement.getBoundingClientRect().top;
   put(main, view.warnings.map((text) => h("p", { class: "warning", role: "alert" }, text)), content);
   head(view);
   const same = before?.page === view.page && ["id", "name"].every((name) => before.params[name] === view.params[name]);
   const control = same && document.getElementById(focused);
-  if (control || inPlace) return control?.focus?.({ preventScroll: true });
+  if (control) {
+    control.focus?.({ preventScroll: true });
+    return scrollBy(0, control.getBoundingClientRect().top - top); // what is above it may have grown or shrunk
+  }
+  if (inPlace || (!before && resume(main))) return;
   const chart = main.querySelector(`[data-measures~="${CSS.escape(view.params.chart ?? "")}"]`);
   if (!chart && !before) return;
   (chart || main).focus({ preventScroll: true });
@@ -83,6 +88,9 @@ addEventListener("hashchange", () => {
   leave(main, shown);
   drawOrExplain(false);
 });
+addEventListener("pagehide", () => suspend(main));
+// A link to the address that is on show changes no hash, and should still lead to its chart.
+main.addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && drawOrExplain(false));
 addEventListener("resize", () => {
   if (main.clientWidth === width) return; // a phone's keyboard changes only the height
   width = main.clientWidth;

@@ -2,7 +2,7 @@
 
 import { changeList, scenariosOf } from "./changes.js";
 import { choice, h, paged, put } from "./dom.js";
-import { badge, count, plural, reasonAt, sign, SIGNS, statusAt, statusName } from "./format.js";
+import { badge, count, emulated, plural, reasonAt, sign, SIGNS, statusAt, statusName } from "./format.js";
 import { grid } from "./grid.js";
 
 const TRAITS = ["family", "stage", "precision"];
@@ -55,9 +55,12 @@ function state(view) {
   const [status, verdict] = headline(number);
   const carried = view.rows.filter((row) => row.carried.includes(index)).length;
   const newest = index === view.commits.length - 1;
-  const [worse, better] = ["worse", "better"].map((direction) =>
-    scenariosOf(view.changes.filter((one) => one.at === index && one.confirmed && one.direction === direction)).size);
-  const moved = worse + better ? `${count(worse)} got worse and ${count(better)} better` : "no change was found";
+  const moves = { worse: "got worse", better: "got better", standing: "still broken, in another way", new: "newly run" };
+  const moved = Object.entries(moves).flatMap(([direction, words]) => {
+    const { size } = scenariosOf(view.changes.filter((one) =>
+      one.at === index && one.confirmed && one.direction === direction));
+    return size ? [`${count(size)} ${words}`] : [];
+  }).join(", ") || "no change was found";
 
   return h("section", { class: `card state is-${status}`, id: "state" },
     h("div", { class: "lead" },
@@ -68,7 +71,7 @@ function state(view) {
           ` · ${commit.date} · `,
           view.upstream(view.site.releases ? "release notes" : commit.subject || commit.label, index),
           index > 0 && ` · since ${view.commits[index - 1].label}, ${moved}`,
-          carried > 0 && ` · ${count(carried)} carried from a commit that runs the same code`)),
+          carried > 0 && ` · ${count(carried)} reused from a commit that runs the same code`)),
       h("ul", { class: "tallies" },
         Object.keys(SIGNS).filter((one) => number(one) || one === "pass" || one === "fail").map((one) =>
           h("li", {}, h("b", {}, count(number(one))), " ", badge(one))))),
@@ -110,7 +113,7 @@ function causes(view, rows) {
     groups.unshift({ status: "absent", group: stale, text: "Failed when last measured, and has no record here.", at });
   }
   const draw = ({ status, group, text, at }) => {
-    const [first, ...rest] = group.map((row) => view.scenarioLink(row.id, at?.(row)));
+    const [first, ...rest] = group.map((row) => h("span", {}, view.scenarioLink(row.id, at?.(row)), emulated(row)));
     return h("li", {},
       h("span", { role: "img", "aria-label": statusName(status) }, sign(status)),
       h("div", {}, first, " ", h("span", { class: "reason" }, text),

@@ -2,8 +2,8 @@
 
 import { changeList } from "./changes.js";
 import { chart } from "./chart.js";
-import { card, h, table } from "./dom.js";
-import { badge, count, duration, factor, measure, plural, reasonAt, share, size, small, times } from "./format.js";
+import { card, h, prose, table } from "./dom.js";
+import { badge, count, duration, emulated, factor, measure, plural, reasonAt, share, size, small, times } from "./format.js";
 
 export async function scenario(view) {
   const row = view.rows.find((one) => one.id === view.params.id);
@@ -16,7 +16,8 @@ export async function scenario(view) {
   const breaks = breaksIn(points);
   return [
     verdict(view, row, point),
-    point?.faults.length > 0 && faults(point),
+    point && races(point),
+    point?.faults.some((fault) => fault.kind !== "race") && faults(point),
     h("div", { class: "columns" }, charts(points).map((one) => chart(view, statuses, breaks, one))),
     graphs(view, row, points),
     h("section", { class: "card", id: "changes" }, h("h2", {}, "Its changes"), changeList(view, new Set([row.id]))),
@@ -31,7 +32,7 @@ function breaksIn(points) {
     const [was, now] = [last, point?.judging];
     last = now ?? last;
     if (!was || !now) return null;
-    if (was[1] !== now[1]) return "defined anew";
+    if (was[1] !== now[1]) return "redefined";
     return was[0] === now[0] ? null : `judged ${now[0] > was[0] ? "more" : "less"} strictly`;
   });
 }
@@ -40,12 +41,14 @@ function verdict(view, row, point) {
   const status = point?.status ?? "absent";
   return h("section", { class: `card state is-${status}`, id: "state" },
     h("div", { class: "lead" },
-      h("div", {}, h("h1", {}, row.id), h("p", { class: "quiet" }, row.description)),
+      h("div", {}, h("h1", {}, row.id, emulated(row)), h("p", { class: "quiet" }, row.description)),
       h("div", { class: "controls" }, view.commitChoice())),
     h("p", { class: "verdict" }, badge(status), " at ", view.upstream(view.commit.label, view.index),
       !view.site.releases && ` (${view.commit.subject})`, point && [": ", view.explained(reasonAt(row, view.index))]),
     point?.carried && h("p", { class: "warning" },
-      `Not measured here. It is carried from ${point.carried.slice(0, 8)}, since no change reaches the code that it runs.`),
+      `Not measured here. It is reused from ${point.carried.slice(0, 8)}, since no change reaches the code that it runs.`),
+    row.emulated && h("p", { class: "reason" },
+      "DeepSpeed's code for GPUs ran on CPUs that emulate streams and device memory. There is no step time or NVML figure."),
     point?.explanation && h("details", { class: "needs" },
       h("summary", {}, `It ${point.needs}: the smallest config that still fails`),
       json(point.explanation.config)),
@@ -66,8 +69,20 @@ function command(where, text) {
     h("button", { onclick: copy, "aria-label": `Copy the ${where} command` }, "Copy"));
 }
 
+function races({ faults }) {
+  const row = (access, order) => [`${access.writes ? "write" : "read"}, ${order}`, access.stream,
+    [access.function || "backward", h("div", { class: "reason" }, access.file && `${access.file}:${access.line}`)],
+    access.operator];
+  return faults.filter((fault) => fault.kind === "race").map(({ step, accesses, message }) =>
+    card(`A race ${step ? `in step ${count(step)}` : "at the start"}`,
+      h("p", {}, "Two accesses to the same memory may come in either order: ",
+        h("b", {}, prose(message.slice(message.lastIndexOf(": ") + 2))), "."),
+      table(["access", "stream", "where", "operator"],
+        accesses.map((access, place) => row(access, place ? "queued later" : "queued first")), "stacked races")));
+}
+
 function faults({ faults, detail }) {
-  const worst = faults.toSorted((one, other) => (other.excess ?? Number.MAX_VALUE) - (one.excess ?? Number.MAX_VALUE));
+  const worst = faults.filter((fault) => fault.kind !== "race").toSorted((one, other) => (other.excess ?? Number.MAX_VALUE) - (one.excess ?? Number.MAX_VALUE));
   const lines = worst.map((fault) => {
     const subject = [fault.quantity, fault.tensor].filter(Boolean).join(" of ");
     const how = fault.message.replace(`step ${fault.step}: `, "").replace(subject && `${subject} `, "");
@@ -124,20 +139,21 @@ function charts(points) {
       title: "Memory", format: size,
       caption: "On the largest rank. The model's state is its weights, gradients and optimizer state.",
       lines: [
-        figure("state_bytes"), line("its law", law, { guide: true }), figure("tensor_bytes"), figure("gpu_bytes"),
+        figure("state_bytes"), line("expected", law, { guide: true }), figure("tensor_bytes"), figure("gpu_bytes"),
       ],
     },
     alone("host_bytes", "Host memory", size, "The largest rank's peak. For a small model, most of it is libraries."),
     alone("growth_bytes", "Growth", size, "What the live tensors gain in every step. More than 0 is a leak."),
     alone("gathered_share", "Gathered at once", share, "The largest share of stage 3's parameters that is whole."),
     {
-      title: "Against the laws", format: factor, caption: "Measured over what ZeRO's and Ulysses' papers predict.",
+      title: "Against the expected", format: factor, caption: "Measured over what ZeRO's and Ulysses' papers predict.",
       lines: [
         figure("traffic_over_law", "traffic"), figure("all_to_all_over_law", "all-to-all"),
-        figure("state_over_law", "model state"), { name: "the law", values: points.map(() => 1), guide: true },
+        figure("state_over_law", "model state"), { name: "expected", values: points.map(() => 1), guide: true },
       ],
     },
-    alone("step_work", "Counted work", count, "A step's Python lines, operators and bytes, weighed. It has no noise."),
+    alone("step_work", "Estimated CPU work", measure("step_work")[1],
+      "What a step's Python lines, operators and bytes would take on a nominal core. It is counted, and has no noise."),
     {
       title: "Python calls", format: count, caption: "In one step. They follow DeepSpeed's overhead without any noise.",
       lines: [figure("python_calls", "calls")],
@@ -164,13 +180,13 @@ function details(point) {
   return [
     (margins.length > 0 || flows.length > 0) && card(margins.length ? "Nearest to each bound" : "Collectives",
       margins.length > 0 &&
-        table(["quantity", "relative error", "yardstick", "allowed", "over allowed"], margins, "figures"),
+        table(["quantity", "relative error", "plain PyTorch's", "allowed", "over allowed"], margins, "figures"),
       margins.length > 0 && flows.length > 0 && h("h3", {}, "Collectives in one step"),
       flows.length > 0 && table(["operation", "dtype", "calls", "elements", "sent"], flows, "figures")),
     figures.length > 0 && card("Figures", table(["measure", "value"], figures, "figures")),
     card("What it runs", h("p", {}, where), settings(point.workload),
-      list("Proof that the path ran", point.proofs), list("Options not seen to act", point.unproven),
-      list("Accommodations", point.accommodations)),
+      list("Proof that the path ran", point.proofs), list("Settings whose effect this run cannot show", point.unproven),
+      list("Changed so that it runs here", point.accommodations)),
     point.config && card("DeepSpeed's config", h("div", { id: "config" }, json(point.config))),
   ];
 }

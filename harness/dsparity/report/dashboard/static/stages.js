@@ -26,28 +26,32 @@ export async function stages(view) {
     h("p", { class: "quiet" },
       "Scenarios that differ in nothing but their ZeRO stage, and the same training under PyTorch's FSDP2. " +
       "Each figure is one rank's in one step, and is compared " +
-      "with the lowest stage's. Step times were not taken side by side, so small differences mean little."),
+      "with that of the lowest stage that trains correctly. Step times were not taken side by side, so small differences mean little."),
     h("div", { class: "controls" }, view.commitChoice(), view.filters(TRAITS, filter)),
     place,
   ];
 }
 
 function compared(view, group, columns) {
-  const [base] = group;
+  const base = group.find((one) => one.status === "pass" && columns.some((name) => name in one));
   const cell = (one, name) => {
     if (!(name in one)) return "–";
     const most = Math.max(...group.map((other) => other[name] ?? 0));
     return [
       measure(name)[1](one[name]), " ",
-      one !== base && name in base && h("b", {}, `(${change(base[name], one[name])})`),
+      base && one !== base && name in base && h("b", {}, `(${change(base[name], one[name])})`),
       h("div", { class: `meter ${COLUMNS[name]}`, style: { width: `${most ? (100 * one[name]) / most : 0}%` } }),
     ];
   };
+  const remark = (one) =>
+    (one === base ? "the baseline" : !columns.some((name) => name in one) && "it did not run to its end");
   const rows = group.map((one) => [
-    view.scenarioLink(one.id, view.index, one.peer ?? `stage ${one.stage}`), badge(one.status),
+    view.scenarioLink(one.id, view.index, one.peer ?? `stage ${one.stage}`),
+    [badge(one.status), h("div", { class: "reason" }, remark(one))],
     ...columns.map((name) => cell(one, name)),
   ]);
   return h("section", { class: "card" },
-    h("h2", {}, base.id.replace(/stage\d/, "stage*")),
-    table(["stage", "status", ...columns.map((name) => measure(name)[0])], rows, "stages"));
+    h("h2", {}, group[0].id.replace(/stage\d/, "stage*")),
+    !base && h("p", { class: "quiet" }, "No stage trains correctly here, so none is the baseline."),
+    table(["stage", "status", ...columns.map((name) => measure(name)[0])], rows, "stacked stages"));
 }

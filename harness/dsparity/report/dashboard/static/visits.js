@@ -34,5 +34,27 @@ export function restore(main) {
   return visit.view;
 }
 
+/** A reload forgets the pages that were left, so the place in the present one is kept in the tab's storage. */
+export function suspend(main) {
+  const open = [...main.querySelectorAll("details")].map((one) => one.open);
+  const place = { visit: current, open, top: scrollY, rows: main.querySelector(".window")?.scrollTop ?? 0 };
+  sessionStorage.setItem("place", JSON.stringify(place));
+}
+
+/** Whether the page has been reloaded, and is now as it was. */
+export function resume(main) {
+  const place = JSON.parse(sessionStorage.getItem("place"));
+  if (place?.visit !== current) return false;
+  for (const [index, one] of main.querySelectorAll("details").entries()) one.open = place.open[index] ?? one.open;
+  const grid = main.querySelector(".window");
+  // The grid draws its rows as they are reached.
+  for (let reached = -1; grid && reached < grid.scrollTop; grid.dispatchEvent(new Event("scroll"))) {
+    reached = grid.scrollTop;
+    grid.scrollTop = place.rows;
+  }
+  scrollTo(0, place.top);
+  return true;
+}
+
 /** Their layout no longer fits. */
 export const forget = () => left.clear();

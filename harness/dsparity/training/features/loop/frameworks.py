@@ -92,7 +92,9 @@ FEATURES = (
     ),
     Feature(
         loop_option(
-            "short-accumulation", "epochs that end on a short accumulation", needs="accumulation trainer|accelerate"
+            "short-accumulation",
+            "epochs whose last step has fewer micro-batches",
+            needs="accumulation trainer|accelerate",
         ),
         expects=ShortAccumulation,
     ),

@@ -1,0 +1,143 @@
+"""Picks the scenarios that are likeliest to show what a change has done, for as long as there is time."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsparity.analysis.difference import Difference
+from dsparity.catalogue import reach
+from dsparity.catalogue.reach import ReachMap
+from dsparity.schemas.scenario import Scenario
+
+#: What the other statements of a changed function are worth together, beside one that has changed.
+_BESIDE = 0.5
+#: How much likelier a scenario with a GPU's code is to show a change that names streams or copies.
+_FOR_GPUS = 6.0
+#: One pick in so many is of the quick suite, since the map is of one release and may not know what a change reaches.
+_QUICK_EVERY = 6
+#: A comparison runs both sides, and counts their work.
+_RUNS = 2.5
+#: Of a scenario that the map lacks; and what is added to each, so that the very cheapest do not win by that alone.
+_UNKNOWN_SECONDS, _OVERHEAD_SECONDS = 60.0, 5.0
+
+
+class Picks:
+    """Iterating gives the next scenario whenever a job is free. A user's own checks come first, whatever they cost."""
+
+    def __init__(self, difference: Difference, candidates: Sequence[Scenario], deadline: float) -> None:
+        """`deadline` is by `time.monotonic`."""
+        known = reach.shipped()
+        self._candidates, self._deadline = candidates, deadline
+        self._halfway = (time.monotonic() + deadline) / 2
+        self._seconds = np.array([known.seconds.get(one.id, _UNKNOWN_SECONDS) for one in candidates])
+        weights, functions = _weights(difference, known)
+        #: For each candidate, whether it is in each group that matters, and whether it enters each changed function.
+        self._runs = _members(known, [int(known.groups[group], 16) for group in weights], candidates)
+        self._enters = _members(known, functions, candidates)
+        rarity = np.log1p(len(candidates) / np.maximum(self._runs.sum(axis=0), 1))
+        self._worth = np.array(list(weights.values())) * rarity
+        words = [set(re.split("[/-]", one.id)) for one in candidates]
+        vocabulary = sorted(set[str]().union(*words))
+        self._has = np.array([[word in own for word in vocabulary] for own in words], dtype=float)
+        self._novelty = np.ones(len(vocabulary))
+        suits = [_FOR_GPUS if one.gpu_branches and difference.is_for_gpus else 1.0 for one in candidates]
+        self._value = np.array(suits) / (self._seconds + _OVERHEAD_SECONDS)
+        self._is_left = np.ones(len(candidates), dtype=bool)
+        self.started: list[Scenario] = []
+
+    def __iter__(self) -> Iterator[Scenario]:
+        yield from (self._take(index) for index, one in enumerate(self._candidates) if one.family == "project")
+        is_quick = np.array([one.quick and not one.workload.compiles for one in self._candidates])
+        while True:
+            fits = self._is_left & self._fits()
+            scores, quick = self._scores() * fits, np.flatnonzero(is_quick & fits)
+            if len(quick) and (not scores.any() or len(self.started) % _QUICK_EVERY == _QUICK_EVERY - 1):
+                yield self._take(max(map(int, quick), key=lambda index: (scores[index], self._freshness()[index])))
+            elif scores.any():
+                yield self._take(int(scores.argmax()))
+            else:
+                return
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """Those that reach the change and were not started, the likeliest first."""
+        scores = self._scores() * self._is_left
+        return tuple(self._candidates[index].id for index in np.argsort(-scores, kind="stable") if scores[index])
+
+    def _scores(self) -> NDArray[np.float64]:
+        return (self._runs @ self._worth) * self._freshness() * self._value
+
+    def _freshness(self) -> NDArray[np.float64]:
+        """By how often the words of its id have been picked already, so that the picks differ from each other."""
+        return 0.25 + (self._has @ self._novelty) / self._has.sum(axis=1)
+
+    def _fits(self) -> NDArray[np.bool_]:
+        """One that takes too long is still started early on, if it enters a changed function that none has yet."""
+        now = time.monotonic()
+        if not self.started:
+            return np.ones_like(self._is_left)
+        unentered = ~self._enters[~self._is_left].any(axis=0)
+        is_needed = self._enters[:, unentered].any(axis=1) & (now < self._halfway)
+        return (now + _RUNS * self._seconds <= self._deadline) | is_needed
+
+    def _take(self, index: int) -> Scenario:
+        self._is_left[index] = False
+        # Dividing all by the largest keeps a long run of halvings from coming to 0.
+        self._worth = np.maximum(self._worth * (1 - self._runs[index] / 2) / self._worth.max(initial=1e-30), 1e-30)
+        self._novelty *= 1 - self._has[index] / 2
+        self.started.append(self._candidates[index])
+        return self._candidates[index]
+
+
+def _weights(difference: Difference, known: ReachMap) -> tuple[dict[int, float], list[int]]:
+    """What each of the map's groups says about the change; and for each changed function, who enters it."""
+    weights: dict[int, float] = {}
+    entering = []
+
+    def spread(groups: set[int], whole: float) -> None:
+        for group in groups:
+            weights[group] = weights.get(group, 0.0) + whole / len(groups) ** 0.5
+
+    for file in difference.files:
+        functions = known.functions.get(file, {})
+        changed = [*difference.base.get(file, ()), *difference.head.get(file, ())]
+        names = {one.function for one in changed} & functions.keys()
+        for name in sorted(names):
+            keys = {reach.key_of(one) for one in changed if one.function == name}
+            spread({group for key, group in functions[name].items() if key in keys}, 1.0)
+            spread(groups := set(functions[name].values()), _BESIDE)
+            entering.append(_union(known, groups))
+        if not names:
+            near = (known.functions[other].values() for other in _akin(file, known))
+            spread({group for own in near for function in own for group in function.values()}, _BESIDE)
+    return weights, entering
+
+
+def _akin(file: str, known: ReachMap) -> list[str]:
+    """For a change in no function that the map has: its own file, or for native code the Python of the same name."""
+    path = PurePosixPath(file)
+    if file in known.functions:
+        return [file]
+    if path.suffix == ".py" and "op_builder" not in path.parts:
+        return []
+    names = {path.stem, *path.parts[2:-1]}
+    return [other for other in known.functions if names & {PurePosixPath(other).stem, *PurePosixPath(other).parts}]
+
+
+def _union(known: ReachMap, groups: set[int]) -> int:
+    members = 0
+    for group in groups:
+        members |= int(known.groups[group], 16)
+    return members
+
+
+def _members(known: ReachMap, sets: Sequence[int], candidates: Sequence[Scenario]) -> NDArray[np.float64]:
+    """A row for each candidate, and a column for each set. One that the map lacks is in none."""
+    bit_of, size = {name: bit for bit, name in enumerate(known.seconds)}, len(known.seconds) // 8 + 1
+    packed = np.frombuffer(b"".join(one.to_bytes(size, "little") for one in sets), np.uint8).reshape(len(sets), size)
+    bits = np.unpackbits(packed, axis=1, bitorder="little")
+    return bits[:, [bit_of.get(one.id, len(bit_of)) for one in candidates]].T.astype(float)

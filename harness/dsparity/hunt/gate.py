@@ -1,0 +1,84 @@
+"""All of `compare`: the scenarios that were asked for or picked, and in the time left a hunt near the change."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+
+from dsparity.analysis.acknowledgements import Acknowledgement
+from dsparity.analysis.comparison import Comparison, Watcher, contrasts, lines_run
+from dsparity.analysis.contrast import Contrast, contrast
+from dsparity.analysis.difference import Difference
+from dsparity.analysis.picking import Picks
+from dsparity.analysis.reuse import Reuse
+from dsparity.hunt import posting
+from dsparity.hunt.hunting import Hunt, with_patience
+from dsparity.hunt.notebook import Notebook
+from dsparity.processes.job import Failure
+from dsparity.runner import reproduce
+from dsparity.runner.launcher import Launcher, Target, emulating
+from dsparity.schemas.lines import Lines, LinesRun
+from dsparity.schemas.scenario import Scenario
+from dsparity.storage.files import cache_dir, write_whole
+
+#: A hunt sees its last draws to their end, and a shorter one than this would try next to none.
+_SECONDS_OF_A_DRAW = 20.0
+
+
+class Gate:
+    """A comparison under way. With a deadline its scenarios are picked, and with `hunts` the time left is hunted in."""
+
+    def __init__(self, scenarios: Sequence[Scenario], deadline: float | None, *, hunts: bool) -> None:
+        self._scenarios, self._deadline, self._hunts = scenarios, deadline, hunts
+        self._picks: Picks | None = None
+        self._found: list[Contrast] = []
+        self._regressions: list[Contrast] = []
+        self._book = Notebook()
+        self._lines: LinesRun | None = None
+
+    def run(self, base: Target, head: Target, reuse: Reuse | None, watcher: Watcher) -> Iterator[None]:
+        """Yields whenever there is a further result."""
+        difference = Difference.between(base.tree.package, head.tree.package)
+        if self._deadline is not None:
+            runnable = [one for one in self._scenarios if _can_run(one, head.launcher)]
+            self._picks = Picks(difference, runnable or self._scenarios, self._deadline)
+        for one in contrasts(self._picks or self._scenarios, base, head, watcher, reuse=reuse):
+            self._found.append(one)
+            yield
+        left = (self._deadline or 0.0) - time.monotonic() - _SECONDS_OF_A_DRAW
+        can_hunt = self._hunts and difference.training and not isinstance(head.parent, Failure)
+        if can_hunt and left > _SECONDS_OF_A_DRAW:
+            with contextlib.ExitStack() as stack:
+                is_emulated = difference.is_for_gpus and head.launcher.emulates_at_need
+                old, new = (stack.enter_context(emulating(one)) if is_emulated else one for one in (base, head))
+                self._regressions += _hunted(old, new, difference.first_lines, left, self._book, watcher)
+        ran = [self._book.lines, *(one.lines for one in (*self._found, *self._regressions))]
+        self._lines = lines_run(ran, difference, head)
+
+    def comparison(self, accepted: Sequence[Acknowledgement]) -> Comparison:
+        picks, by_id = self._picks, {one.head.id: one for one in self._found}
+        due = [one.id for one in (picks.started if picks else () if self._deadline else self._scenarios)]
+        found = [*(by_id[name] for name in due if name in by_id), *self._regressions]
+        whole = Comparison.of(found, accepted, [name for name in due if name not in by_id])
+        return whole.replace(lines=self._lines, left_out=picks.left_out if picks else (), hunted=self._book.drawn)
+
+
+def _can_run(scenario: Scenario, launcher: Launcher) -> bool:
+    device = launcher.place().device
+    has_branches = device != "cpu" or launcher.emulates_at_need
+    return device == "cuda" or not (scenario.cuda_only or (scenario.gpu_branches and not has_branches))
+
+
+def _hunted(
+    base: Target, head: Target, near: Lines, seconds: float, book: Notebook, watcher: Watcher
+) -> Iterator[Contrast]:
+    """The trainings that fail on the head and not on the base. A project file in the cache repeats each."""
+    with head.launcher.parent.folder() as folder:
+        Hunt(with_patience(head), book, folder, watcher, near, base=with_patience(base)).run(seconds)
+    for draw in (one.draw for one in book.findings):
+        file = cache_dir("configs") / draw.name / "dsparity.toml"
+        write_whole(file, posting.as_toml(draw))
+        words = ["run", "-k", f"project/{draw.name}"]
+        request = reproduce.Request(words, [str(file.parent)], [f"DSPARITY_PROJECT={file}"])
+        found = contrast(draw.scenario(f"hunt/{draw.name}"), base, head, watcher.note)
+        commands = reproduce.commands(request, found.head.provenance, head.launcher.settings.timeout)
+        yield found.replace(head=found.head.replace(reproduce=commands))
