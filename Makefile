@@ -13,7 +13,7 @@ KIT_PYTHON ?= 3.12
 .PHONY: system-packages options defect ranges findings image-test-cuda gpu-kit gpu-test cuda-ops
 
 # Stage 2 lost micro-batches from 0.17.6 to 0.18.2, silently. These are the releases on either side, and the newest.
-TOUR := --repo releases 0.17.5..0.17.6 0.18.3 HEAD -k 'training/stage[123]-accumulation' -k 'zero/stage3-bf16-llama100m' \
+TOUR := --repo releases 0.17.5..0.17.6 0.18.3 HEAD -k 'training/stage[123]-accumulation' -k zero/stage3-bf16-llama100m \
 	-k offload/stage2-cpu-optimizer-fp32-mlp -k autosp/stage1-fp32
 run: .venv/installed
 	$(BIN)/dsparity track $(TOUR)

@@ -107,6 +107,16 @@ def test_an_fp16_check_finds_ranks_that_keep_an_overflow_to_themselves(launcher,
     assert [one.status for one in check(new, config, base=old).scenarios] == ["pass", "pass"]
 
 
+def test_a_failure_is_told_and_kept_before_its_costs_and_its_settings_are_looked_into(faulty, model_file):
+    wanted = Check({"zero_optimization": {"stage": 1}}, {}, models.choose(f"{model_file}:build", False, False))
+    kept, told, watcher = [], [], Unwatched()
+    wanted.keep, watcher.tell = kept.append, told.append
+    final = wanted.run_on(faulty(("all_scaled", 0.01)), None, watcher)
+    assert [(one.exit_code, bool(one.unmeasured)) for one in (*kept, final)] == [(1, True), (1, False), (1, False)]
+    assert kept[0].scenarios[0].metrics.traffic_bytes is None and kept[1].scenarios[0].explanation is None
+    assert final.scenarios[0].explanation and final.scenarios[0].reason in told[0]
+
+
 def test_clipping_hides_no_common_factor_on_the_gradients(faulty, model_file):
     outcome = check(faulty(("all_scaled", 1)), {**STAGE_3, "gradient_clipping": 0.01}, f"{model_file}:build")
     assert outcome.exit_code == 1

@@ -1,4 +1,10 @@
-"""How often the gate raises a false alarm, and how often it finds a planted slowdown. docs/gate.md has the method."""
+"""How often the gate raises a false alarm, and how often it finds a planted slowdown.
+
+The pinned release is compared with a copy of itself, and with one whose every step spins for a fifth of what it took,
+without a Python call. Each copy is imported five times, and a scenario is judged and metered once an import; `--whole`
+does that every time. A comparison with itself is tested as the only scenario, and a slowdown as one of the quick
+suite's, which is the harder case for each.
+"""
 
 import os
 import statistics

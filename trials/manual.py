@@ -22,18 +22,9 @@ def page() -> str:
     group: Any = typer.main.get_command(main.app)
     blocks = [_HEAD]
     for name, command in sorted(group.commands.items()):
-        rows = "\n".join(map(_row, command.params))
-        blocks.append(f"## {name}\n\n{' '.join(command.help.split())}\n\n| option | meaning |\n|---|---|\n{rows}\n")
+        context = command.context_class(command, info_name=f"dsparity {name}", terminal_width=110)
+        blocks.append(f"## {name}\n\n```text\n{command.get_help(context)}\n```\n")
     return "\n".join(blocks)
-
-
-def _row(option: Any) -> str:
-    value = option.metavar or "|".join(getattr(option.type, "choices", ())) or "N"
-    names = value if option.param_type_name == "argument" else f"{option.opts[0]} {'' if option.is_flag else value}"
-    default = [f"Default: `{option.default}`."] if option.default not in (None, False) else []
-    variable = [f"Also `{option.envvar}`."] if option.envvar else []
-    cells = (f"`{names.strip()}`", " ".join([option.help or "", *default, *variable]).strip())
-    return "| {} | {} |".format(*(cell.replace("|", r"\|") for cell in cells))
 
 
 if __name__ == "__main__":

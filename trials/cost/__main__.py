@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dsparity.meters import host
 from trials import publishing
-from trials.cost import checking, empty_cache, launching, memory, native, step_time, stock_asv
+from trials.cost import checking, empty_cache, gating, launching, memory, native, step_time, stock_asv, suite
 from trials.cost.row import Row
 
 
@@ -36,6 +36,8 @@ TRIALS: dict[str, Callable[[bool], list[Row]]] = {
     "memory": memory.measure,
     "launching": launching.measure,
     "check": checking.measure,
+    "suite": suite.measure,
+    "compare": gating.measure,
     "native": native.measure,
     "empty-cache": empty_cache.measure,
     "asv": stock_asv.measure,

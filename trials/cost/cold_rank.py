@@ -36,7 +36,7 @@ def loop(launch: Launch) -> float:
     """The median step of a training script with no meter and no barrier, on its slowest rank."""
     training, device = launch.workload, group.local_device(launch.placement)
     assert isinstance(training, Training)
-    if device.type == "cpu":  # as the harness's ranks do; docs/costs.md says why
+    if device.type == "cpu":  # as the harness's ranks do: see `processes.group.join`
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     loading.load(launch.tree, launch.placement.device, lambda _: contextlib.nullcontext())
     import deepspeed

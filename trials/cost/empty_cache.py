@@ -1,49 +1,35 @@
-"""What a new user waits for, after installation."""
+"""What a new user waits for in `make run`, after installation. It leaves the dashboard in dsparity-out/first-run."""
 
-import os
+import shlex
+import shutil
 import subprocess
-import sys
-import time
 from pathlib import Path
 
 from dsparity.processes.leftovers import temporary_folder
-from trials.cost.row import Row, seconds
+from trials.cost import commands
+from trials.cost.row import Row
 
-_MOST_IMPORTS = 3
-_SOONEST = "zero/stage3-fp32-mlp-torch-adam"
+_CHECKOUT = Path(__file__).parents[2]
+_OUT = _CHECKOUT / "dsparity-out" / "first-run"
+#: What is awaited, the words that tell of it, and how many bare imports it may take.
+_MOMENTS = (("the first result", "[1/", 5), ("the first dashboard", "The dashboard has", 25))
 
 
 def measure(reduced: bool) -> list[Row]:
-    importing = [sys.executable, "-c", "import deepspeed"]
-    bare = min(seconds(lambda: subprocess.run(importing, capture_output=True, check=True)) for _ in range(3))
-    track = ["track", "--repo", "releases", "HEAD~2..HEAD", *(["-k", _SOONEST] if reduced else [])]
-    with temporary_folder() as one, temporary_folder() as other:
-        firsts = {"dsparity run": _first_and_whole(["run", "-k", _SOONEST], one)[0]}
-        firsts["make run"], whole = _first_and_whole(track, other)
+    recipe = subprocess.run(["make", "--dry-run", "--silent", "run"], cwd=_CHECKOUT, capture_output=True, check=True)
+    track = shlex.split(recipe.stdout.decode().splitlines()[-1])[1:]
+    bare = commands.bare_import()
+    shutil.rmtree(_OUT, ignore_errors=True)
+    with temporary_folder() as folder:
+        words = [*track, "--out", str(_OUT), *(["--shard", "1/4"] if reduced else [])]
+        run = commands.timed(words, folder, {"DSPARITY_CACHE": str(folder / "cache")})
     rows = [
         Row(
-            f"the first result of `{command}` on an empty cache, against `import deepspeed`",
-            f"at most {_MOST_IMPORTS}x",
-            f"{first / bare:.1f}x ({first:.1f} s, {bare:.1f} s)",
-            first <= _MOST_IMPORTS * bare,
+            f"{what} of `make run` on an empty cache, in bare imports of DeepSpeed",
+            f"at most {most}",
+            f"{run.until(told) / bare:.1f} ({run.until(told):.0f} s, {bare:.1f} s)",
+            run.until(told) <= most * bare,
         )
-        for command, first in firsts.items()
+        for what, told, most in _MOMENTS
     ]
-    return [
-        *rows,
-        Row("all of that `make run`, against the same", "none", f"{whole / bare:.0f}x ({whole:.0f} s)", True),
-    ]
-
-
-def _first_and_whole(arguments: list[str], folder: Path) -> tuple[float, float]:
-    command, env = (
-        [sys.executable, "-m", "dsparity", *arguments],
-        os.environ | {"DSPARITY_CACHE": str(folder / "cache")},
-    )
-    started = time.monotonic()
-    with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        assert process.stderr is not None
-        results = [time.monotonic() - started for line in process.stderr if line.startswith(b"[")]
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return results[0], time.monotonic() - started
+    return [*rows, Row("all of that `make run`", "none", f"{run.seconds:.0f} s", True)]

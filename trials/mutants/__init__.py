@@ -1,1 +1,1 @@
-"""How many random one-line changes to DeepSpeed the standard suite notices. docs/detection.md has the method."""
+"""How many random one-line changes to DeepSpeed the standard suite notices. docs/figures.md has the method."""

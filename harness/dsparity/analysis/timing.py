@@ -1,4 +1,8 @@
-"""Whether one DeepSpeed is slower than another, from launches in which they stepped in turn. See docs/gate.md."""
+"""Whether one DeepSpeed is slower than another, from launches in which they stepped in turn.
+
+A launch gives one sample: the trimmed mean of the logarithms of the head's step time over the base's. The estimate is
+the trimmed mean of the samples. So a slowdown that hits fewer than a fifth of the steps may be missed.
+"""
 
 import math
 import statistics

@@ -42,7 +42,7 @@ def bisect(
     jobs: options.Jobs = None,
     everything: options.All = False,
 ) -> None:
-    """Name the commit or release that brought a finding, or the one that fixed it, in scenarios or in your own training."""
+    """Name the commit or release that broke or fixed a scenario, a config or a script."""
     options.require_one_node("bisect")
     of_check = (words, script, model, overrides, loop, arguments, full_size, trust_remote_code, allow_writes)
     if any(of_check) == bool(globs):

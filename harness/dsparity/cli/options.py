@@ -14,7 +14,10 @@ from dsparity.schemas.errors import UsageError
 from dsparity.schemas.settings import Settings
 from dsparity.storage.files import write_whole
 
-Suite = Annotated[scenario.Suite | None, typer.Option("--suite", help="Default: quick, or full when -k is given.")]
+Suite = Annotated[
+    scenario.Suite | None,
+    typer.Option("--suite", help="Default: quick, or full when -k is given. `compare` picks from the diff."),
+]
 Globs = Annotated[list[str] | None, typer.Option("-k", metavar="GLOB", help="Only ids that match. Repeatable.")]
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write it as JUnit XML.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")]
@@ -69,7 +72,7 @@ Jobs = Annotated[
 Arguments = Annotated[
     Path | None, typer.Option("--training-args", metavar="FILE", help="Your TrainingArguments, as JSON or YAML.")
 ]
-All = Annotated[bool, typer.Option("--all", help="Also run the scenarios that the changed code cannot reach.")]
+All = Annotated[bool, typer.Option("--all", help="Reuse no result, even where the changed code cannot reach it.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Holds results/ and html/.")]
 
 DEFAULT_OUT = Path("dsparity-out")

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from dsparity.meters import places
 from dsparity.meters.places import Place
 
-#: Nanoseconds for each thing that is counted, on a nominal core. docs/meters.md says how they were fitted.
+#: Nanoseconds for each thing that is counted, on a nominal core. docs/figures.md says how they were fitted.
 WEIGHTS = {"lines": 250.0, "operators": 4500.0, "bytes": 0.2, "synchronisations": 0.0}
 _READS_A_VALUE = {"aten::_local_scalar_dense", "aten::nonzero", "aten::equal"}
 

@@ -43,7 +43,8 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return f"{_LABELS.get(self.label, self.label)}: {self.scenarios[0] if len(self.scenarios) == 1 else counted(len(self.scenarios))}"
+        where = self.scenarios[0] if len(self.scenarios) == 1 else counted(len(self.scenarios))
+        return f"{_LABELS.get(self.label, self.label)}: {where}"
 
 
 @dataclass(frozen=True)

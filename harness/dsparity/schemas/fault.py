@@ -46,7 +46,17 @@ class Fault(Data):
     excess: float | None = None
     #: The distance from the reference over the reference's norm.
     size: float | None = None
-    #: Which check it broke, such as `scaled` or `leak`. docs/results.md lists them.
+    #: Which check it broke. Programs may rely on these names.
+    #: - a tensor: wrong, scaled, scaled-together, share-lost, share-scaled, unreduced, missing, partly-missing, zeros,
+    #:   not-zero, shape, not-finite, unlike-defect
+    #: - the weights: not-as-given, moved-early, stale, ranks-differ, frozen-moved, not-as-trained
+    #: - a step: no-step, skipped, overflow-applied, count-ahead, scales-differ, scale-not-as-given, scale-moved,
+    #:   miscounted, wrong-choice
+    #: - path, memory and traffic: unproven, removed, no-effect, leak, gathered, small-buckets
+    #: - a race: unordered; reused, where freed memory may be handed out while a stream still uses it
+    #: - a crash or hang: exception, exit, deadline, out-of-step
+    #: - DeepCompile's passes: graph-raises, node-lost, node-gained, disorder, rule-broken, backfill, acted-on-gap,
+    #:   disagreement, reused
     symptom: str = ""
     #: The rank or replica that it names.
     rank: int | None = None

@@ -1,4 +1,5 @@
-// Which release to take for the settings that a visitor trains with. docs/dashboard.md states the rule.
+// Which release to take for the settings that a visitor trains with.
+// A scenario counts if it is at their stage, in their precision or fp32, and uses nothing that they did not tick.
 
 import { advice, finding } from "./advice.js";
 import { applying, completed, flat } from "./audit.js";

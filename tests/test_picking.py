@@ -1,0 +1,108 @@
+"""Which scenarios `compare` picks for a change, and what it does with its budget."""
+
+import itertools
+import json
+import math
+import shutil
+import time
+
+import pytest
+
+from commands import dsparity
+from dsparity.analysis.comparison import Unwatched
+from dsparity.analysis.difference import Difference
+from dsparity.analysis.picking import Picks
+from dsparity.catalogue import reach
+from dsparity.hunt.gate import Gate
+from dsparity.runner.launcher import open_target
+from dsparity.selection import catalogue, select
+from dsparity.versions import specs, tree
+from trials import PINNED
+
+UNSCALING = "runtime/fp16/unfused_optimizer.py", "combined_scale = self.loss_scale_config.cur_scale"
+
+
+@pytest.fixture
+def edit(tmp_path):
+    """Gives the difference that a replacement makes to a copy of one of the pinned release's files."""
+
+    def edited(file, old, new):
+        text = (specs.resolve(None, None).package / file).read_text()
+        assert old in text
+        for side, source in (("base", text), ("head", text.replace(old, new))):
+            (tmp_path / side / file).parent.mkdir(parents=True)
+            (tmp_path / side / file).write_text(source)
+        return Difference.between(tmp_path / "base", tmp_path / "head")
+
+    return edited
+
+
+def first(difference, count=5):
+    runnable = [one for one in select("full") if not one.cuda_only]
+    return list(itertools.islice(Picks(difference, runnable, math.inf), count))
+
+
+def test_the_map_is_of_the_pinned_release_and_of_scenarios_that_exist():
+    known = reach.shipped()
+    assert known.release == PINNED, "run `make coverage`"
+    assert known.seconds.keys() <= catalogue().keys()
+
+
+def test_a_change_to_one_optimizer_picks_the_trainings_that_use_it(edit):
+    for one in first(edit(*UNSCALING, "combined_scale = 1.0")):
+        assert (one.workload.stage, one.workload.precision.weights) in ((0, "fp16"), (0, "bf16"))
+
+
+def test_a_change_to_a_stream_picks_emulated_scenarios(edit):
+    picked = first(
+        edit("runtime/zero/stage_1_and_2.py", "stream.wait_stream(producer_stream)", "pass")
+    )
+    assert picked[0].gpu_branches and picked[0].workload.stage in (1, 2)
+
+
+def test_a_change_to_native_code_picks_the_trainings_that_load_it(edit):
+    picked = first(edit("ops/csrc/adagrad/cpu_adagrad.cpp", "#include", "# include"), 1)
+    assert "adagrad" in picked[0].id
+
+
+def test_a_change_that_no_training_reaches_gets_the_quick_suite(edit):
+    picked = first(edit("launcher/runner.py", "result.wait()", "result.wait(1)"), 100)
+    assert picked and all(one.quick and not one.workload.compiles for one in picked)
+
+
+def test_out_of_time_the_likeliest_still_runs_and_the_rest_is_named(edit):
+    picks = Picks(edit(*UNSCALING, "combined_scale = 1.0"), select("standard"), time.monotonic())
+    [only] = picks
+    assert len(picks.left_out) > 10 and only.id not in picks.left_out
+
+
+@pytest.fixture
+def copy_with(tmp_path, target):
+    def copied(file, old, new):
+        path = shutil.copytree(target.tree.package, tmp_path / "head" / "deepspeed", symlinks=True) / file
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+        return tmp_path / "head"
+
+    return copied
+
+
+def test_compare_finds_what_the_quick_suite_lacks_and_says_what_it_left_out(copy_with, tmp_path):
+    head = copy_with("runtime/lr_schedules.py", "return self.inverse_log_warm_up *", "return 0.5 * self.inverse_log_warm_up *")
+    done = dsparity("compare", PINNED, head, "--budget", "1s", "--json", "out.json", cwd=tmp_path)
+    document = json.loads((tmp_path / "out.json").read_text())
+    assert (done.returncode, document["findings"][0]["head"], document["unmeasured"]) == (1, "fail", []), done.stderr
+    assert document["left_out"][0] in done.stdout and "got worse" in done.stderr
+
+
+@pytest.mark.slow
+def test_time_that_is_left_goes_to_a_hunt_which_finds_what_no_scenario_has(copy_with, launcher, target):
+    line = "        self.global_steps += 1\n"
+    head = copy_with("runtime/engine.py", line, f"{line}        assert dist.get_world_size() == 2\n")
+    gate = Gate(select(None, ["zero/stage1-fp32-mlp-torch-adam"]), time.monotonic() + 90, hunts=True)
+    with open_target(launcher, tree.of_directory(head)) as changed:
+        list(gate.run(target, changed, None, Unwatched()))
+    found = gate.comparison(())
+    assert found.hunted and found.exit_code == 1
+    assert {(one.kind, one.scenario.partition("/")[0]) for one in found.findings} == {("crash", "hunt")}
+    assert "DSPARITY_PROJECT" in found.scenarios[-1].reproduce["native"]
