@@ -10,10 +10,10 @@ import dsparity as package
 from checks import STAGE_3, check
 from commands import DSPARITY, dsparity, run
 from dsparity.analysis import checking
-from dsparity.analysis.comparison import Comparison
+from dsparity.analysis.comparison import Comparison, Unwatched
 from dsparity.analysis.contrast import Contrast
 from dsparity.cli.run import exit_code
-from dsparity.configs import given, project, vetting
+from dsparity.configs import given, models, project, vetting
 from dsparity.configs.setup import Setup
 from dsparity.report.check import summary
 from dsparity.runner.measure import measure
@@ -108,7 +108,7 @@ def test_an_fp16_check_finds_ranks_that_keep_an_overflow_to_themselves(launcher,
 
 
 def test_a_failure_is_told_and_kept_before_its_costs_and_its_settings_are_looked_into(faulty, model_file):
-    wanted = Check({"zero_optimization": {"stage": 1}}, {}, models.choose(f"{model_file}:build", False, False))
+    wanted = checking.Check({"zero_optimization": {"stage": 1}}, {}, models.choose(f"{model_file}:build", False, False))
     kept, told, watcher = [], [], Unwatched()
     wanted.keep, watcher.tell = kept.append, told.append
     final = wanted.run_on(faulty(("all_scaled", 0.01)), None, watcher)

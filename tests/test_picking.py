@@ -54,9 +54,7 @@ def test_a_change_to_one_optimizer_picks_the_trainings_that_use_it(edit):
 
 
 def test_a_change_to_a_stream_picks_emulated_scenarios(edit):
-    picked = first(
-        edit("runtime/zero/stage_1_and_2.py", "stream.wait_stream(producer_stream)", "pass")
-    )
+    picked = first(edit("runtime/zero/stage_1_and_2.py", "stream.wait_stream(producer_stream)", "pass"))
     assert picked[0].gpu_branches and picked[0].workload.stage in (1, 2)
 
 
@@ -88,7 +86,9 @@ def copy_with(tmp_path, target):
 
 
 def test_compare_finds_what_the_quick_suite_lacks_and_says_what_it_left_out(copy_with, tmp_path):
-    head = copy_with("runtime/lr_schedules.py", "return self.inverse_log_warm_up *", "return 0.5 * self.inverse_log_warm_up *")
+    head = copy_with(
+        "runtime/lr_schedules.py", "return self.inverse_log_warm_up *", "return 0.5 * self.inverse_log_warm_up *"
+    )
     done = dsparity("compare", PINNED, head, "--budget", "1s", "--json", "out.json", cwd=tmp_path)
     document = json.loads((tmp_path / "out.json").read_text())
     assert (done.returncode, document["findings"][0]["head"], document["unmeasured"]) == (1, "fail", []), done.stderr
