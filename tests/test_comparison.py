@@ -214,7 +214,7 @@ def test_one_cause_reads_as_one_entry_and_the_worse_come_first(capsys):
     terminal.show(comparison)
 
     for text in (capsys.readouterr().out, markdown.render(comparison).replace("**", "")):
-        marks = ["Worse", "parity: 40 scenarios", "crash: ", "Fixed or cheaper", "Broken on both sides"]
+        marks = ["Worse", "wrong numbers (parity): 40 scenarios", "crash: ", "Fixed or cheaper", "Broken on both sides"]
         assert sorted(marks, key=text.index) == marks
         assert text.count("repeat: ") == 2
         assert (text.count("1.01 "), text.count("1.0099"), text.count("is wrong")) == (2, 0, 1)
@@ -261,7 +261,7 @@ def test_an_acknowledgement_covers_its_kind_and_size_only(tmp_path, capsys):
     terminal.show(comparison)
 
     assert (comparison.exit_code, comparison.findings, comparison.unused_acknowledgements) == (0, (), ())
-    assert "8 calls -> 9 calls (+12%): more calls\n    because: A norm is reduced." in capsys.readouterr().out
+    assert "8 calls -> 9 calls (+12.5%): more calls\n    because: A norm is reduced." in capsys.readouterr().out
     assert comparison_of((base, far_more), acknowledged=accepted).exit_code == 1
     other = comparison_of((PASS, FAIL), acknowledged=accepted)
     assert (other.exit_code, other.unused_acknowledgements) == (1, accepted)

@@ -51,12 +51,13 @@ def track(
     options.require_writable(out / "results" / "benchmarks.json")
     publishing.require_replaceable(out / "html")
     with contextlib.ExitStack() as stack:
+        # Before torch is imported, which would disturb the timing of a run that has the folder.
+        stack.enter_context(upkeep.keeping(out / "results", terminal.tell))
         ready = stack.enter_context(start_launcher(settings))
         repository, every = specs.resolve_ranges(spans, options.repository(repo), progress.each)
         if not (commits := every[part]):
             terminal.tell(f"shard {shard} has no commit, since the range has only {len(every)}")
             return
-        stack.enter_context(upkeep.keeping(out / "results", terminal.tell))
         tracking = Tracking(ready(), repository, commits, scenarios, out, reusing=not everything)
         terminal.tell(f"{tracking.missing} of {len(commits) * len(scenarios)} results to measure")
         with progress.Bar(tracking.missing) as bar:

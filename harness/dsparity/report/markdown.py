@@ -30,7 +30,7 @@ def render(comparison: Comparison) -> str:
 
 def _entry(entry: outline.Entry) -> str:
     many = len(entry.scenarios) > 1
-    lines = [f"- **{entry.label}**: {outline.counted(len(entry.scenarios)) if many else _code(entry.scenarios[0])}"]
+    lines = [f"- **{entry.words}**: {outline.counted(len(entry.scenarios)) if many else _code(entry.scenarios[0])}"]
     lines += [f"  - {_code(line)}" for line in entry.lines]
     if entry.command:
         lines.append(f"  - repeat: {_code(entry.command)}")

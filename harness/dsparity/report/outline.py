@@ -42,9 +42,13 @@ class Entry:
     command: str | None = None
 
     @property
+    def words(self) -> str:
+        return _LABELS.get(self.label, self.label)
+
+    @property
     def title(self) -> str:
         where = self.scenarios[0] if len(self.scenarios) == 1 else counted(len(self.scenarios))
-        return f"{_LABELS.get(self.label, self.label)}: {where}"
+        return f"{self.words}: {where}"
 
 
 @dataclass(frozen=True)
