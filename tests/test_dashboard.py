@@ -21,6 +21,7 @@ def out(tmp_path_factory):
     done = dsparity("track", "0.17.5..0.18.0", "-k", SCENARIO, "--out", out)
     assert done.returncode == 0, done.stderr
     assert re.findall(r"(?m)^0\.1\S+: .*", done.stdout) == ["0.17.5: 1 pass", "0.17.6: 1 fail", "0.18.0: 1 fail"]
+    assert done.stdout.index("known defect stage2-loses-micro-batches") < done.stdout.index("0.18.0: ")
     return out
 
 
@@ -65,6 +66,8 @@ def test_a_failure_s_page_draws_its_history_and_says_how_to_repeat_it(page, out)
     expect(page.locator(".command code")).to_have_text(list(record["reproduce"].values()))
     worst = max(record["faults"], key=lambda fault: fault["excess"])
     expect(page.locator(".faults tbody th").first).to_have_text(f"gradient of {worst['tensor']}")
+    assert not any("step " in how for how in page.locator(".faults td:last-child").all_text_contents())
+    expect(page.locator("[data-line='max diff']")).to_be_in_viewport()
     assert json.loads(page.inner_text("#config")) == record["config"]
 
     def heights(line):

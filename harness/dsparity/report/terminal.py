@@ -90,11 +90,15 @@ def show_history(commits: Sequence[tuple[str, Sequence[Record]]]) -> None:
     before: dict[str, Status] = {}
     for label, records in commits:
         out.print(Text.assemble((printable(label), "bold"), f": {_tally(records)}"))
+        notes: list[str] = []
         for record in records:
             was = before.get(record.id)
             if was != record.status and (was or record.status in ("fail", "error")):
                 why = "" if record.status == "pass" else f": {record.reason}"
                 say(f"  {record.id} {f'{was} -> ' if was else ''}{record.status}{why}")
+                for note in (one for one in record.notes if record.status == "fail" and one not in notes):
+                    say(f"    note: {note}")
+                    notes.append(note)
             before[record.id] = record.status
     out.print()
     show_records(commits[-1][1])

@@ -5,6 +5,8 @@ import { chart } from "./chart.js";
 import { card, h, prose, table } from "./dom.js";
 import { badge, count, duration, emulated, factor, measure, plural, reasonAt, share, size, small, times } from "./format.js";
 
+const FAULTS_SHOWN = 4;
+
 export async function scenario(view) {
   const row = view.rows.find((one) => one.id === view.params.id);
   const lacking = view.params.id ? `This series has no record of ${view.params.id}.` : "This link names none.";
@@ -85,14 +87,17 @@ function faults({ faults, detail }) {
   const worst = faults.filter((fault) => fault.kind !== "race").toSorted((one, other) => (other.excess ?? Number.MAX_VALUE) - (one.excess ?? Number.MAX_VALUE));
   const lines = worst.map((fault) => {
     const subject = [fault.quantity, fault.tensor].filter(Boolean).join(" of ");
-    const how = fault.message.replace(`step ${fault.step}: `, "").replace(subject && `${subject} `, "");
+    const how = fault.message.replace(/^step [\d,]+: /, "").replace(subject && `${subject} `, "");
     return [subject.replace(/,$/, "") || fault.kind, count(fault.step), times(fault.excess), how];
   });
   // Where each rank judges its own tensors, each reports them.
   const rows = [...Map.groupBy(lines, ([subject, step]) => `${subject} ${step}`).values()].map((alike) =>
     [...alike[0].slice(0, 3), alike[0][3] + (alike.length > 1 ? `; the worst of ${alike.length} ranks` : "")]);
+  const listed = (some) => table(["where", "step", "over its bound", "how"], some, "faults");
+  const rest = rows.slice(FAULTS_SHOWN);
   return card(faults.some((fault) => fault.tensor) ? "The worst tensors" : "What went wrong",
-    table(["where", "step", "over its bound", "how"], rows, "faults"),
+    listed(rows.slice(0, FAULTS_SHOWN)),
+    rest.length > 0 && h("details", {}, h("summary", {}, `and ${rest.length} more`), listed(rest)),
     detail && h("details", {}, h("summary", {}, "Traceback"), h("pre", { tabindex: 0 }, detail)));
 }
 
