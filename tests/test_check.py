@@ -11,7 +11,7 @@ from checks import STAGE_3, check
 from commands import DSPARITY, dsparity, run
 from dsparity.analysis import checking
 from dsparity.analysis.comparison import Comparison, Unwatched
-from dsparity.analysis.contrast import Contrast
+from dsparity.analysis.contrast import Contrast, contrast
 from dsparity.cli.run import exit_code
 from dsparity.configs import given, models, project, vetting
 from dsparity.configs.setup import Setup
@@ -300,3 +300,10 @@ def test_a_config_of_a_newer_feature_gets_a_verdict(target, more, status, words)
     config = STAGE_3 | {"zero_optimization": {"stage": 2}, "zero_allow_untested_optimizer": True} | more
     (record,) = check(target, config).scenarios
     assert (record.status, words in " ".join((*record.proofs, *record.notes))) == (status, True), record.reason
+
+
+def test_a_release_that_rounds_buffers_is_named_for_it(old, target):
+    found = contrast(catalogue()["zero/stage2-bf16-llama"], old, target)
+    [mended] = (one for one in Comparison.of([found]).mended if one.measure == "status")
+    assert mended.defects == ("buffers-are-rounded",)
+    assert "buffers-are-rounded" in found.base.notes[0] and not found.head.notes

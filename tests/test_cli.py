@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import os
 import pty
@@ -20,6 +21,10 @@ def test_help_and_list_do_not_import_torch(arguments):
     done = run([sys.executable, "-X", "importtime", *DSPARITY[1:], *arguments])
     assert done.returncode == 0
     assert not re.search(r"\| +(torch|deepspeed|transformers)$", done.stderr, re.MULTILINE)
+
+
+def test_version_is_the_package_s():
+    assert dsparity("--version").stdout == f"dsparity {importlib.metadata.version('dsparity')}\n"
 
 
 def test_list_json(tmp_path):

@@ -11,7 +11,7 @@ from commands import dsparity, run
 from dsparity.analysis.comparison import Comparison, lines_run
 from dsparity.analysis.contrast import contrast
 from dsparity.analysis.difference import Difference
-from dsparity.report import markdown
+from dsparity.report import junit, markdown
 from dsparity.runner.launcher import open_target
 from dsparity.selection import select
 from dsparity.versions import tree
@@ -70,6 +70,8 @@ def test_compare_names_the_changed_lines_that_no_rank_ran(launcher, target, tmp_
     [missed] = comparison.lines.missed
     assert (missed.file, missed.function, len(missed.lines)) == ("runtime/engine.py", "DeepSpeedEngine.get_type", 2)
     assert "touches 5 lines of training code; 3 ran; these 2 did not" in markdown.render(comparison)
+    assert markdown.render(comparison).splitlines()[0].endswith("none worse; 2 of 5 changed lines did not run")
+    assert b'<skipped message="2 of 5 changed lines did not run"' in junit.of_comparison(comparison)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dsparity.meters import host
 from trials import publishing
-from trials.cost import checking, empty_cache, gating, launching, memory, native, step_time, stock_asv, suite
+from trials.cost import checking, empty_cache, gating, launching, memory, native, peer, step_time, stock_asv, suite
 from trials.cost.row import Row
 
 
@@ -35,6 +35,7 @@ def _publishing(reduced: bool) -> list[Row]:
 TRIALS: dict[str, Callable[[bool], list[Row]]] = {
     "memory": memory.measure,
     "launching": launching.measure,
+    "peer": peer.measure,
     "check": checking.measure,
     "suite": suite.measure,
     "compare": gating.measure,

@@ -7,11 +7,12 @@ from typing import Literal
 
 from pydantic import Field
 
+from dsparity.defects.defect import listed
 from dsparity.schemas.base import Data
 from dsparity.schemas.fault import Fault, FaultKind
 from dsparity.schemas.measurement import Metrics
 from dsparity.schemas.record import Record
-from dsparity.verdicts import excuses, promises
+from dsparity.verdicts import excuses, naming, promises
 
 Kind = Literal["parity", "crash", "time", "traffic", "memory", "lost"]
 #: `standing` is broken on both sides. `new` has no result on the base to be compared with.
@@ -174,6 +175,7 @@ def _of_effects(base: Record, head: Record) -> list[Change]:
             reason=(fault := promises.unkept(effect)).message,
             cause=fault.cause,
             fault=fault,
+            defects=tuple(match.name for match in naming.named(idle, [fault], listed())),
         )
         for direction, acting, idle in sides
         for effect in idle.evidence.absent

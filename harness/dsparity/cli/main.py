@@ -1,10 +1,12 @@
 """The command's entry: its subcommands, and what becomes of errors and signals."""
 
 import importlib
+import importlib.metadata
 import pkgutil
 import signal
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
@@ -24,8 +26,17 @@ app = typer.Typer(
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"dsparity {importlib.metadata.version('dsparity')}")
+        raise typer.Exit
+
+
+Version = Annotated[bool, typer.Option("--version", help="Show dsparity's version.", callback=_show_version)]
+
+
 @app.callback()
-def _group() -> None:
+def _group(_version: Version = False) -> None:
     """Keeps a command a subcommand when it is the only one that is loaded."""
 
 

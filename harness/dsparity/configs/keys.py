@@ -187,11 +187,12 @@ DROPPED = {
     **dict.fromkeys(("tensorboard", "wandb", "csv_monitor", "comet"), "it is off"),
     **dict.fromkeys(
         (
-            *("steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state", "log_level", "timers"),
+            *("wall_clock_breakdown", "memory_breakdown", "dump_state", "log_level", "timers"),
             *("comms_logger", "flops_profiler", f"{ZERO}.log_trace_cache_warnings"),
         ),
         "it only logs",
     ),
+    "steps_per_print": "it only logs; to judge a late step, a check moves the step count ahead to where it does",
     "autotuning": "a check starts no experiments",
     "elasticity": "the number of ranks is fixed",
     "dataloader_drop_last": "a check brings its own batches",

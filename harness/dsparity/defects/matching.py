@@ -51,7 +51,7 @@ class Match:
     @property
     def conditions(self) -> tuple[str, ...]:
         """With none, the training has the defect."""
-        return self.needs if self.is_measured else (*self.needs, "this release has it, which was not measured")
+        return self.needs if self.is_measured else (*self.needs, "the defect is this old, which was not measured")
 
     @property
     def name(self) -> str:

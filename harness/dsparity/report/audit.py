@@ -20,11 +20,11 @@ def show(audit: Audit, name: str) -> None:
         if findings:
             say(f"{heading} {_counted(len(findings))}:", "bold")
             say("\n".join(line for one in findings for line in _lines(one)) + "\n")
-    for warning in audit.warnings:
-        say(f"warning: {warning}")
-    say(_conclusion(audit), "bold")
     for move in audit.moves:
-        say("\n".join(_of_move(move, audit)))
+        say("\n".join(_of_move(move, audit)) + "\n")
+    for warning in audit.warnings:
+        say(f"warning: {warning}", "yellow")
+    say(_conclusion(audit), "bold")
 
 
 def _lines(finding: Finding) -> Iterator[str]:

@@ -49,7 +49,7 @@ def summary(outcome: Outcome) -> str:
     sound = f"In {outcome.scenarios[0].evidence.covered}, DeepSpeed {version} trains {what} as plain PyTorch does"
     if outcome.exit_code == 0:
         return f"{sound}, with a little more traffic." if outcome.findings else f"{sound}."
-    kinds = list(dict.fromkeys(KIND_WORDS[one.kind] for one in outcome.findings))
+    kinds = list(dict.fromkeys(KIND_WORDS[one.kind] for one in outcome.findings if not one.is_slight))
     only_costs = outcome.exit_code == 1 and kinds and all(one.measure != "status" for one in outcome.findings)
     if only_costs and all(one.status == "pass" for one in outcome.scenarios):
         resumes = " and resumes the other's checkpoint" if len(outcome.scenarios) > 1 else ""

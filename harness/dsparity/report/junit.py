@@ -21,7 +21,10 @@ def of_run(document: RunDocument) -> bytes:
 
 def of_comparison(comparison: Comparison) -> bytes:
     """A case fails where its scenario got worse."""
-    cases = (_of_pair(comparison, *pair) for pair in comparison.pairs)
+    cases = [_of_pair(comparison, *pair) for pair in comparison.pairs]
+    if untested := outline.untested(comparison.lines):
+        cases.append(_named("changed lines"))
+        cases[-1].result = [Skipped(untested)]
     return _render(outline.heading(comparison), cases, comparison.unmeasured)
 
 

@@ -146,6 +146,12 @@ def lines_run(lines: LinesRun | None) -> tuple[str, list[str]] | None:
     return sentence, details
 
 
+def untested(lines: LinesRun | None) -> str | None:
+    if lines is None or lines.ran == lines.touched:
+        return None
+    return f"{lines.touched - lines.ran} of {counted(lines.touched, 'changed line')} did not run"
+
+
 def not_run(comparison: Comparison) -> str | None:
     if comparison.left_out:
         return (
@@ -180,7 +186,8 @@ def summary(comparison: Comparison) -> str:
     elif comparison.why_no_verdict:
         lead = f"a check of yours has no verdict, {lead}"
     total = counted(len(comparison.scenarios) + len(comparison.unmeasured))
-    return f"{total}: {', '.join([lead, *(f'{count} {what}' for what, count in counts.items() if count)])}"
+    told = ", ".join([lead, *(f"{count} {what}" for what, count in counts.items() if count)])
+    return "; ".join(filter(None, [f"{total}: {told}", untested(comparison.lines)]))
 
 
 def _entries(changes: Iterable[Change], repeats: dict[str, str] | None = None) -> list[Entry]:

@@ -9,6 +9,7 @@ from dsparity.defects.matching import Match
 from dsparity.defects.releases import is_within
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.record import Record
+from dsparity.verdicts import promises
 from dsparity.verdicts.habits import situation_of
 
 
@@ -37,6 +38,12 @@ def of_returns(record: Record, faults: Sequence[Fault], defects: Sequence[Defect
             then = matching.applying(dataclasses.replace(situation, version=last.introduced), [defect])
             if any(one.pins and one.fits(fault) for match in then for one in match.patterns for fault in faults):
                 yield f"the known defect {defect.name} failed this way until {last.fixed}, and may have come back"
+
+
+def of_absent(record: Record, faults: Sequence[Fault], defects: Sequence[Defect]) -> Iterator[str]:
+    """Of what did not hold, in a release too old for that to be a fault."""
+    absent = [one for one in map(promises.unkept, record.evidence.absent) if one not in faults]
+    return (f"it also shows {match.advice}" for match in named(record, absent, defects))
 
 
 def of_later_steps(record: Record, defects: Sequence[Defect]) -> Iterator[str]:

@@ -83,4 +83,4 @@ def decoded(line: str | bytes) -> Event:
 
 def and_more(names: int) -> str:
     """For a finding that names the worst of several tensors."""
-    return f", as {'is 1 more tensor' if names == 2 else f'are {names - 1} more tensors'}" if names > 1 else ""
+    return f"; likewise {names - 1} more tensor{'s' * (names > 2)}" if names > 1 else ""

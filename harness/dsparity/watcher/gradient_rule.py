@@ -16,7 +16,8 @@ from dsparity.watcher.sketches import LENGTH, Part, Sketch
 _VACUOUS = 0.25
 _FP16_LARGEST, _FP16_STEP, _FP32_SMALLEST = 65504.0, 2.0**-24, 1e-37
 _ZERO_GRAD_ADVICE = (
-    "if another engine's loss runs backward through this model, freeze it meanwhile and call `engine.module` directly"
+    "run no backward pass that the step should not have; if it comes from a second model's loss, freeze this one "
+    "meanwhile and call `engine.module` directly"
 )
 HALVED = (
     "once in each `loss_scale_window`, as the loss scale grows, DeepSpeed applies half the gradient: the known defect "

@@ -89,7 +89,7 @@ class Report:
         if self.status != "pass":
             return f"no verdict: {'; '.join(self.remarks('error') or self.unjudged)}"
         steps = {number: self.steps(number) for number in self.engines}
-        counts = (f"{len(own)} of engine {number}, up to step {max(own)}" for number, own in steps.items() if own)
+        counts = (f"engine {number}: {len(own)} of its first {max(own)}" for number, own in steps.items() if own)
         return f"pass: all holds in the steps that were checked ({'; '.join(counts)})"
 
     def document(self) -> dict[str, Any]:

@@ -79,7 +79,7 @@ export function applying({ tables, listed }, config, release) {
       triggers.every((one) => one.condition) && [...new Set(triggers.map((one) => one.condition))].join(", or "),
       !defect.devices.includes("cuda") && "you train on CPUs",
     ].filter(Boolean);
-    const doubt = within(release, span.introduced) ? [] : ["this release has it, which was not measured"];
+    const doubt = within(release, span.introduced) ? [] : ["the defect is this old, which was not measured"];
     return [{ name: defect.name, defect, span, triggers, needs, condition: [...needs, ...doubt].join(" and ") || null }];
   });
 }

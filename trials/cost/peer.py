@@ -1,0 +1,61 @@
+"""A whole record, beside a like case in DeepSpeed's own test harness: two ranks train a small MLP at stage 2 or 3.
+
+The tests are read from `DSPARITY_REPO`, or else GitHub. The first case on each side builds native ops, and is left out.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from statistics import median
+from xml.etree import ElementTree
+
+from dsparity.processes.leftovers import temporary_folder
+from dsparity.runner import measure as runner
+from dsparity.runner.jobs import BASELINE
+from dsparity.runner.launcher import open_launcher, open_target
+from dsparity.schemas.settings import Settings
+from dsparity.selection import catalogue
+from dsparity.versions import specs
+from trials.cost.row import Row, seconds
+
+_RELEASE, _GAIN = "v0.19.5", 8
+_THEIRS = "unit/v1/zero/test_zero.py::TestZeroToFP32::test_1_param_group"
+_OURS = ("zero/stage2-fp32-mlp", "zero/stage3-fp32-mlp")
+
+
+def measure(reduced: bool) -> list[Row]:
+    repository = specs.open_repository(os.environ.get("DSPARITY_REPO") or specs.UPSTREAM)
+    with temporary_folder() as folder:
+        subprocess.run(["tar", "-x", "-C", folder], input=repository.run("archive", _RELEASE), check=True)
+        # Their harness takes a machine with one socket for one device, and would skip.
+        env = os.environ | {"LOCAL_SIZE": "2", "PYTHONPATH": str(folder), "TORCH_EXTENSIONS_DIR": str(folder / "ops")}
+        command = [sys.executable, "-m", "pytest", "--exitfirst", "--junitxml=times.xml", _THEIRS]
+        subprocess.run(command, cwd=folder / "tests", env=env, capture_output=True, check=True)
+        cases = ElementTree.parse(folder / "tests" / "times.xml").iter("testcase")
+        theirs = median([float(case.attrib["time"]) for case in cases if case.find("skipped") is None][1:])
+
+    tree = specs.tree_at(repository, repository.find(_RELEASE) or "")
+    with open_launcher(Settings()) as launcher, open_target(launcher, tree) as target:
+
+        def record(name: str, timed: bool) -> float:
+            shutil.rmtree(launcher.parent.scratch / BASELINE, ignore_errors=True)
+            return seconds(lambda: _passing(runner.measure(catalogue()[name], target, timed=timed).status))
+
+        record(_OURS[0], False)
+        names = _OURS * (1 if reduced else 2)
+        ours = {"untimed": median(record(name, False) for name in names)}
+        ours["timed"] = median(record(name, True) for name in names)
+    return [
+        Row(
+            f"a scenario, {how}, beside a like case in DeepSpeed's own tests",
+            f"{_GAIN} times cheaper",
+            f"{theirs / own:.1f} ({own:.1f} s, {theirs:.1f} s)",
+            theirs >= _GAIN * own,
+        )
+        for how, own in ours.items()
+    ]
+
+
+def _passing(status: str) -> None:
+    assert status == "pass", status
