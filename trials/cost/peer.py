@@ -26,16 +26,18 @@ _OURS = ("zero/stage2-fp32-mlp", "zero/stage3-fp32-mlp")
 
 def measure(reduced: bool) -> list[Row]:
     repository = specs.open_repository(os.environ.get("DSPARITY_REPO") or specs.UPSTREAM)
+    tree = specs.tree_at(repository, repository.find(_RELEASE) or "")
     with temporary_folder() as folder:
-        subprocess.run(["tar", "-x", "-C", folder], input=repository.run("archive", _RELEASE), check=True)
+        tests = repository.run("archive", _RELEASE, "tests/conftest.py", "tests/pytest.ini", "tests/unit/*.py")
+        subprocess.run(["tar", "-x", "-C", folder], input=tests, check=True)
         # Their harness takes a machine with one socket for one device, and would skip.
-        env = os.environ | {"LOCAL_SIZE": "2", "PYTHONPATH": str(folder), "TORCH_EXTENSIONS_DIR": str(folder / "ops")}
+        env = os.environ | {"LOCAL_SIZE": "2", "TORCH_EXTENSIONS_DIR": str(folder / "ops")}
+        env["PYTHONPATH"] = str(tree.package.parent)
         command = [sys.executable, "-m", "pytest", "--exitfirst", "--junitxml=times.xml", _THEIRS]
         subprocess.run(command, cwd=folder / "tests", env=env, capture_output=True, check=True)
         cases = ElementTree.parse(folder / "tests" / "times.xml").iter("testcase")
         theirs = median([float(case.attrib["time"]) for case in cases if case.find("skipped") is None][1:])
 
-    tree = specs.tree_at(repository, repository.find(_RELEASE) or "")
     with open_launcher(Settings()) as launcher, open_target(launcher, tree) as target:
 
         def record(name: str, timed: bool) -> float:
