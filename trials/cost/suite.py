@@ -27,13 +27,13 @@ def measure(reduced: bool) -> list[Row]:
         shared = [one.id for one in plain if one.id in theirs and not one.cuda_only]
         sample = [f"-k{name}" for name in random.Random(0).sample(shared, 4 if reduced else 40)]
 
-        def run(*more: str, env: dict[str, str] | None = None) -> tuple[float, list[str]]:
+        def run(*more: str, env: dict[str, str] | None = None) -> tuple[float, dict[str, str]]:
             done = commands.timed(["run", "--untimed", "--json", "run.json", *sample, *more], folder, env)
             records = json.loads((folder / "run.json").read_text())["scenarios"]
-            return done.until(f"[{len(sample)}/") - done.until("[1/"), [one["status"] for one in records]
+            return done.until(f"[{len(sample)}/") - done.until("[1/"), {one["id"]: one["status"] for one in records}
 
         (before, were), (now, are), (traced, _) = run(env=older), run(), run("--coverage")
-    same = sum(was == status for was, status in zip(were, are, strict=True))
+    same = len(were.items() & are.items())
     return [
         Row(
             f"{len(sample)} scenarios of the standard suite, untimed, against {_RELEASE}",
