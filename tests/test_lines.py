@@ -1,9 +1,12 @@
 """Which lines of DeepSpeed a change touches, and which of them ran."""
 
+import gc
 import json
 import shutil
 import sys
 import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -14,7 +17,7 @@ from dsparity.analysis.difference import Difference
 from dsparity.report import junit, markdown
 from dsparity.runner.launcher import open_target
 from dsparity.selection import select
-from dsparity.versions import tree
+from dsparity.versions import statements, tree
 
 CHEAP = "zero/stage1-fp32-mlp-torch-adam"
 SOURCE = '''
@@ -122,3 +125,17 @@ def test_backward_is_seen_on_the_thread_of_a_device(tmp_path):
     (tmp_path / "deepspeed/hooks.py").write_text(HOOKS)
     done = run([sys.executable, "-c", ON_A_DEVICE], cwd=tmp_path)
     assert done.stdout.split() == ["False", "True", "True"], done.stderr
+
+
+def test_sources_are_parsed_side_by_side_though_a_collection_switches_threads():
+    source = b"x = [[[1, 2]]]\n" * 2000
+
+    def switch(*_):
+        time.sleep(0)
+
+    gc.callbacks.append(switch)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert [len(found) for found in pool.map(statements.of_source, [source] * 8)] == [2000] * 8
+    finally:
+        gc.callbacks.remove(switch)

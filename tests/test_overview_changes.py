@@ -141,7 +141,7 @@ def test_stepping_onto_a_failure_leaves_the_chart_where_it_was(page, site):
     expect(page.locator("#chart-step-time")).to_be_focused()
     before = page.locator("#chart-step-time").bounding_box()["y"]
     page.keyboard.press("ArrowRight")
-    expect(page.locator(".faults")).to_have_count(1)
+    expect(page.locator(".faults:visible")).to_have_count(1)
     assert page.locator("#chart-step-time").bounding_box()["y"] == pytest.approx(before, abs=2)
 
 

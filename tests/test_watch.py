@@ -78,7 +78,7 @@ def test_a_sound_scenario_passes(target, scenario):
     [
         (("one_scaled", 0.001), {}, r"^step 1, engine 1: gradient of blocks.2.up.weight is scaled by 1.001 "),
         (("one_scaled", 0.05), {"dtype": "bf16", "gradient_clipping": 0.1}, r"blocks.2.up.weight is scaled by 1.05"),
-        ("micro_batches_summed", ACCUMULATING, r"is scaled by 2, .* should weigh this loss by 0.5"),
+        ("micro_batches_summed", ACCUMULATING, r"is scaled by 2; .* should weigh this loss by 0.5"),
         ("last_element_dropped", {"stage": 3}, r"gradient of blocks.2.up.weight is wrong"),
         ("gradients_not_cleared", {"stage": 0}, r"^step 2, .*gradient of \S+ is wrong"),
         ("clipping_ignored", {"gradient_clipping": 0.1}, r"where the limit is 0.1"),

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+from dsparity.versions import syntax
+
 _PACKAGE = __name__.partition(".")[0]
 
 
@@ -58,7 +60,7 @@ class Bundle:
         if isinstance(binding, ast.Import | ast.ImportFrom):
             self._imports.add(ast.unparse(binding))
             return name
-        node = ast.parse(ast.unparse(binding)).body[0]
+        node = syntax.parse(ast.unparse(binding)).body[0]
         for defined in _defined(node):
             taken = defined in self._names.values()
             self._names[module.__name__, defined] = f"{defined}_{len(self._names)}" if taken else defined
@@ -137,7 +139,7 @@ class _Copying(ast.NodeTransformer):
 @functools.cache
 def _bindings(module: ModuleType) -> dict[str, ast.stmt]:
     """By name, its definition or an import of it alone. A function's imports from this package count too."""
-    tree = ast.parse(inspect.getsource(module))
+    tree = syntax.parse(inspect.getsource(module))
     in_functions = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and _is_ours(node))
     found: dict[str, ast.stmt] = {}
     for node in (*in_functions, *tree.body):

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dsparity.versions import syntax
+
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -25,7 +27,7 @@ def of_source(file: str, source: bytes) -> dict[str, Part]:
     """By name. A file that does not compile is one part."""
     whole = range(source.count(b"\n") + 2)
     try:
-        module = ast.parse(source)
+        module = syntax.parse(source)
         compile(module, file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return {name_of(file): Part(whole, repr(source))}

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dsparity.versions import syntax
+
 AT_IMPORT = "<module>"
 
 
@@ -36,7 +38,7 @@ class Statement:
 def of_source(source: bytes) -> list[Statement]:
     """In the file's order, without docstrings. A file that does not parse has none."""
     try:
-        return of_module(ast.parse(source))
+        return of_module(syntax.parse(source))
     except (SyntaxError, ValueError):
         return []
 
