@@ -4,20 +4,18 @@ The tests are read from `DSPARITY_REPO`, or else GitHub. The first case on each 
 """
 
 import os
-import shutil
 import subprocess
 import sys
 from statistics import median
 from xml.etree import ElementTree
 
 from dsparity.processes.leftovers import temporary_folder
-from dsparity.runner import measure as runner
-from dsparity.runner.jobs import BASELINE
 from dsparity.runner.launcher import open_launcher, open_target
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
 from dsparity.versions import specs
-from trials.cost.row import Row, seconds
+from trials.cost.launching import record_seconds
+from trials.cost.row import Row
 
 _RELEASE, _GAIN = "v0.19.5", 8
 _THEIRS = "unit/v1/zero/test_zero.py::TestZeroToFP32::test_1_param_group"
@@ -39,15 +37,12 @@ def measure(reduced: bool) -> list[Row]:
         theirs = median([float(case.attrib["time"]) for case in cases if case.find("skipped") is None][1:])
 
     with open_launcher(Settings()) as launcher, open_target(launcher, tree) as target:
-
-        def record(name: str, timed: bool) -> float:
-            shutil.rmtree(launcher.parent.scratch / BASELINE, ignore_errors=True)
-            return seconds(lambda: _passing(runner.measure(catalogue()[name], target, timed=timed).status))
-
-        record(_OURS[0], False)
-        names = _OURS * (1 if reduced else 2)
-        ours = {"untimed": median(record(name, False) for name in names)}
-        ours["timed"] = median(record(name, True) for name in names)
+        scenarios = [catalogue()[name] for name in _OURS] * (1 if reduced else 2)
+        record_seconds(scenarios[0], target, timed=False)
+        ours = {
+            how: median(record_seconds(one, target, timed=timed) for one in scenarios)
+            for how, timed in (("untimed", False), ("timed", True))
+        }
     return [
         Row(
             f"a scenario, {how}, beside a like case in DeepSpeed's own tests",
@@ -57,7 +52,3 @@ def measure(reduced: bool) -> list[Row]:
         )
         for how, own in ours.items()
     ]
-
-
-def _passing(status: str) -> None:
-    assert status == "pass", status
