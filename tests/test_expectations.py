@@ -5,7 +5,7 @@ import pytest
 from dsparity.catalogue.training import of_traits
 from dsparity.schemas.verdict import StepFacts
 from dsparity.training.features.optimization.clipping import Clipping
-from dsparity.training.features.precision.scaler import Scaler
+from dsparity.watcher.scaler import Scaler
 from measuring import untimed
 
 

@@ -64,6 +64,8 @@ def test_a_sound_job_passes_and_ends_with_the_same_bits(target, loop, settings):
         "training/stage2-clipping-experts",
         "training/stage1-bf16-accumulation-fp32-accumulation",
         "training/stage2-fp16-overflow",
+        "training/stage2-fp16-overflow-universal",
+        "training/stage3-odd-sizes-universal",
         "autocast/stage3-bf16-mlp",
         "offload/stage3-cpu-both-bf16-mlp",
         "ulysses/stage3-fp32",
@@ -118,8 +120,27 @@ def test_experts_that_share_a_name_across_ranks_are_judged(faulty):
     fails(job.run_scenario(faulty("experts_not_averaged"), scenario), r"gradient of \S+experts\S+ is scaled by 2 ")
 
 
-def test_a_step_that_nan_skips_is_no_pass(faulty):
-    assert watched(faulty("nan"), "plain").report.status == "unjudged"
+@pytest.mark.parametrize(
+    ("fault", "scenario", "pattern"),
+    [
+        ("nan", "stage2-groups", r"^step 3, .*weighs the loss by NaN"),
+        (
+            "hysteresis_ignored",
+            "stage2-fp16-overflow",
+            r"from 256 to 128 in a skipped step, where the config gives 256",
+        ),
+        ("scale_never_grows", "stage2-fp16-growing-scale", r"^step 3, .*stayed at 256 .* gives 512"),
+        ("clip_scales_up", "stage0-clipping", r"is scaled by .*, as is every other"),
+        ("moments_not_loaded", "stage2-universal", r"loaded `exp_avg_sq` of \S+ is not the same"),
+    ],
+)
+def test_a_fault_in_a_scenario_is_found(faulty, fault, scenario, pattern):
+    fails(job.run_scenario(faulty(fault), catalogue()[f"training/{scenario}"]), pattern)
+
+
+def test_a_defect_under_ulysses_is_named(target):
+    report = job.run_scenario(target, catalogue()["ulysses/stage3-ready-model"])
+    assert {name for names in report.defects.values() for name in names} == {"stage3-ignores-sequence-group"}
 
 
 def test_every_engine_is_judged(faulty):

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +22,7 @@ from dsparity.schemas.record import Record
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
 from dsparity.versions import specs, statements
-from trials import CHECKOUT, PINNED, reach
+from trials import PINNED, reach
 from trials.mutants import changes
 from trials.mutants.changes import Mutant
 from trials.reach import Reach
@@ -100,7 +99,6 @@ def main(
     jobs: int | None = None,
     out: Path = Path("dsparity-out/mutants"),
 ) -> None:
-    os.environ["PYTHONPATH"] = str(CHECKOUT)  # the warm parents import this package
     file, settings = out / f"seed{seed}-most{most}.jsonl", Settings(device="cpu", jobs=jobs)
     out.mkdir(parents=True, exist_ok=True)
     file.touch()

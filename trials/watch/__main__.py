@@ -46,6 +46,8 @@ def exam(target: Target, faulty: Target, copy: planting.Copy) -> None:
     """A case counts as found if it has a finding that the same scenario lacks on sound code."""
     planted = [one for one in faults.PLANTED if not (one.relative or _NOT_OF_NUMBERS.search(one.reason))]
     sound = {name: job.run_scenario(target, catalogue()[name]) for name in {one.scenario for one in planted}}
+    if errors := [error for report in sound.values() for error in report.remarks("error")]:
+        sys.exit(f"a sound run did not end: {errors[0]}")
     found = []
     for one in planted:
         copy.turn_on(one.fault)

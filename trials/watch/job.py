@@ -14,6 +14,7 @@ from dsparity.runner.launcher import Target
 from dsparity.schemas.provenance import Placement
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Training
+from dsparity.schemas.verdict import StepFacts
 from dsparity.training.features.registry import Features
 from dsparity.watcher import events
 from dsparity.watcher.events import Event, Remark
@@ -48,9 +49,17 @@ def run(target: Target, function: str, *, every: int | None = 1, stops: bool = F
 
 
 def run_scenario(target: Target, scenario: Scenario) -> Report:
-    """The judged run of a built-in training, with no reference beside it."""
+    """The judged runs of a built-in training, with no reference beside them."""
     report, training = Report(known_defects), scenario.workload
     assert isinstance(training, Training)
+    _train(target, scenario, training, report)
+    steps = [StepFacts(skipped=not one.applied, norm=one.norm) for one in report.checked.values()]
+    for _, further in (run for expects in Features(training).expectations for run in expects.follow_ups(steps)):
+        _train(target, scenario, further, report)
+    return report
+
+
+def _train(target: Target, scenario: Scenario, training: Training, report: Report) -> None:
     with target.launcher.parent.folder() as folder:
         jobs, segments = Jobs(scenario, target, folder), Features(training).segments()
         for segment in segments:
@@ -60,7 +69,6 @@ def run_scenario(target: Target, scenario: Scenario) -> Report:
                 judged_afterwards=True,
             )
             _watched(target, jobs.ranks(launch), report, 1, False)
-    return report
 
 
 def _watched(target: Target, ranks: Sequence[job.Process], report: Report, every: int | None, stops: bool) -> Outcome:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -17,15 +19,17 @@ _COUNTS = ("global_steps", "global_samples", "skipped_steps")
 _POSITIONS = ("last_epoch", "last_batch_iteration")
 _MASTERS = ("single_partition_of_fp32_groups", "fp32_flat_groups", "fp32_groups_flat", "fp32_groups")
 SCHEDULER, LOSS_SCALE = "the scheduler's step", "the loss scale"
+#: A universal checkpoint's name for the master weights.
+MASTER = "fp32"
 
 
-def obstacle(engine: Any, *, loading: bool) -> str | None:
+def obstacle(engine: Any) -> str | None:
     """Why the files do not hold this rank's tensors as they are in memory."""
     if engine.zero_elastic_checkpoint():
         return "elastic checkpoints"
     if any(one and one.device == "nvme" for one in (engine.zero_offload_optimizer(), engine.zero_offload_param())):
         return "checkpoints of state that is on NVMe"
-    return "universal checkpoints" if loading and engine.load_universal_checkpoint() else None
+    return None
 
 
 def is_own_file(content: Any) -> bool:
@@ -54,6 +58,14 @@ def in_file(engine: Any, path: object, content: Any) -> Iterator[Entry]:
     if (reached := position(content.get("lr_scheduler"))) is not None:
         yield "count", SCHEDULER, reached
     yield from _of_optimizer(content.get("optimizer_state_dict") or content.get("optimizer") or {})
+
+
+def in_universal(folder: Path, name: str) -> dict[str, Tensor]:
+    """A parameter's master and its state, by key. The files are mapped, and so read only where they are used."""
+    files = (folder / "zero" / name).glob("*.pt")
+    # DeepSpeed has just unpickled the same files.
+    found = {file.stem: torch.load(file, "cpu", mmap=True, weights_only=False) for file in files}
+    return {key: torch.as_tensor(one["param"] if isinstance(one, Mapping) else one) for key, one in found.items()}
 
 
 def in_optimizer(engine: Any, masters: list[Tensor]) -> Iterator[Entry]:

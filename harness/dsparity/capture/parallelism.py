@@ -49,7 +49,7 @@ def places(engine: Any, parameters: Mapping[str, Tensor]) -> dict[str, Place]:
     experts = {name: _ranks(group) for name, group in engine.expert_data_parallel_group.items()}
 
     def place(one: Any) -> Place:
-        own = replicas if getattr(one, "allreduce", True) else experts[one.group_name]
+        own = experts[one.group_name] if shards.is_expert(one) else replicas
         if id(one) in tied:
             return Place(shards.size(one), own, tied[id(one)], is_tied=True)
         return Place(shards.size(one), own, slices, is_sliced(one))

@@ -70,6 +70,10 @@ def is_partitioned(parameter: Tensor) -> bool:
     return getattr(parameter, "ds_tensor", None) is not None
 
 
+def is_expert(parameter: Tensor) -> bool:
+    return not getattr(parameter, "allreduce", True)
+
+
 def is_placeholder(value: Any) -> bool:
     """Whether it is a parameter of stage 3 that is not gathered, and so is empty."""
     return isinstance(value, Tensor) and is_partitioned(value) and value.numel() < size(value)

@@ -1,13 +1,14 @@
 """Checks that a checkpoint is given the engine's state, and that a load leaves the engine with the checkpoint's.
 
-It compares what passes through the engine's own file calls with what is in memory, so it writes and reads no file,
-and can judge the load of a checkpoint that was saved unwatched.
+It compares what passes through the engine's own file calls with what is in memory, so it can judge the load of a
+checkpoint that was saved unwatched.
 """
 
 import contextlib
 import inspect
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dsparity.capture import checkpoints, parallelism, shards
-from dsparity.watcher import sketches, weights
+from dsparity.watcher import sketches, universal, weights
 from dsparity.watcher.events import and_more
 from dsparity.watcher.observing import Call, Observation
 from dsparity.watcher.subject import Subject
@@ -50,7 +51,7 @@ class _Contents:
 
 
 def save(subject: Subject, _call: Call) -> Observation:
-    if obstacle := checkpoints.obstacle(subject.engine, loading=False):
+    if obstacle := checkpoints.obstacle(subject.engine):
         subject.doubt(obstacle)
         yield
         return
@@ -73,19 +74,21 @@ def save(subject: Subject, _call: Call) -> Observation:
 def load(subject: Subject, call: Call) -> Generator[None, Any, bool]:
     """Returns whether there was a checkpoint."""
     engine = subject.engine
-    obstacle = checkpoints.obstacle(engine, loading=True)
+    obstacle = checkpoints.obstacle(engine)
     with contextlib.nullcontext(_Contents()) if obstacle else _noting(subject, "load") as files:
         path, _ = yield
     if path is not None:
         subject.steps = engine.global_steps
-        _judge_load(subject, call, files, obstacle)
+        _judge_load(subject, call, files, obstacle, Path(path).parent)
     return path is not None
 
 
-def _judge_load(subject: Subject, call: Call, files: _Contents, obstacle: str | None) -> None:
+def _judge_load(subject: Subject, call: Call, files: _Contents, obstacle: str | None, folder: Path) -> None:
     engine = subject.engine
     asked = inspect.signature(type(engine).load_checkpoint).bind(engine, *call.arguments, **call.options).arguments
-    if engine.loaded_checkpoint_dp_world_size not in (None, engine.seq_dp_world_size) and shards.is_sharded(engine):
+    is_universal = engine.load_universal_checkpoint()
+    is_reshaped = engine.loaded_checkpoint_dp_world_size not in (None, engine.seq_dp_world_size)
+    if is_reshaped and shards.is_sharded(engine) and not is_universal:
         obstacle = obstacle or "a checkpoint of another number of ranks"
     if obstacle or asked.get("custom_load_fn"):
         subject.doubt(obstacle or "a checkpoint that the script's own function loads")
@@ -93,17 +96,24 @@ def _judge_load(subject: Subject, call: Call, files: _Contents, obstacle: str | 
     live, is_whole = _live(subject), not asked.get("load_module_only")
     has_optimizer = is_whole and asked.get("load_optimizer_states", True)
     subject.habits |= set() if has_optimizer else {"fresh-optimizer"}
-    if has_optimizer:
+    if is_universal and not has_optimizer:
+        subject.doubt("a universal checkpoint that is loaded without the optimizer's state")
+        return
+    if is_universal:
+        universal.judge(subject, folder)
+    elif has_optimizer:
         _judge_optimizer(subject, "loaded", live, files)
     if is_whole:
         left_out = set() if has_optimizer else {checkpoints.LOSS_SCALE}
         left_out |= set() if asked.get("load_lr_scheduler_states", True) else {checkpoints.SCHEDULER}
         _judge_counts(subject, "loaded", live, files, left_out)
     # Working weights are made anew from masters that were loaded.
-    from_masters = (
-        set(subject.shards) if live.roles["master weight"] and not files.lacks("master weight", live) else set()
-    )
-    _judge_weights(subject, "loaded", live, files, from_masters)
+    has_masters = is_universal or (live.roles["master weight"] and not files.lacks("master weight", live))
+    from_masters = set(subject.shards) if has_masters else set()
+    divided = {name for name, one in subject.parameters.items() if is_universal and _is_divided(one)} - from_masters
+    if divided:
+        subject.doubt("what a universal checkpoint gives to frozen weights that are divided among the ranks")
+    _judge_weights(subject, "loaded", live, files, from_masters | divided)
     if names := weights.unlike_masters(subject):
         _fail(subject, "loaded weight", names, "is not its master weight, which the next update starts from", "stale")
     if not (from_masters or files.roles["weight"].keys() & subject.shards.keys() or files.roles["layer"]):
@@ -129,6 +139,10 @@ def _noting(subject: Subject, method: str) -> Iterator[_Contents]:
     finally:
         delattr(writer, method)
         vars(writer).update(own)
+
+
+def _is_divided(parameter: Tensor) -> bool:
+    return shards.is_partitioned(parameter) or parallelism.is_sliced(parameter) or shards.is_expert(parameter)
 
 
 def _tensors(subject: Subject) -> list[tuple[str, Tensor]]:

@@ -53,6 +53,8 @@ class EngineWatch:
         subject, engine, observe = self.subject, self._engine, self.subject.guard.observe
         if not self.is_retired:
             self._judge_settings()
+            if engine.has_moe_layers:
+                subject.note("the routing of tokens to experts is taken as given: `dsparity check` judges it")
         observe(*seams.step(engine), self._step, may_stop=True)
         if parallelism.is_pipeline(engine):
             observe(engine, "train_batch", self._train_batch)

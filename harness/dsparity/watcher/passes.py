@@ -110,11 +110,13 @@ class Passes:
         engine, start = subject.engine, 1.0
         if parallelism.sequence_ranks(engine) > 1:
             subject.sums_loss = any(map(_sums_over_ranks, _nodes(edges)))
-            subject.habits |= {"gathered_loss"} if subject.sums_loss else set()
+            subject.habits |= {"gathered_loss" if subject.sums_loss else "method=ulysses"}
         subject.habits |= set() if loss or subject.is_in_schedule else {"direct-backward", "method=tiled"}
         if loss and loss.seed is not None:
             edges, share, start = [loss.edge], loss.share, float(loss.seed.flatten()[0]) / loss.scale
             self._precision = max(self._precision, 2 * torch.finfo(loss.seed.dtype).eps)
+            if math.isnan(start):
+                subject.fail("gradient", "not-finite", "is NaN, since the engine weighs the loss by NaN")
         elif subject.is_in_schedule:  # the next stage has weighed it
             share = 1.0
         elif seams.loss_scale(engine) == 1:

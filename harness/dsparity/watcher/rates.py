@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from dsparity.capture import checkpoints, engine_state, seams, shards
+from dsparity.capture import checkpoints, engine_state, loss_scaler, seams, shards
 from dsparity.watcher import schedules
+from dsparity.watcher.scaler import Scaler
 from dsparity.watcher.subject import Subject
 
 _KEYS = ("lr", "betas", "momentum", "eps", "weight_decay")
@@ -67,13 +68,16 @@ class Rates:
             for name in (subject.names[id(one)] for one in members)
             if name in subject.shards
         }
-        self._window = request.get("fp16.loss_scale_window", 1000)
+        section = {key: one for key, one in request.get("fp16", {}).items() if one not in (None, "auto")}
+        #: The readings of the config that the engine has kept to so far, and its own counts as they were last seen.
+        self._scalers = [Scaler(section, lag) for lag in (0, 1)]
+        self._progress = loss_scaler.progress(self._engine)
         self.restart()
 
     def restart(self) -> None:
         """At the start, and after a load."""
         self._position = checkpoints.position(self._engine.lr_scheduler)
-        self._moves_by_script = self._steps_at_scale = 0
+        self._moves_by_script = 0
         #: Whether the loss scale grew in the last step, after a long window.
         self.grew_late = False
 
@@ -97,8 +101,8 @@ class Rates:
             )
         self._judge_rate(subject.steps + 1)
         if subject.request.dtype == torch.float16:
-            power, scale = subject.request.get("fp16.initial_scale_power", 16), seams.loss_scale(self._engine)
-            if scale != (asked := subject.request.get("fp16.loss_scale") or 2.0**power):
+            scale, asked = seams.loss_scale(self._engine), self._scalers[0].scale
+            if scale != asked:
                 words = f"starts at {scale:g}, where the config gives {asked:g}"
                 subject.fail("loss scale", "scale-moved", words, here=False, step=0)
 
@@ -108,6 +112,11 @@ class Rates:
         engine, subject = self._engine, self._subject
         groups, position = self._groups(), checkpoints.position(engine.lr_scheduler)
         scale = seams.loss_scale(engine) if engine.fp16_enabled() and updates else None
+        if (
+            updates and (progress := loss_scaler.progress(self._engine)) and progress != self._progress
+        ):  # loaded, or set
+            for scaler in self._scalers:
+                scaler.resume(*progress)
         if updates and position is not None:
             self._moves_by_script = (
                 self._moves_by_script + 1 if self._position is not None and position > self._position else 0
@@ -185,14 +194,15 @@ class Rates:
                 self._subject.fail("learning rate", "wrong", words, here=False, step=step, factor=factor)
 
     def _judge_scale(self, before: float, applied: bool) -> None:
-        request, after = self._subject.request, seams.loss_scale(self._engine)
-        is_dynamic = not request.get("fp16.loss_scale")
-        self._steps_at_scale = self._steps_at_scale + 1 if applied and after == before else 0
-        self.grew_late = after > before and self._window >= _LONG_WINDOW
-        step = before * 2 if applied else max(before / 2, request.get("fp16.min_loss_scale", 1))
-        if after not in (before, step if is_dynamic else before):
-            words = f"went from {before:g} to {after:g} in {'an applied' if applied else 'a skipped'} step"
-            self._subject.fail("loss scale", "scale-moved", words, here=False)
-        elif is_dynamic and self._steps_at_scale == self._window + 3:
-            words = f"has not grown in {self._steps_at_scale} steps, where `loss_scale_window` is {self._window}"
-            self._subject.fail("loss scale", "scale-moved", words, here=False)
+        after, self._progress = seams.loss_scale(self._engine), loss_scaler.progress(self._engine)
+        self.grew_late = after > before and self._scalers[0].window >= _LONG_WINDOW
+        for scaler in self._scalers:
+            scaler.scale = before  # which the script may have set
+            scaler.update(not applied)
+        if kept := [scaler for scaler in self._scalers if scaler.scale == after]:
+            self._scalers = kept
+        else:
+            move = f"stayed at {before:g}" if after == before else f"went from {before:g} to {after:g}"
+            words = f"{move} in {'an applied' if applied else 'a skipped'} step"
+            wanted = self._scalers[0].scale
+            self._subject.fail("loss scale", "scale-moved", f"{words}, where the config gives {wanted:g}", here=False)

@@ -12,8 +12,8 @@ from dsparity.schemas.trait import AWKWARD, EVERYWHERE, OFFLOADED, model_option,
 from dsparity.schemas.verdict import HALVED_AT_GROWTH, Effect, StepFacts
 from dsparity.training.features.expectations import Expects, Invariant
 from dsparity.training.features.hooks import Hooks, Result
-from dsparity.training.features.precision.scaler import Scaler
 from dsparity.training.features.spec import Feature
+from dsparity.watcher.scaler import Scaler
 
 if TYPE_CHECKING:
     from dsparity.parity.rule import Checker

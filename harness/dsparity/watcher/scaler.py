@@ -8,13 +8,16 @@ class Scaler:
     def __init__(self, section: Mapping[str, Any], lag: int) -> None:
         """Releases differ on whether the scale grows in a window's last step, or `lag` steps after it."""
         self.is_static, self._lag = bool(section.get("loss_scale")), lag
-        self.scale = float(section.get("loss_scale") or 2 ** section["initial_scale_power"])
+        self.scale = float(section.get("loss_scale") or 2 ** section.get("initial_scale_power", 16))
         self.window, self._floor = section.get("loss_scale_window", 1000), section.get("min_loss_scale", 1)
         self._hysteresis, self._consecutive = section.get("hysteresis", 2), section.get("consecutive_hysteresis")
         self._patience, self._clean_steps = self._hysteresis, 0
 
     def near_growth(self) -> None:
         self._clean_steps = self.window - 1
+
+    def resume(self, clean_steps: int, patience: int | None) -> None:
+        self._clean_steps, self._patience = clean_steps, patience or self._hysteresis
 
     def update(self, overflowed: bool) -> None:
         if self.is_static:
