@@ -20,8 +20,8 @@ DEBIAN = "dsparity-debian"
 DEBIAN_WITH_CUDA = "dsparity-debian-cuda"
 #: Two releases, and a scenario that asv runs on each.
 RELEASES, TRACKED = ("0.20.3", "0.20.4"), "zero/stage3-fp32-mlp-torch-adam"
-#: ZeRO and DeepCompile, on the emulated GPU.
-EMULATED = (TRACKED, "compile/deepcompile-stage3-fp32-mlp")
+#: The quick suite's scenarios that are to pass on the emulated GPU.
+EMULATED = ("zero/*-mlp*", "zero/*-llama", "offload/*-mlp", "offload/*-llama", "autosp/*", "compile/deepcompile-*")
 #: An id with no entry in the image's /etc/passwd.
 STRANGER = 4242
 
@@ -186,11 +186,11 @@ def track(run: list[str], folder: Path, owner: int) -> None:
 def emulate(run: list[str], folder: Path) -> None:
     """The emulated device is built in the image, and its results reach a dashboard. `track` has copied the releases."""
     chosen = [f"-k{name}" for name in EMULATED]
-    call(*run, "track", RELEASES[-1], "--device", "emulated", *chosen, "--out", "emulated")
+    call(*run, "track", RELEASES[-1], "--device", "emulated", "--suite", "quick", *chosen, "--out", "emulated")
     records = [json.loads(file.read_text()) for file in (folder / "emulated").rglob("*.record")]
     found = {record["id"]: (record["status"], record["provenance"]["placement"]["device"]) for record in records}
-    if found != dict.fromkeys(EMULATED, ("pass", "emulated")):
-        raise Failed(f"{' and '.join(EMULATED)} were to pass on the emulated device, but gave {found}")
+    if set(found.values()) != {("pass", "emulated")}:
+        raise Failed(f"{', '.join(EMULATED)} were to pass on the emulated device, but gave {found}")
     shown = "".join(file.read_text() for file in (folder / "emulated" / "html").rglob("site.json"))
     if not (folder / "emulated" / "html" / "index.html").is_file() or "emulated" not in shown:
         raise Failed(f"there is no dashboard of emulated results in {folder / 'emulated'}")
