@@ -1,5 +1,6 @@
 """`python -m trials.audits PAIRS SEED`: `audit` against a real check, on random configs and releases."""
 
+import functools
 import random
 import sys
 from collections import Counter
@@ -8,7 +9,8 @@ from typing import Any
 from dsparity.configs.setup import Setup
 from dsparity.defects.audit import audit
 from dsparity.defects.releases import COVERED
-from dsparity.runner.launcher import Target, open_launcher, open_target
+from dsparity.runner import scheduling
+from dsparity.runner.launcher import Launcher, Target, open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.record import Record
@@ -49,20 +51,31 @@ def outcome(config: dict[str, Any], release: str, record: Record) -> str:
     return "agree, under a condition" if record.defects else "CALLED CLEAN"
 
 
+def _tried(launcher: Launcher, drawn: tuple[str, list[dict[str, Any]]]) -> list[str]:
+    (release, configs), results = drawn, []
+    with open_target(launcher, specs.resolve(release, None)) as target:
+        for config in configs:
+            try:
+                record = checked(config, target)
+            except UsageError:
+                results.append("refused")
+                continue
+            results.append(result := outcome(config, release, record))
+            print(f"{result}: {release} {config} {record.status} {record.defects} {record.reason}", flush=True)
+    return results
+
+
 def main(pairs: int, seed: int) -> int:
-    chance, outcomes = random.Random(seed), Counter[str]()
+    chance = random.Random(seed)
+
+    def config() -> dict[str, Any]:
+        return {key: value for options in _CHOICES for key, value in chance.choice(options).items()}
+
+    releases = chance.choices(COVERED, k=pairs // _PAIRS_A_RELEASE)
+    drawn = [(release, [config() for _ in range(_PAIRS_A_RELEASE)]) for release in releases]
     with open_launcher(Settings(device="cpu")) as launcher:
-        for release in chance.choices(COVERED, k=pairs // _PAIRS_A_RELEASE):
-            with open_target(launcher, specs.resolve(release, None)) as target:
-                for _ in range(_PAIRS_A_RELEASE):
-                    config = {key: value for options in _CHOICES for key, value in chance.choice(options).items()}
-                    try:
-                        record = checked(config, target)
-                    except UsageError:
-                        outcomes["refused"] += 1
-                        continue
-                    outcomes[result := outcome(config, release, record)] += 1
-                    print(f"{result}: {release} {config} {record.status} {record.defects} {record.reason}", flush=True)
+        results = scheduling.side_by_side(functools.partial(_tried, launcher), drawn, scheduling.job_count(launcher))
+        outcomes = Counter(result for own in results for result in own)
     print(dict(outcomes))
     return int("CALLED CLEAN" in outcomes)
 

@@ -1,6 +1,7 @@
 """Keeps the records of known defects up to date: `make defect NAME=...`, `make ranges` and `make findings`."""
 
 import contextlib
+import functools
 import json
 import re
 import subprocess
@@ -16,10 +17,11 @@ from dsparity.defects.releases import COVERED, PINNED, Span, release_of
 from dsparity.defects.trigger import Bounds, Trigger, Value
 from dsparity.processes.job import Failure, Process
 from dsparity.report import findings
-from dsparity.runner import expected_defects
+from dsparity.runner import expected_defects, scheduling
 from dsparity.runner.launcher import Launcher, Target, emulating, open_launcher, open_target
 from dsparity.runner.measure import measure
 from dsparity.schemas.base import Data
+from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
 from dsparity.verdicts import figures
@@ -52,6 +54,26 @@ def reproduce(one: Defect, target: Target, seconds: float = 600) -> Reproduction
     if outcome.failure:
         return Reproduction(is_present=None, output=outcome.failure.detail or outcome.failure.message)
     return Reproduction.model_validate(outcome.values[0])
+
+
+def shown_in_scenario(one: Defect, target: Target) -> bool | None:
+    """A scenario copes with older releases than a script does. None if another fault hides the defect."""
+    scenario = catalogue().get(one.shown_by) or _plainest_scenario(one.name, one.releases[-1].introduced)
+    if scenario is None:
+        return None
+    record = measure(scenario, target, timed=False, metered=one.effect in ("memory", "traffic"), controlled=False)
+    patterns = [*one.patterns, *(pattern for trigger in one.triggers for pattern in trigger.patterns)]
+    if any(pattern.fits(fault) for pattern in patterns for fault in record.faults):
+        return True
+    stop = record.evidence.stop
+    return False if record.status == "pass" or (stop and stop.cause == "version") else None
+
+
+def is_in(release: str, one: Defect, target: Target) -> bool | None:
+    if predates(release, one):
+        return False
+    found = None if one.shown_by else reproduce(one, target).is_present
+    return shown_in_scenario(one, target) if found is None else found
 
 
 def seen_in(spans: Sequence[Span], order: Sequence[str]) -> Seen:
@@ -127,16 +149,25 @@ def write_spans(one: Defect, spans: Sequence[Span]) -> None:
 
 
 def measure_ranges(defects: Sequence[Defect], launcher: Launcher, order: Sequence[str], tried: Sequence[str]) -> None:
+    """The search for a first release ends at one in which another fault hides the defect."""
     seen = {one.name: seen_in(one.releases, order) for one in defects}
+    hidden: dict[str, Seen] = {one.name: {} for one in defects}
+
+    def settle(release: str, target: Target, one: Defect) -> str:
+        found = is_in(release, one, target)
+        if found is not None:
+            seen[one.name][release] = found
+            write_spans(one, spans_of(seen[one.name], order))
+        elif release_of(release) < release_of(one.releases[0].introduced):
+            hidden[one.name][release] = False
+        return f"{release} {one.name} { {True: 'present', False: 'absent', None: 'hidden by another fault'}[found] }"
+
     for release in tried:
-        if due := [one for one in defects if is_in_doubt(release, seen[one.name])]:
+        if due := [one for one in defects if is_in_doubt(release, hidden[one.name] | seen[one.name])]:
             with open_target(launcher, specs.resolve(release, None)) as target:
-                for one in due:
-                    found = False if predates(release, one) else reproduce(one, target).is_present
-                    print(release, one.name, {True: "present", False: "absent", None: "its script broke"}[found])
-                    if found is not None:
-                        seen[one.name][release] = found
-                        write_spans(one, spans_of(seen[one.name], order))
+                jobs = scheduling.job_count(launcher)
+                for line in scheduling.side_by_side(functools.partial(settle, release, target), due, jobs):
+                    print(line, flush=True)
 
 
 @app.command()
@@ -146,9 +177,9 @@ def ranges(names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     added = [str(release) for release in sorted(map(release_of, tags)) if release > release_of(COVERED[-1])]
     order = [*COVERED, *added]
     chosen = [_named(name) for name in names] if names else defect.listed()
-    scripted = [one for one in chosen if one.package == "deepspeed" and not one.shown_by]
+    own = [one for one in chosen if one.package == "deepspeed"]
     with open_launcher(Settings(device="cpu")) as launcher:
-        measure_ranges(scripted, launcher, order, list(halving(COVERED)) if names else added)
+        measure_ranges(own, launcher, order, list(halving(COVERED)) if names else added)
     if added:
         listing = "".join(f'    "{release}",\n' for release in order)
         text = re.sub(r"(?<=covered = \[\n).*(?=\])", listing, releases.FILE.read_text(), flags=re.DOTALL)
@@ -170,7 +201,7 @@ def add(name: str) -> None:
                 raise SystemExit(f"{one.folder / SCRIPT} did not exit 1 on DeepSpeed {spec or PINNED}")
             (one.folder / OUTPUT).write_text(found.output)
         for scenario in catalogue().values() if one.stands else ():
-            if name in expected_defects.names(scenario, PINNED, "emulated" if scenario.gpu_branches else "cpu"):
+            if name in _expected(scenario, PINNED):
                 figures.keep(record := measure(scenario, target, timed=False), name)
                 print(f"{scenario.id}: {(record := derived(record)).status}: {record.reason}", *record.notes)
     page()
@@ -180,6 +211,16 @@ def add(name: str) -> None:
 def page() -> None:
     """Writes docs/findings.md from the records."""
     PAGE.write_text(findings.page(defect.listed()))
+
+
+def _expected(scenario: Scenario, release: str) -> list[str]:
+    return expected_defects.names(scenario, release, "emulated" if scenario.gpu_branches else "cpu")
+
+
+@functools.cache
+def _plainest_scenario(name: str, release: str) -> Scenario | None:
+    scenarios = sorted((one for one in catalogue().values() if not one.cuda_only), key=lambda one: len(one.id))
+    return next((one for one in scenarios if name in _expected(one, release)), None)
 
 
 def _named(name: str) -> Defect:
