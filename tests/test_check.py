@@ -20,6 +20,7 @@ from dsparity.runner.measure import measure
 from dsparity.schemas.errors import UsageError
 from dsparity.selection import catalogue
 from measuring import open_release
+from trials import audits
 
 SAMPLES = Path(__file__).parent / "data" / "configs"
 
@@ -307,3 +308,8 @@ def test_a_release_that_rounds_buffers_is_named_for_it(old, target):
     [mended] = (one for one in Comparison.of([found]).mended if one.measure == "status")
     assert mended.defects == ("buffers-are-rounded",)
     assert "buffers-are-rounded" in found.base.notes[0] and not found.head.notes
+
+
+def test_a_release_that_divides_a_language_models_gradients_twice_is_named_for_it(new):
+    record = audits.checked({"zero_optimization.stage": 2, "gradient_accumulation_steps": 2}, new)
+    assert (record.status, record.defects) == ("fail", ("loss-with-logits-is-divided-twice",))

@@ -39,16 +39,20 @@ def checked(config: dict[str, Any], target: Target) -> Record:
 
 
 def outcome(config: dict[str, Any], release: str, record: Record) -> str:
-    """A check is short and on a CPU, so it cannot meet every defect that an audit is certain of."""
+    """A check is short and on a CPU, so it cannot meet every defect that an audit is certain of.
+
+    A failure agrees only if the check names a defect that the audit lists.
+    """
     found = audit(config, release)
     if record.status not in ("pass", "fail"):
         return "no verdict"
     if record.status == "pass":
         late = " ".join(record.notes)
         return "agree" if all(one.name in late for one in found.certain) else "audit alone"
-    if found.certain:
-        return "agree"
-    return "agree, under a condition" if record.defects else "CALLED CLEAN"
+    named = [one for one in found.defects if one.name in record.defects]
+    if not named:
+        return "CALLED CLEAN"
+    return "agree" if any(one.applies == "yes" for one in named) else "agree, under a condition"
 
 
 def _tried(launcher: Launcher, drawn: tuple[str, list[dict[str, Any]]]) -> list[str]:
