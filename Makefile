@@ -131,6 +131,8 @@ image-test-cuda: .venv/installed
 	@PYTHON='$(PYTHON)' .ci/system-packages run
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# pip compiles no editable package, and under PYTHONDONTWRITEBYTECODE every process would do it again.
+	$(BIN)/python -m compileall -q harness
 	@# A CUDA torch brings that package without its compiler, which DeepSpeed's ops need.
 	! $(BIN)/pip show --quiet cuda-toolkit 2>/dev/null || $(BIN)/pip install --quiet 'cuda-toolkit[nvcc,nvvm,crt,cccl]'
 	@touch $@

@@ -7,7 +7,7 @@ from pathlib import Path
 from asv import util
 from asv.machine import Machine, MachineCollection
 
-from dsparity.asv_plugin import environment, gating, publisher, repository, upkeep
+from dsparity.asv_plugin import environment, gating, graphs, publisher, repository, upkeep
 from dsparity.asv_plugin.orders import TrackOrder
 from dsparity.meters import host
 from dsparity.processes.leftovers import temporary_folder
@@ -21,6 +21,7 @@ def setup() -> None:
     tempfile.tempdir = str(scratch)  # so that asv's own temporary files are swept after a kill
     util.write_json = upkeep.write_json
     gating.install()
+    graphs.install()
     _name_machine(scratch / "machine.json")
 
 

@@ -69,7 +69,8 @@ class Sheet(BaseModel):
         return f'{{"points":[{",".join(self.points)}],"shared":[{",".join(self.shared)}],"edition":{compact(edition)}}}'
 
     def figures_as(self, newest: Record) -> list[dict[str, Any] | None]:
-        return [found if definition == newest.definition else None for definition, found in self.figures]
+        wanted = newest.definition
+        return [found if definition == wanted else None for definition, found in self.figures]
 
     def _add(self, index: int, record: Record | None) -> None:
         self.statuses += record.status[0] if record else " "
