@@ -53,6 +53,11 @@ def test_a_change_to_one_optimizer_picks_the_trainings_that_use_it(edit):
         assert (one.workload.stage, one.workload.precision.weights) in ((0, "fp16"), (0, "bf16"))
 
 
+def test_a_change_that_all_trainings_reach_is_tried_at_every_stage_and_precision(edit):
+    picked = {one.id for one in first(edit("runtime/engine.py", "self.micro_steps += 1", "self.micro_steps += 2"), 40)}
+    assert {f"zero/stage{stage}-{dtype}-mlp" for stage in range(4) for dtype in ("fp32", "bf16", "fp16")} <= picked
+
+
 def test_a_change_to_a_stream_picks_emulated_scenarios(edit):
     picked = first(edit("runtime/zero/stage_1_and_2.py", "stream.wait_stream(producer_stream)", "pass"))
     assert picked[0].gpu_branches and picked[0].workload.stage in (1, 2)

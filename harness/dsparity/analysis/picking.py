@@ -19,6 +19,9 @@ _BESIDE = 0.5
 _FOR_GPUS = 6.0
 #: One pick in so many is of the quick suite, since the map is of one release and may not know what a change reaches.
 _QUICK_EVERY = 6
+#: And one in so many is the plainest training of a stage and a precision, for as long as any reaches the change.
+#: They enter no rare line, but a fault in one hits the most users.
+_PLAIN_EVERY, _PLAIN = 3, re.compile(r"zero/stage\d-\w+-mlp")
 #: A comparison runs both sides, and counts their work.
 _RUNS = 2.5
 #: Of a scenario that the map lacks; and what is added to each, so that the very cheapest do not win by that alone.
@@ -52,11 +55,14 @@ class Picks:
     def __iter__(self) -> Iterator[Scenario]:
         yield from (self._take(index) for index, one in enumerate(self._candidates) if one.family == "project")
         is_quick = np.array([one.quick and not one.workload.compiles for one in self._candidates])
+        is_plain = np.array([bool(_PLAIN.fullmatch(one.id)) for one in self._candidates])
         while True:
             fits = self._is_left & self._fits()
             scores, quick = self._scores() * fits, np.flatnonzero(is_quick & fits)
             if len(quick) and (not scores.any() or len(self.started) % _QUICK_EVERY == _QUICK_EVERY - 1):
                 yield self._take(max(map(int, quick), key=lambda index: (scores[index], self._freshness()[index])))
+            elif (scores * is_plain).any() and len(self.started) % _PLAIN_EVERY == 1:
+                yield self._take(int((scores * is_plain).argmax()))
             elif scores.any():
                 yield self._take(int(scores.argmax()))
             else:
