@@ -103,19 +103,21 @@ def test_on_the_pinned_release_a_script_exits_as_its_record_says(one, target):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("release", sorted({one.releases[-1].introduced for one in SCRIPTED if one.releases[-1].fixed}))
-def test_the_script_of_a_fixed_defect_shows_it_in_its_first_release(launcher, release):
+def test_a_fixed_defect_shows_in_its_first_release(launcher, release):
     fixed = [one for one in SCRIPTED if one.releases[-1].fixed and one.releases[-1].introduced == release]
     with open_target(launcher, specs.resolve(release, None)) as old:
-        assert [one.name for one in fixed if not upkeep.reproduce(one, old).is_present] == []
+        assert [one.name for one in fixed if not upkeep.is_in(release, one, old)] == []
 
 
 @pytest.mark.slow
 @each([one for one in LISTED if one.workaround_config and one.stands and "cpu" in one.devices and plain_trigger(one)])
 def test_a_check_names_a_defect_and_with_its_workaround_no_longer_shows_it(one, target):
     config = upkeep.example(plain_trigger(one))
-    records = [audits.checked(own, target) for own in (config, config | one.workaround_config)]
+    records = [
+        audits.checked(own, target, metered=one.effect == "traffic") for own in (config, config | one.workaround_config)
+    ]
     assert [one.name in record.defects for record in records] == [True, False], [record.reason for record in records]
-    assert records[1].status in ("pass", "fail")
+    assert records[1].status == "pass" or records[1].defects, records[1].reason
 
 
 def test_the_matcher_loads_without_the_rest():

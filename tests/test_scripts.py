@@ -132,3 +132,17 @@ def test_the_command_fails_a_release_that_loses_gradients(tmp_path):
     (record,) = json.loads((tmp_path / "r.json").read_text())["scenarios"]
     assert "gradient" in {fault["quantity"] for fault in record["faults"]}
     assert record["reproduce"]["native"].endswith(" -- --stage 2")
+
+
+@pytest.mark.parametrize("call", ["engine(torch.ones(2), labels=1)", "with deepspeed.zero.Init(): torch.nn.Linear(2)"])
+def test_wrong_arguments_that_deepspeed_only_passes_on_are_the_scripts_error(target, tmp_path, call):
+    (tmp_path / "wrong.py").write_text(
+        "import deepspeed, torch\n"
+        "model = torch.nn.Linear(2, 2)\n"
+        "config, optimizer = {'train_micro_batch_size_per_gpu': 1}, torch.optim.SGD(model.parameters())\n"
+        "engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]\n"
+        f"{call}\n"
+    )
+    record = check(target, str(tmp_path / "wrong.py"))
+    assert record.status == "error"
+    assert re.search(r"the script raised TypeError: .*argument.*wrong.py:5", record.reason), record.reason

@@ -32,10 +32,10 @@ _CHOICES: tuple[list[dict[str, Any]], ...] = (
 _PAIRS_A_RELEASE = 4
 
 
-def checked(config: dict[str, Any], target: Target) -> Record:
+def checked(config: dict[str, Any], target: Target, *, metered: bool = False) -> Record:
     """The verdict that `check` gives a config of dotted keys. Raises `UsageError` if the config is refused."""
     scenario = Setup("check/config", {"train_micro_batch_size_per_gpu": 2}, config, None).fit(target).scenario
-    return measure(scenario, target, timed=False, metered=False, controlled=False)
+    return measure(scenario, target, timed=False, metered=metered, controlled=False)
 
 
 def outcome(config: dict[str, Any], release: str, record: Record) -> str:

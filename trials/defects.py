@@ -122,7 +122,7 @@ def example(trigger: Trigger) -> dict[str, Value]:
     config: dict[str, Value] = {}
     for key, wanted in trigger.config.items():
         if not isinstance(wanted, Bounds):
-            config[key] = wanted[-1] if isinstance(wanted, tuple) else wanted
+            config[key] = wanted[len(wanted) // 2] if isinstance(wanted, tuple) else wanted
         elif wanted.above is not None:
             config[key] = int(wanted.above) + 1
     return config

@@ -135,6 +135,9 @@ def _of_verdict(base: Record, head: Record) -> list[Change]:
         for fault in faults or record.faults:
             firsts.setdefault(_KINDS.get(fault.kind, "parity"), fault)
         found = [change(direction, kind, record, fault) for kind, fault in firsts.items()]
+        if record.status == "known" and faults:  # its reason may be of the fault that the base has too
+            arrived = tuple(name for name in record.defects if name not in base.defects)
+            return [one.replace(defects=arrived) for one in found]
         if record.status == "known" and len(found) == 1:  # its reason starts with the defect's name
             return [found[0].replace(reason=record.reason)]
         return found or [change(direction, "parity", record)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dsparity.defects.audit import Audit, Finding, Move
 from dsparity.defects.releases import Span
 from dsparity.report.terminal import say
+from dsparity.report.units import counted
 
 _EFFECTS = {"silent": "silently wrong", "memory": "more memory", "traffic": "more traffic", "time": "slower"}
 
@@ -18,7 +19,7 @@ def show(audit: Audit, name: str) -> None:
         ("With a certain model, loop or machine it also has", possible),
     ):
         if findings:
-            say(f"{heading} {_counted(len(findings))}:", "bold")
+            say(f"{heading} {counted(len(findings), 'known defect')}:", "bold")
             say("\n".join(line for one in findings for line in _lines(one)) + "\n")
     for move in audit.moves:
         say("\n".join(_of_move(move, audit)) + "\n")
@@ -53,10 +54,6 @@ def _conclusion(audit: Audit) -> str:
 def _of_move(move: Move, audit: Audit) -> Iterator[str]:
     role = {audit.nearest: "the nearest", audit.newest: "the newest"}.get(move.release, "the least affected")
     gains = [f"{verb} {', '.join(names)}" for verb, names in (("fixes", move.fixes), ("keeps", move.keeps)) if names]
-    brings = f"brings in {_counted(len(move.brings))}:" if move.brings else "brings in no listed defect."
+    brings = f"brings in {counted(len(move.brings), 'known defect')}:" if move.brings else "brings in no listed defect."
     yield f"Moving to {move.release}, {role}, {'; '.join([*gains, brings])}"
     yield from (f"  {one.name}{f', if {one.condition}' if one.condition else f': {one.harm}'}" for one in move.brings)
-
-
-def _counted(count: int) -> str:
-    return f"{count} known defect{'' if count == 1 else 's'}"

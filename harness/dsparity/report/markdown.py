@@ -3,7 +3,7 @@
 import re
 
 from dsparity.analysis.comparison import Comparison
-from dsparity.report import outline
+from dsparity.report import outline, units
 from dsparity.report.terminal import printable
 
 #: GitHub refuses a comment of more than 65,536 characters.
@@ -30,7 +30,7 @@ def render(comparison: Comparison) -> str:
 
 def _entry(entry: outline.Entry) -> str:
     many = len(entry.scenarios) > 1
-    lines = [f"- **{entry.words}**: {outline.counted(len(entry.scenarios)) if many else _code(entry.scenarios[0])}"]
+    lines = [f"- **{entry.words}**: {units.counted(len(entry.scenarios)) if many else _code(entry.scenarios[0])}"]
     lines += [f"  - {_code(line)}" for line in entry.lines]
     if entry.command:
         lines.append(f"  - repeat: {_code(entry.command)}")

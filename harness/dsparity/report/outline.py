@@ -47,7 +47,7 @@ class Entry:
 
     @property
     def title(self) -> str:
-        where = self.scenarios[0] if len(self.scenarios) == 1 else counted(len(self.scenarios))
+        where = self.scenarios[0] if len(self.scenarios) == 1 else units.counted(len(self.scenarios))
         return f"{self.words}: {where}"
 
 
@@ -58,10 +58,6 @@ class Section:
     #: Whether it decides the exit status.
     alarming: bool = False
     advice: str | None = None
-
-
-def counted(count: int, noun: str = "scenario") -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def name_of(revision: Revision) -> str:
@@ -132,7 +128,7 @@ def lines_run(lines: LinesRun | None) -> tuple[str, list[str]] | None:
     """A sentence, and a line for each function with a changed statement that did not run."""
     if lines is None or not (lines.touched or lines.native):
         return None
-    sentence = f"This change touches {counted(lines.touched, 'line')} of training code"
+    sentence = f"This change touches {units.counted(lines.touched, 'line')} of training code"
     if missed := lines.touched - lines.ran:
         sentence += f"; {lines.ran} ran; {'this one' if missed == 1 else f'these {missed}'} did not"
     elif lines.touched:
@@ -149,16 +145,16 @@ def lines_run(lines: LinesRun | None) -> tuple[str, list[str]] | None:
 def untested(lines: LinesRun | None) -> str | None:
     if lines is None or lines.ran == lines.touched:
         return None
-    return f"{lines.touched - lines.ran} of {counted(lines.touched, 'changed line')} did not run"
+    return f"{lines.touched - lines.ran} of {units.counted(lines.touched, 'changed line')} did not run"
 
 
 def not_run(comparison: Comparison) -> str | None:
     if comparison.left_out:
         return (
-            f"{counted(len(comparison.left_out), 'more scenario')} may reach the change, and did not fit in the "
+            f"{units.counted(len(comparison.left_out), 'more scenario')} may reach the change, and did not fit in the "
             f"budget: raise --budget to run them. The likeliest are {', '.join(comparison.left_out[:_MOST_LINES])}."
         )
-    drawn = counted(comparison.hunted, "random training")
+    drawn = units.counted(comparison.hunted, "random training")
     return f"In the time that was left, {drawn} near the change were tried." if comparison.hunted else None
 
 
@@ -185,7 +181,7 @@ def summary(comparison: Comparison) -> str:
         lead = "nothing was judged"
     elif comparison.why_no_verdict:
         lead = f"a check of yours has no verdict, {lead}"
-    total = counted(len(comparison.scenarios) + len(comparison.unmeasured))
+    total = units.counted(len(comparison.scenarios) + len(comparison.unmeasured))
     told = ", ".join([lead, *(f"{count} {what}" for what, count in counts.items() if count)])
     return "; ".join(filter(None, [f"{total}: {told}", untested(comparison.lines)]))
 

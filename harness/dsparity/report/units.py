@@ -30,3 +30,7 @@ def ratio(value: float | None) -> str:
 
 def count(value: int | None) -> str:
     return ABSENT if value is None else str(value)
+
+
+def counted(count: int, noun: str = "scenario") -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -37,7 +37,8 @@ def explained(error: BaseException, names: Mapping[int, str], engine: int | None
     frames = [one for one in traceback.walk_tb(error.__traceback__) if _package(one[0]) not in _PLUMBING]
     scripts = [one for one in frames if _package(one[0]) != "deepspeed"]
     kind, text = type(error).__name__, " ".join(str(error).split())[:400]
-    is_inside = bool(frames) and _package(frames[-1][0]) == "deepspeed" and not _is_in_a_layer(error)
+    is_inside = bool(frames) and _package(frames[-1][0]) == "deepspeed"
+    is_inside = is_inside and not (_is_in_a_layer(error) or _is_a_wrong_call(error, frames))
     frames = frames if is_inside else frames[: frames.index(scripts[-1]) + 1] if scripts else []
     place = f" (at {_place(*frames[-1])})" if frames else ""
     raised, rank = f"{kind}: {text}{place}", int(os.environ.get("RANK", 0))
@@ -73,6 +74,13 @@ def _is_in_a_layer(error: BaseException) -> bool:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     below = itertools.takewhile(lambda frame: _package(frame) != "deepspeed", reversed(frames))
     return any(frame.f_code.co_name == "forward" and _package(frame) == "torch" for frame in below)
+
+
+def _is_a_wrong_call(error: BaseException, frames: Frames) -> bool:
+    """Whether the script's own arguments do not fit, and DeepSpeed only passed them on."""
+    below = itertools.takewhile(lambda one: _package(one[0]) == "deepspeed", reversed(frames))
+    passes_on = all("**" in linecache.getline(frame.f_code.co_filename, line) for frame, line in below)
+    return isinstance(error, TypeError) and "argument" in str(error) and passes_on
 
 
 def _is_refusal(kind: str, frames: Frames) -> bool:

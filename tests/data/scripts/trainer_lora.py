@@ -29,13 +29,14 @@ sizes = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
 }
-base = LlamaForCausalLM._from_config(LlamaConfig(**sizes, use_cache=False), dtype=torch.bfloat16)
+base = LlamaForCausalLM._from_config(LlamaConfig(**sizes, use_cache=False), torch_dtype=torch.bfloat16)
 lora = LoraConfig(
     task_type="CAUSAL_LM",
     r=4,
     lora_dropout=0.05,
     target_modules=["q_proj", "v_proj"],
-    modules_to_save=["embed_tokens", "lm_head"],
+    # The norm fills the group without decay. DeepSpeed drops an empty one, which breaks transformers 4's scheduler.
+    modules_to_save=["embed_tokens", "lm_head", "model.norm"],
 )
 torch.manual_seed(0)
 rows = [
