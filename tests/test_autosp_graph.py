@@ -16,7 +16,7 @@ SCENARIO = next(one for one in autosp_graph.scenarios() if one.id == "autosp/gra
 @pytest.mark.slow
 def test_the_passes_shard_the_graph(target):
     # Measuring runs the passes some twenty times, so this Llama has one layer.
-    workload = SCENARIO.workload.replace(arguments={"model": Llama(layers=1).model_dump()})
+    workload = SCENARIO.workload.replace(arguments={"model": Llama(layers=1).model_dump(mode="json")})
     record = measure(SCENARIO.replace(workload=workload), target)
     assert record.status == "pass", record.reason
     assert {

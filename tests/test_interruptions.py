@@ -111,7 +111,7 @@ def test_track_goes_on_from_wherever_it_was_stopped(host):
         return (host.cache / "repos" / "releases.git").exists()
 
     def importing():
-        return any(host.temporary.glob("*/parent.log"))
+        return set(host.temporary.glob("*/parent.log")) - left_by_a_kill
 
     def training():
         return len(host.records()) > len(kept) and host.has_ranks()
@@ -134,6 +134,7 @@ def test_track_goes_on_from_wherever_it_was_stopped(host):
         (training, kill_all, -signal.SIGKILL),
         (publishing, kill_all, -signal.SIGKILL),
     ):
+        left_by_a_kill = set(host.temporary.glob("*/parent.log"))
         process = host.start(command)
         eventually(lambda: moment() or process.poll() is not None, 300)  # noqa: B023
         stop(process)
