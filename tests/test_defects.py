@@ -66,7 +66,7 @@ def test_a_scenario_meets_each_defect_and_its_workaround_meets_it_no_more(one):
 
 
 def test_no_trigger_misspells_a_habit():
-    had = {habit for own in situations() for habit in own.habits}
+    had = {habit for own in situations() for habit in own.habits} | {"model.kind=user"}  # which only a check has
     words = (trigger.habits for one in LISTED if one.package == "deepspeed" for trigger in one.triggers)
     assert {name for text in words for name in re.findall(r"[^ |!]+", text)} <= had
 
