@@ -3,6 +3,7 @@
 import argparse
 import ast
 import contextlib
+import fnmatch
 import json
 import os
 import re
@@ -189,7 +190,7 @@ def emulate(run: list[str], folder: Path) -> None:
     call(*run, "track", RELEASES[-1], "--device", "emulated", "--suite", "quick", *chosen, "--out", "emulated")
     records = [json.loads(file.read_text()) for file in (folder / "emulated").rglob("*.record")]
     found = {record["id"]: (record["status"], record["provenance"]["placement"]["device"]) for record in records}
-    if set(found.values()) != {("pass", "emulated")}:
+    if set(found.values()) != {("pass", "emulated")} or not all(fnmatch.filter(found, glob) for glob in EMULATED):
         raise Failed(f"{', '.join(EMULATED)} were to pass on the emulated device, but gave {found}")
     shown = "".join(file.read_text() for file in (folder / "emulated" / "html").rglob("site.json"))
     if not (folder / "emulated" / "html" / "index.html").is_file() or "emulated" not in shown:

@@ -117,6 +117,7 @@ def test_a_check_names_a_defect_and_with_its_workaround_no_longer_shows_it(one, 
         audits.checked(own, target, metered=one.effect == "traffic") for own in (config, config | one.workaround_config)
     ]
     assert [one.name in record.defects for record in records] == [True, False], [record.reason for record in records]
+    assert records[1].status in ("pass", "fail")
     assert records[1].status == "pass" or records[1].defects, records[1].reason
 
 

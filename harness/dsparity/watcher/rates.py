@@ -10,7 +10,7 @@ import torch
 
 from dsparity.capture import checkpoints, engine_state, loss_scaler, seams, shards
 from dsparity.watcher import schedules
-from dsparity.watcher.scaler import Scaler
+from dsparity.watcher.scaler import Scaler, wrong_move
 from dsparity.watcher.subject import Subject
 
 _KEYS = ("lr", "betas", "momentum", "eps", "weight_decay")
@@ -112,9 +112,8 @@ class Rates:
         engine, subject = self._engine, self._subject
         groups, position = self._groups(), checkpoints.position(engine.lr_scheduler)
         scale = seams.loss_scale(engine) if engine.fp16_enabled() and updates else None
-        if (
-            updates and (progress := loss_scaler.progress(self._engine)) and progress != self._progress
-        ):  # loaded, or set
+        progress = loss_scaler.progress(engine) if updates else None
+        if progress and progress != self._progress:  # loaded, or set by the script
             for scaler in self._scalers:
                 scaler.resume(*progress)
         if updates and position is not None:
@@ -202,7 +201,5 @@ class Rates:
         if kept := [scaler for scaler in self._scalers if scaler.scale == after]:
             self._scalers = kept
         else:
-            move = f"stayed at {before:g}" if after == before else f"went from {before:g} to {after:g}"
-            words = f"{move} in {'an applied' if applied else 'a skipped'} step"
-            wanted = self._scalers[0].scale
-            self._subject.fail("loss scale", "scale-moved", f"{words}, where the config gives {wanted:g}", here=False)
+            words = wrong_move(before, after, not applied, self._scalers[0].scale)
+            self._subject.fail("loss scale", "scale-moved", words, here=False)

@@ -35,3 +35,9 @@ class Scaler:
             self.scale *= 2
         if grows or self._consecutive:
             self._patience = self._hysteresis
+
+
+def wrong_move(was: float, now: float, skipped: bool, wanted: float) -> str:
+    """Words to follow "the loss scale"."""
+    move = f"stayed at {was:g}" if now == was else f"went from {was:g} to {now:g}"
+    return f"{move} in {'a skipped' if skipped else 'an applied'} step, where the config gives {wanted:g}"

@@ -13,7 +13,7 @@ from dsparity.schemas.verdict import HALVED_AT_GROWTH, Effect, StepFacts
 from dsparity.training.features.expectations import Expects, Invariant
 from dsparity.training.features.hooks import Hooks, Result
 from dsparity.training.features.spec import Feature
-from dsparity.watcher.scaler import Scaler
+from dsparity.watcher.scaler import Scaler, wrong_move
 
 if TYPE_CHECKING:
     from dsparity.parity.rule import Checker
@@ -79,11 +79,8 @@ class LossScaling(Expects):
             self._scalers = kept
             self._moves.add(kept[0].scale / was)
         elif not self._strayed:
-            move = f"stayed at {was:g}" if scales[0] == was else f"went from {was:g} to {scales[0]:g}"
-            words = f"{move} in {'a skipped' if skipped else 'an applied'} step"
-            self._stray(
-                checker, "scale-moved", f"{words}, where the config gives {self.loss_scale():g}", step, scales[0] or 0.0
-            )
+            found = scales[0] or 0.0
+            self._stray(checker, "scale-moved", wrong_move(was, found, skipped, self.loss_scale()), step, found)
 
     def reference_effects(self, steps: Sequence[StepFacts]) -> Iterator[Effect]:
         overflowed, static = any(step.skipped for step in steps), self._scalers[0].is_static
