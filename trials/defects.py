@@ -58,7 +58,7 @@ def reproduce(one: Defect, target: Target, seconds: float = 600) -> Reproduction
 
 def shown_in_scenario(one: Defect, target: Target) -> bool | None:
     """A scenario copes with older releases than a script does. None if another fault hides the defect."""
-    scenario = catalogue().get(one.shown_by) or _plainest_scenario(one.name, one.releases[-1].introduced)
+    scenario = catalogue().get(one.shown_by) or plainest_scenario(one.name, one.releases[-1].introduced)
     if scenario is None:
         return None
     record = measure(scenario, target, timed=False, metered=one.effect in ("memory", "traffic"), controlled=False)
@@ -218,7 +218,7 @@ def _expected(scenario: Scenario, release: str) -> list[str]:
 
 
 @functools.cache
-def _plainest_scenario(name: str, release: str) -> Scenario | None:
+def plainest_scenario(name: str, release: str) -> Scenario | None:
     scenarios = sorted((one for one in catalogue().values() if not one.cuda_only), key=lambda one: len(one.id))
     return next((one for one in scenarios if name in _expected(one, release)), None)
 

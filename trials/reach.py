@@ -1,6 +1,6 @@
 """The lines of the pinned release that each scenario runs.
 
-Run by itself, it writes the map that `compare` picks by, and prints how much of ZeRO they cover.
+Run by itself, it writes the map that `compare` picks by, prunes the standard suite, and prints how much of ZeRO they cover.
 """
 
 import ast
@@ -8,12 +8,12 @@ import json
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import typer
 
+from dsparity.catalogue.families import REDUNDANT
 from dsparity.catalogue.reach import ReachMap
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target, open_launcher, open_target
@@ -26,21 +26,14 @@ from dsparity.selection import select
 from dsparity.storage.files import cache_dir, write_whole
 from dsparity.versions import specs, statements
 from dsparity.versions.statements import Statement
+from trials.pruning import Reach, redundant
 
 AREAS = ("runtime/zero/", "runtime/engine.py", "runtime/bf16_optimizer.py", "runtime/fp16/", "sequence/")
 _OUT_OF_REACH = Path(__file__).with_name("out_of_reach.toml")
 
 
-@dataclass(frozen=True)
-class Reach:
-    scenario: Scenario
-    status: str
-    seconds: float
-    lines: Lines
-
-
 def of_suite(target: Target) -> list[Reach]:
-    """The standard suite, the NVMe scenarios and the quick ones that compile. Each is measured once, and cached."""
+    """All but those that need CUDA, or compile and are not quick. Each is measured once, and cached."""
 
     def one(scenario: Scenario) -> Reach:
         file = cache_dir("lines") / target.tree.revision.digest[:16] / f"{scenario.fingerprint}.json"
@@ -50,7 +43,8 @@ def of_suite(target: Target) -> list[Reach]:
             print(record.status, record.id, flush=True)
             write_whole(file, json.dumps([record.model_dump(mode="json"), lines.stored(ran)]))
         kept, numbers = json.loads(file.read_bytes())
-        return Reach(scenario, kept["status"], kept["seconds"], {name: set(own) for name, own in numbers.items()})
+        ran = {name: set(own) for name, own in numbers.items()}
+        return Reach(scenario, kept["status"], kept["seconds"], ran, tuple(kept["defects"]))
 
     scenarios = [one for one in select("full") if not one.cuda_only and (one.quick or not one.workload.compiles)]
     found = scheduling.side_by_side(one, scenarios, scheduling.job_count(target.launcher))
@@ -100,6 +94,7 @@ def main(jobs: int | None = None) -> None:
     seconds = {one.scenario.id: round(one.seconds, 1) for one in suite}
     paths = {one.scenario.id: one.lines for one in suite}
     ReachMap.of(target.tree.revision.version, target.tree.package, seconds, paths).save()
+    write_whole(REDUNDANT, "".join(f"{name}\n" for name in redundant(suite)))
     found = list(sorted_statements(target.tree.package, ran))
     missed = Counter(f"{file}:{one.function}" for file, one, sort in found if sort.startswith("missed"))
     print(*(f"{count:5} {name}" for name, count in missed.most_common()), "", sep="\n")

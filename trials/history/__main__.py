@@ -74,7 +74,7 @@ def main(
     (file := out / f"{half}-{needs}-most{most}.jsonl").touch()
     found = [json.loads(line) for line in file.read_text().splitlines()]
     repository = specs.open_repository(repo or specs.UPSTREAM)
-    suite = [one for one in select("standard") if not (one.cuda_only or one.gpu_branches)]
+    suite = [one for one in select("full") if not (one.is_slow or one.cuda_only or one.gpu_branches)]
     settings = Settings(device="emulated" if gpu else "cpu", jobs=jobs, timeout=None if gpu else _HANG_SECONDS)
     with open_launcher(settings) as launcher:
 

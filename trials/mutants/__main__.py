@@ -25,7 +25,7 @@ from dsparity.versions import specs, statements
 from trials import PINNED, reach
 from trials.mutants import changes
 from trials.mutants.changes import Mutant
-from trials.reach import Reach
+from trials.pruning import Reach
 
 #: So many of a mutant's scenarios are also metered, and their costs compared with the release's.
 _METERED = 3

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from dsparity.analysis.difference import Difference
 from dsparity.catalogue import reach
 from dsparity.catalogue.reach import ReachMap
+from dsparity.catalogue.zero import PLAIN
 from dsparity.schemas.scenario import Scenario
 
 #: What the other statements of a changed function are worth together, beside one that has changed.
@@ -19,9 +20,8 @@ _BESIDE = 0.5
 _FOR_GPUS = 6.0
 #: One pick in so many is of the quick suite, since the map is of one release and may not know what a change reaches.
 _QUICK_EVERY = 6
-#: And one in so many is the plainest training of a stage and a precision, for as long as any reaches the change.
-#: They enter no rare line, but a fault in one hits the most users.
-_PLAIN_EVERY, _PLAIN = 3, re.compile(r"zero/stage\d-\w+-mlp")
+#: And one in so many is a plain training, for as long as any reaches the change.
+_PLAIN_EVERY = 3
 #: A comparison runs both sides, and counts their work.
 _RUNS = 2.5
 #: Of a scenario that the map lacks; and what is added to each, so that the very cheapest do not win by that alone.
@@ -55,7 +55,7 @@ class Picks:
     def __iter__(self) -> Iterator[Scenario]:
         yield from (self._take(index) for index, one in enumerate(self._candidates) if one.family == "project")
         is_quick = np.array([one.quick and not one.workload.compiles for one in self._candidates])
-        is_plain = np.array([bool(_PLAIN.fullmatch(one.id)) for one in self._candidates])
+        is_plain = np.array([bool(PLAIN.fullmatch(one.id)) for one in self._candidates])
         while True:
             fits = self._is_left & self._fits()
             scores, quick = self._scores() * fits, np.flatnonzero(is_quick & fits)

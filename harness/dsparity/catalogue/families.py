@@ -1,6 +1,7 @@
 """The built-in scenarios, by family."""
 
 import functools
+from pathlib import Path
 
 from dsparity.catalogue import (
     autocast,
@@ -19,8 +20,15 @@ from dsparity.schemas.scenario import Scenario
 #: Each is a module with `scenarios()`, and with `QUICK`, the ids that it gives the quick suite.
 _MODULES = (zero, offload, autocast, training, streams, compile, ulysses, autosp, multimodal, schedule)
 FAMILIES = tuple(module.__name__.rpartition(".")[2] for module in _MODULES)
+#: The ids that `make coverage` has found to add nothing to the standard suite.
+REDUNDANT = Path(__file__).with_name("redundant.txt")
 
 
 @functools.cache
 def built_in() -> dict[str, Scenario]:
-    return {one.id: one.replace(quick=one.id in family.QUICK) for family in _MODULES for one in family.scenarios()}
+    redundant = set(REDUNDANT.read_text().split())
+    return {
+        one.id: one.replace(quick=one.id in family.QUICK, redundant=one.id in redundant)
+        for family in _MODULES
+        for one in family.scenarios()
+    }

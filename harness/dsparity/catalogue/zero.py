@@ -1,5 +1,6 @@
 """ZeRO's stages against DistributedDataParallel."""
 
+import re
 from collections.abc import Iterator
 from itertools import product
 
@@ -10,6 +11,8 @@ from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.training import Optimizer
 from dsparity.training.features.precision.dtypes import PRECISIONS
 
+#: The plainest training of each stage and precision. They enter no rare line, but a fault in one hits the most users.
+PLAIN = re.compile(r"zero/stage\d-\w+-mlp")
 QUICK = {
     "zero/stage0-fp32-mlp",
     "zero/stage1-fp16-mlp",

@@ -58,6 +58,8 @@ class Scenario(Data):
     #: A glob over the text of an exception with which DeepSpeed may refuse it. If it trains, it must train rightly.
     refusal: str | None = None
     quick: bool = False
+    #: Others run every line that it runs, and show every defect that it shows.
+    redundant: bool = False
     #: It needs CUDA's kernels, or a GPU's speed.
     cuda_only: bool = False
     #: It needs only the branches that DeepSpeed takes on a GPU, so without one it runs on the emulated device.
@@ -80,8 +82,12 @@ class Scenario(Data):
         """The smallest suite that holds this scenario."""
         if self.quick:
             return "quick"
-        swaps = isinstance(self.workload, Training) and self.workload.swaps
-        return "full" if self.workload.compiles or swaps else "standard"
+        return "full" if self.is_slow or self.redundant else "standard"
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it compiles or swaps to NVMe."""
+        return self.workload.compiles or (isinstance(self.workload, Training) and self.workload.swaps)
 
     @property
     def fingerprint(self) -> str:
