@@ -9,7 +9,7 @@ BIOME := $(TOOLS)/biome-$(BIOME_VERSION)/node_modules/.bin/biome
 ARCHITECTURE ?= 9.0
 KIT_PYTHON ?= 3.12
 
-.PHONY: run test test-all exam coverage mutants history waits watch-trials bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
+.PHONY: run test test-all exam coverage upstream mutants history waits watch-trials bench bench-gate lint lint-deployment lint-dockerfile lint-workflows lint-scripts lock image image-test
 .PHONY: system-packages options defect ranges findings image-test-cuda gpu-kit gpu-test cuda-ops
 
 # Stage 2 lost micro-batches from 0.17.6 to 0.18.2, silently. These are the releases on either side, and the newest.
@@ -44,6 +44,9 @@ exam: .venv/installed
 
 coverage: .venv/installed
 	$(BIN)/python -m trials.reach
+
+upstream: .venv/installed
+	$(BIN)/python -m trials.upstream $(REF) $(if $(REPO),--repo '$(REPO)')
 
 mutants: .venv/installed
 	$(BIN)/python -m trials.mutants $(if $(SEED),--seed $(SEED))

@@ -97,7 +97,7 @@ def test_a_script_shows_its_own_defect_and_another_error_is_not_taken_for_it(tar
 @each(SCRIPTED)
 def test_on_the_pinned_release_a_script_exits_as_its_record_says(one, target):
     found = upkeep.reproduce(one, target)
-    assert found.is_present == (one.stands or one.package != "deepspeed"), found.output
+    assert found.is_present == one.stands, found.output
     assert not found.is_present or found.output == (one.folder / OUTPUT).read_text()
 
 

@@ -104,7 +104,7 @@ def test_compare_finds_what_the_quick_suite_lacks_and_says_what_it_left_out(copy
 def test_time_that_is_left_goes_to_a_hunt_which_finds_what_no_scenario_has(copy_with, launcher, target):
     line = "        self.global_steps += 1\n"
     head = copy_with("runtime/engine.py", line, f"{line}        assert dist.get_world_size() == 2\n")
-    gate = Gate(select(None, ["zero/stage1-fp32-mlp-torch-adam"]), time.monotonic() + 90, hunts=True)
+    gate = Gate(select(None, ["zero/stage1-fp32-mlp-torch-adam"]), time.monotonic() + 90, explores=True)
     with open_target(launcher, tree.of_directory(head)) as changed:
         list(gate.run(target, changed, None, Unwatched()))
     found = gate.comparison(())

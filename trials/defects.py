@@ -192,7 +192,7 @@ def ranges(names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
 def add(name: str) -> None:
     """Runs a defect's script and its scenarios, and records the output and the figures in its folder."""
     one = _named(name)
-    spec = None if one.stands or one.package != "deepspeed" else one.releases[-1].introduced
+    spec = None if one.stands else one.releases[-1].introduced
     with open_launcher(Settings()) as launcher, open_target(launcher, specs.resolve(spec, None)) as target:
         if not one.shown_by:
             found = reproduce(one, target)

@@ -34,6 +34,7 @@ def redundant(suite: Sequence[Reach]) -> list[str]:
     kept = set(_proven())
     left = {one.scenario.id: one for one in suite if not one.scenario.is_slow or one.scenario.quick}
     kept |= {name for name, one in left.items() if one.scenario.quick or PLAIN.fullmatch(name)}
+    kept |= {name for name in left if name.startswith("life/")}  # whose lines are mostly transformers' and PEFT's
     adds = {name: one.shows for name, one in left.items()}
     judged = {(file, line, False) for one in left.values() if one.status == "pass" for file, line in _pairs(one.lines)}
     seen = judged.union(*(adds[name] for name in kept & adds.keys()))

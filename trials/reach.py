@@ -1,6 +1,7 @@
 """The lines of the pinned release that each scenario runs.
 
-Run by itself, it writes the map that `compare` picks by, prunes the standard suite, and prints how much of ZeRO they cover.
+Run by itself, it writes the map that `compare` picks by and prunes the standard suite. It prints how much of ZeRO
+they cover.
 """
 
 import ast
@@ -14,7 +15,7 @@ from pathlib import Path
 import typer
 
 from dsparity.catalogue.families import REDUNDANT
-from dsparity.catalogue.reach import ReachMap
+from dsparity.catalogue.reach import OF_SCENARIOS, ReachMap
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target, open_launcher, open_target
 from dsparity.runner.measure import lines_of_import, measure
@@ -93,7 +94,7 @@ def main(jobs: int | None = None) -> None:
         lines.add(ran, reach.lines)
     seconds = {one.scenario.id: round(one.seconds, 1) for one in suite}
     paths = {one.scenario.id: one.lines for one in suite}
-    ReachMap.of(target.tree.revision.version, target.tree.package, seconds, paths).save()
+    ReachMap.of(target.tree.revision.version, target.tree.package, seconds, paths).save(OF_SCENARIOS)
     write_whole(REDUNDANT, "".join(f"{name}\n" for name in redundant(suite)))
     found = list(sorted_statements(target.tree.package, ran))
     missed = Counter(f"{file}:{one.function}" for file, one, sort in found if sort.startswith("missed"))

@@ -8,9 +8,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import get_args
 
+from dsparity.catalogue import upstream, workarounds
 from dsparity.catalogue.families import FAMILIES, built_in
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.scenario import Scenario, Suite
+from dsparity.versions import own_tests
+from dsparity.versions.tree import Tree
 
 PROJECT_FILE = Path("dsparity.toml")
 
@@ -47,10 +50,40 @@ def select(suite: str | None = None, globs: Sequence[str] = ()) -> list[Scenario
     if suite not in SUITES:
         raise UsageError(f"there is no suite {suite!r}: choose {', '.join(SUITES)}")
     members = [one for one in catalogue().values() if SUITES.index(one.suite) <= SUITES.index(suite)]
+    members += filter(None, map(_worked_around, globs))
     for glob in globs:
         if not any(fnmatchcase(one.id, glob) for one in members):
             raise UsageError(f"no scenario of the {suite} suite matches {glob!r}; {_hint(glob)}")
     return [one for one in members if not globs or any(fnmatchcase(one.id, glob) for glob in globs)]
+
+
+def split(suite: str | None, globs: Sequence[str]) -> tuple[list[Scenario], list[str]]:
+    """As `select`, with the globs set apart that are of DeepSpeed's own tests. Those are known once its tree is."""
+    of_tests = [glob for glob in globs if glob.startswith(f"{upstream.FAMILY}/")]
+    others = [glob for glob in globs if glob not in of_tests]
+    return select(suite, others) if others or not of_tests else [], of_tests
+
+
+def tests_of(tree: Tree, globs: Sequence[str]) -> list[Scenario]:
+    folder = own_tests.folder_of(tree) if globs else None
+    if globs and folder is None:
+        raise UsageError(f"DeepSpeed {tree.revision.version} comes without its tests: name a git ref or a checkout")
+    tests = [one for one, _ in upstream.scenarios(folder)] if folder else []
+    if lacking := next((glob for glob in globs if not any(fnmatchcase(one.id, glob) for one in tests)), None):
+        close = difflib.get_close_matches(lacking, [one.id for one in tests], n=1)
+        raise UsageError(
+            f"no test of this DeepSpeed's matches {lacking!r}{''.join(f'; did you mean {one!r}?' for one in close)}"
+        )
+    return [one for one in tests if any(fnmatchcase(one.id, glob) for glob in globs)]
+
+
+def _worked_around(name: str) -> Scenario | None:
+    """The one that `compare` gave this id, if it is such an id."""
+    own, *defects = name.split(workarounds.WITHOUT)
+    found = catalogue().get(own) if defects else None
+    for defect in defects:
+        found = found and workarounds.without(found, defect)
+    return found
 
 
 def _hint(glob: str) -> str:

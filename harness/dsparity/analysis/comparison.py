@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from fnmatch import fnmatchcase
 from typing import Protocol, Self
 
+from dsparity.analysis import upstream
 from dsparity.analysis.acknowledgements import Acknowledgement
 from dsparity.analysis.attribution import attributed
 from dsparity.analysis.changes import Change, Direction, crashed, shows_a_fix
@@ -12,6 +13,8 @@ from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.timing import Timing
+from dsparity.catalogue import workarounds
+from dsparity.catalogue.upstream import FAMILY as UPSTREAM
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target
 from dsparity.runner.measure import lines_of_import
@@ -24,6 +27,7 @@ from dsparity.verdicts import silence
 _ALWAYS_TIMED = 5
 #: About so many then share the chance of a false alarm.
 _TIMED_AMONG = 30
+_MOST_WORKAROUNDS = 3
 
 
 class Watcher(Protocol):
@@ -170,25 +174,42 @@ def contrasts(
     *,
     timed: bool = True,
     reuse: Reuse | None = None,
+    past_defects: bool = False,
 ) -> Iterator[Contrast]:
-    """As they come, so that a caller who is interrupted keeps what has been measured. They may be picked as they go."""
+    """As they come, so that a caller who is interrupted keeps what has been measured. They may be picked as they go.
+
+    With `past_defects`, one that a listed defect stops on both sides is followed by one with its workaround.
+    """
     watcher = watcher or Unwatched()
     are_picked, among = (False, len(scenarios)) if isinstance(scenarios, Sized) else (True, _TIMED_AMONG)
-    begun = itertools.count()
+    begun, tried = itertools.count(), set[str]()
+
+    def with_workarounds(scenario: Scenario) -> list[Contrast]:
+        found = [one(scenario)]
+        while past_defects and len(found) <= _MOST_WORKAROUNDS and (name := found[-1].standing_defect):
+            if (avoiding := workarounds.without(scenario, name)) is None or avoiding.fingerprint in tried:
+                break
+            found.append(one(scenario := avoiding))
+        return found
 
     def one(scenario: Scenario) -> Contrast:
         watcher.begin(scenario.id)
-        is_wanted = not are_picked or next(begun) < _ALWAYS_TIMED or scenario.large or scenario.family == "project"
-        found = contrast(scenario, base, head, watcher.note, reuse=reuse)
+        tried.add(scenario.fingerprint)
+        is_early = scenario.has_steps and next(begun) < _ALWAYS_TIMED
+        is_wanted = not are_picked or is_early or scenario.large or scenario.family == "project"
+        if scenario.family == UPSTREAM:
+            found = upstream.contrast(scenario, base, head, watcher.note)
+        else:
+            found = contrast(scenario, base, head, watcher.note, reuse=reuse)
         if worse := [one for one in found.changes if one.direction == "worse" and one.measure == "status"]:
             watcher.tell(f"{scenario.id} got worse: {worse[0].reason}")
         if timed and (is_wanted or any(change.kind == "time" for change in found.changes)):
             found = with_time(found, scenario, base, head, watcher.note, among=among)
         return found.replace(changes=attributed(found.changes, scenario, base, head))
 
-    for found in scheduling.side_by_side(one, scenarios, scheduling.job_count(head.launcher)):
-        watcher.advance(f"{found.head.id}: {found.words}")
-        yield found
+    for found in scheduling.side_by_side(with_workarounds, scenarios, scheduling.job_count(head.launcher)):
+        watcher.advance("; ".join(f"{own.head.id}: {own.words}" for own in found))
+        yield from found
 
 
 def compare(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from dsparity.analysis import timing
+from dsparity.analysis import precision, timing
 from dsparity.analysis.changes import (
     KIND_WORDS,
     MEMORY_MARGINS,
@@ -49,6 +49,17 @@ class Contrast(Data):
     lines: Lines = Field(default_factory=dict)
 
     @property
+    def has_judged(self) -> bool:
+        """Whether either side came to a verdict on its numbers."""
+        return any(one.status not in ("skip", "error") and not crashed(one) for one in (self.base, self.head))
+
+    @property
+    def standing_defect(self) -> str | None:
+        """A listed one that both sides have, and that keeps the rest of the scenario from being judged."""
+        shared = (name for name in self.head.defects if name in self.base.defects)
+        return next(shared, None) if self.head.status == "fail" or crashed(self.head) else None
+
+    @property
     def words(self) -> str:
         was, now = STATUS_WORDS[self.base.status], STATUS_WORDS[self.head.status]
         if self.head.carried_from:
@@ -84,6 +95,7 @@ def contrast(
             changes = tuple(
                 one for one in changes if one.measure not in _SEEN_TWICE or (one.measure, one.direction) in recurring
             )
+    changes += tuple(precision.losses(scenario, (was, now), (base, head), notify))
     return Contrast(base=was, head=now, changes=changes, lines=lines)
 
 
@@ -93,7 +105,7 @@ def with_time(
     """Adds step time, if both sides ran to the end. `among` is the number of scenarios being compared."""
     if found.head.carried_from or any(record.stopped_by or crashed(record) for record in (found.base, found.head)):
         return found
-    if found.head.is_emulated:  # its time is the emulation's
+    if found.head.is_emulated or not scenario.has_steps:  # an emulated step's time is the emulation's
         return found
     calls = calls_ratio(found.base.metrics, found.head.metrics)
     launches: list[StepTimes] = []

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -26,29 +26,52 @@ _PLAIN_EVERY = 3
 _RUNS = 2.5
 #: Of a scenario that the map lacks; and what is added to each, so that the very cheapest do not win by that alone.
 _UNKNOWN_SECONDS, _OVERHEAD_SECONDS = 60.0, 5.0
+#: Of one of DeepSpeed's tests that the map lacks.
+_SECONDS_OF_A_TEST = 4.0
+#: What such a test is worth beside a scenario, which has a reference and meters too.
+_OF_A_TEST = 0.4
+#: A name that more than this share of them use says nothing of one.
+_FEW_TESTS = 0.05
+_AFTER_A_WASTE = 0.3
 
 
 class Picks:
     """Iterating gives the next scenario whenever a job is free. A user's own checks come first, whatever they cost."""
 
-    def __init__(self, difference: Difference, candidates: Sequence[Scenario], deadline: float) -> None:
-        """`deadline` is by `time.monotonic`."""
-        known = reach.shipped()
+    def __init__(
+        self,
+        difference: Difference,
+        candidates: Sequence[Scenario],
+        deadline: float,
+        tests: Mapping[str, Collection[str]] = {},
+    ) -> None:
+        """`deadline` is by `time.monotonic`. `tests` has the words in the code of each of DeepSpeed's own."""
+        known = reach.shipped().joined(reach.shipped(reach.OF_TESTS)) if tests else reach.shipped()
         self._candidates, self._deadline = candidates, deadline
         self._halfway = (time.monotonic() + deadline) / 2
-        self._seconds = np.array([known.seconds.get(one.id, _UNKNOWN_SECONDS) for one in candidates])
+        usual = (_SECONDS_OF_A_TEST if one.id in tests else _UNKNOWN_SECONDS for one in candidates)
+        self._seconds = np.array(list(map(known.seconds.get, (one.id for one in candidates), usual)))
         weights, functions = _weights(difference, known)
         #: For each candidate, whether it is in each group that matters, and whether it enters each changed function.
-        self._runs = _members(known, [int(known.groups[group], 16) for group in weights], candidates)
+        self._runs = _members(known, list(map(known.members, weights)), candidates)
+        naming = _naming(difference, candidates, tests)
+        self._runs = np.hstack([self._runs, naming])
         self._enters = _members(known, functions, candidates)
         rarity = np.log1p(len(candidates) / np.maximum(self._runs.sum(axis=0), 1))
-        self._worth = np.array(list(weights.values())) * rarity
+        self._worth = np.array([*weights.values(), *[_BESIDE] * naming.shape[1]]) * rarity
         words = [set(re.split("[/-]", one.id)) for one in candidates]
         vocabulary = sorted(set[str]().union(*words))
         self._has = np.array([[word in own for word in vocabulary] for own in words], dtype=float)
         self._novelty = np.ones(len(vocabulary))
+        #: For each word, in how many ids it was of scenarios that judged nothing; and whether it was in one that did.
+        self._wasted, self._is_sound = np.zeros(len(vocabulary)), np.zeros(len(vocabulary), dtype=bool)
+        self._places = {one.id: index for index, one in enumerate(candidates)}
         suits = [_FOR_GPUS if one.gpu_branches and difference.is_for_gpus else 1.0 for one in candidates]
-        self._value = np.array(suits) / (self._seconds + _OVERHEAD_SECONDS)
+        self._value = (
+            np.array(suits)
+            * [_OF_A_TEST if one.id in tests else 1.0 for one in candidates]
+            / (self._seconds + _OVERHEAD_SECONDS)
+        )
         self._is_left = np.ones(len(candidates), dtype=bool)
         self.started: list[Scenario] = []
 
@@ -68,6 +91,14 @@ class Picks:
             else:
                 return
 
+    def learn(self, name: str, *, has_judged: bool) -> None:
+        """What is skipped or crashes on both sides says nothing, and its likes are then picked less."""
+        if name in self._places and has_judged:
+            self._is_sound |= self._has[self._places[name]] > 0
+        elif name in self._places:
+            suspects = self._has[self._places[name]] * ~self._is_sound
+            self._wasted += suspects / max(suspects.sum(), 1) ** 0.5
+
     @property
     def left_out(self) -> tuple[str, ...]:
         """Those that reach the change and were not started, the likeliest first."""
@@ -75,7 +106,8 @@ class Picks:
         return tuple(self._candidates[index].id for index in np.argsort(-scores, kind="stable") if scores[index])
 
     def _scores(self) -> NDArray[np.float64]:
-        return (self._runs @ self._worth) * self._freshness() * self._value
+        promise = _AFTER_A_WASTE ** (self._has @ (self._wasted * ~self._is_sound))
+        return (self._runs @ self._worth) * self._freshness() * self._value * promise
 
     def _freshness(self) -> NDArray[np.float64]:
         """By how often the words of its id have been picked already, so that the picks differ from each other."""
@@ -123,6 +155,17 @@ def _weights(difference: Difference, known: ReachMap) -> tuple[dict[int, float],
     return weights, entering
 
 
+def _naming(
+    difference: Difference, candidates: Sequence[Scenario], tests: Mapping[str, Collection[str]]
+) -> NDArray[np.float64]:
+    """A column for each changed function or module that a few tests name, for the sake of those that the map lacks."""
+    changed = (one for side in (difference.base, difference.head) for own in side.values() for one in own)
+    names = {part for one in changed for part in one.function.split(".")}
+    names |= {PurePosixPath(file).stem for file in difference.files}
+    found = np.array([[name in tests.get(one.id, ()) for name in sorted(names)] for one in candidates], dtype=float)
+    return found[:, found.sum(axis=0) <= _FEW_TESTS * len(tests)]
+
+
 def _akin(file: str, known: ReachMap) -> list[str]:
     """For a change in no function that the map has: its own file, or for native code the Python of the same name."""
     path = PurePosixPath(file)
@@ -137,7 +180,7 @@ def _akin(file: str, known: ReachMap) -> list[str]:
 def _union(known: ReachMap, groups: set[int]) -> int:
     members = 0
     for group in groups:
-        members |= int(known.groups[group], 16)
+        members |= known.members(group)
     return members
 
 

@@ -7,6 +7,7 @@ from dsparity.catalogue import (
     autocast,
     autosp,
     compile,
+    life,
     multimodal,
     offload,
     schedule,
@@ -18,7 +19,7 @@ from dsparity.catalogue import (
 from dsparity.schemas.scenario import Scenario
 
 #: Each is a module with `scenarios()`, and with `QUICK`, the ids that it gives the quick suite.
-_MODULES = (zero, offload, autocast, training, streams, compile, ulysses, autosp, multimodal, schedule)
+_MODULES = (zero, offload, autocast, training, life, streams, compile, ulysses, autosp, multimodal, schedule)
 FAMILIES = tuple(module.__name__.rpartition(".")[2] for module in _MODULES)
 #: The ids that `make coverage` has found to add nothing to the standard suite.
 REDUNDANT = Path(__file__).with_name("redundant.txt")

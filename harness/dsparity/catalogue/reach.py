@@ -13,7 +13,8 @@ from dsparity.storage.files import write_whole
 from dsparity.versions import statements
 from dsparity.versions.statements import Statement
 
-FILE = Path(__file__).with_name("reach.json.xz")
+#: One map is of the built-in scenarios, and one of DeepSpeed's own tests.
+OF_SCENARIOS, OF_TESTS = (Path(__file__).with_name(f"{name}.json.xz") for name in ("reach", "upstream"))
 
 
 class ReachMap(Data):
@@ -24,6 +25,8 @@ class ReachMap(Data):
     groups: tuple[str, ...]
     #: By file, function and `key_of` a statement, the group that runs it.
     functions: dict[str, dict[str, dict[str, int]]]
+    #: The tests that run on the emulated GPU, and not on the CPU.
+    emulated: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, release: str, package: Path, seconds: Mapping[str, float], ran: Mapping[str, Lines]) -> Self:
@@ -46,13 +49,30 @@ class ReachMap(Data):
         written = tuple(f"{one:x}" for one in groups)
         return cls(release=release, seconds=dict(seconds), groups=written, functions=functions)
 
-    def save(self) -> None:
-        write_whole(FILE, lzma.compress(self.model_dump_json().encode()))
+    def joined(self, other: Self) -> Self:
+        """With the other's scenarios after its own."""
+        groups, functions = dict[tuple[int | None, int | None], int](), dict[str, dict[str, dict[str, int]]]()
+        for file in self.functions | other.functions:
+            sides = self.functions.get(file, {}), other.functions.get(file, {})
+            for name in sides[0] | sides[1]:
+                own, theirs = (side.get(name, {}) for side in sides)
+                functions.setdefault(file, {})[name] = {
+                    key: groups.setdefault((own.get(key), theirs.get(key)), len(groups)) for key in own | theirs
+                }
+        members = (self.members(own) | other.members(theirs) << len(self.seconds) for own, theirs in groups)
+        written, seconds = tuple(f"{one:x}" for one in members), self.seconds | other.seconds
+        return self.model_copy(update={"seconds": seconds, "groups": written, "functions": functions})
+
+    def members(self, group: int | None) -> int:
+        return 0 if group is None else int(self.groups[group], 16)
+
+    def save(self, file: Path) -> None:
+        write_whole(file, lzma.compress(self.model_dump_json().encode()))
 
 
 @functools.cache
-def shipped() -> ReachMap:
-    return ReachMap.model_validate_json(lzma.decompress(FILE.read_bytes()))
+def shipped(file: Path = OF_SCENARIOS) -> ReachMap:
+    return ReachMap.model_validate_json(lzma.decompress(file.read_bytes()))
 
 
 def key_of(statement: Statement) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from dsparity import selection
 from dsparity.analysis import acknowledgements
 from dsparity.analysis.reuse import Reuse
 from dsparity.cli import options
@@ -15,9 +16,8 @@ from dsparity.report import comparison as view
 from dsparity.report import markdown, progress
 from dsparity.runner.launcher import open_target, start_launcher
 from dsparity.schemas.errors import UsageError
-from dsparity.selection import select
 from dsparity.storage.files import write_whole
-from dsparity.versions import specs
+from dsparity.versions import own_tests, specs
 
 Base = Annotated[str, typer.Argument(metavar="BASE", help="A release, a directory, or a git ref of --repo.")]
 Head = Annotated[str, typer.Argument(metavar="HEAD", help="Likewise: the version to be judged against BASE.")]
@@ -65,15 +65,17 @@ def compare(
     is_chosen = bool(suite or globs)
     budget = budget or (None if is_chosen else _USUAL_BUDGET)
     deadline = None if budget is None else time.monotonic() + options.seconds("--budget", budget)
-    scenarios = select(suite if is_chosen else "full", globs or ())
+    scenarios, of_tests = selection.split(suite if is_chosen else "full", globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     accepted = acknowledgements.read(acknowledged) if acknowledged else ()
     options.require_own_files(json_file, markdown_file, junit_file, beside=acknowledged)
-    gate, drafts = Gate(scenarios, deadline, hunts=not is_chosen), Drafts(json_file)
+    gate, drafts = Gate(scenarios, deadline, explores=not is_chosen), Drafts(json_file)
     interrupted = False
     try:
         with start_launcher(settings) as ready, contextlib.ExitStack() as stack:
             trees = [specs.resolve(spec, options.repository(repo), progress.each) for spec in (base, head)]
+            # The gate holds this very list.
+            scenarios += selection.tests_of(own_tests.older_first(*trees)[0], of_tests) if of_tests else []
             bar = stack.enter_context(progress.Bar(None if budget else len(scenarios)))
             bar.begin("importing torch and DeepSpeed")
             launcher = ready()

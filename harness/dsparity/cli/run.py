@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from dsparity import selection
 from dsparity.cli import options
 from dsparity.cli.drafts import Drafts
 from dsparity.processes.cluster import Cluster, under_torchrun
@@ -19,7 +20,6 @@ from dsparity.runner.plan import soonest_first
 from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.record import Record, RunDocument
 from dsparity.schemas.scenario import Scenario
-from dsparity.selection import select
 from dsparity.storage.files import write_whole
 from dsparity.verdicts.silence import why_no_verdict
 from dsparity.versions import specs
@@ -64,7 +64,7 @@ def run(
     trace: Trace = None,
 ) -> None:
     """Judge and measure one version of DeepSpeed."""
-    scenarios = select(suite, globs or ())
+    scenarios, of_tests = selection.split(suite, globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     if deepspeed is not None:  # the variable alone does not displace the installed DeepSpeed
         repo = options.repository(repo)
@@ -91,6 +91,7 @@ def run(
 
     try:
         tree = specs.resolve(deepspeed, repo, progress.each)
+        scenarios += selection.tests_of(tree, of_tests)
         with progress.Bar(len(scenarios)) as bar:
             bar.begin("importing torch and DeepSpeed")
             with open_launcher(settings) as launcher, open_target(launcher, tree) as target:

@@ -24,7 +24,7 @@ Severity = Literal["high", "medium", "low"]
 class Defect(Data):
     #: Its folder's.
     name: str
-    #: The package that has it. The matcher names only DeepSpeed's.
+    #: The package that has it. Its releases are that package's.
     package: str = "deepspeed"
     #: In a line each: what triggers it, what it does, and how to avoid it.
     when: str
@@ -60,7 +60,9 @@ class Defect(Data):
 
     @property
     def stands(self) -> bool:
-        """Whether the pinned release has it."""
+        """Whether the pinned release has it, or for another package the newest."""
+        if self.package != "deepspeed":
+            return self.releases[-1].fixed is None
         return any(span.has(PINNED) for span in self.releases)
 
     @property

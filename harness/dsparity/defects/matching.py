@@ -7,7 +7,7 @@ for match in named(situation, faults):
 
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dsparity.defects import defect, settings
@@ -29,6 +29,8 @@ class Situation:
     device: Device | None = None
     #: What its model and its loop do. None where that is not known.
     habits: Collection[str] | None = None
+    #: By name, the versions of other packages whose defects count as well.
+    packages: Mapping[str, str] = field(default_factory=dict)
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -69,8 +71,9 @@ class Match:
     def advice(self) -> str:
         """Its name, releases, harm and remedy, to follow words such as "this looks like"."""
         condition = f", if {' and '.join(self.conditions)}" if self.conditions else ""
+        package = "" if self.defect.package == "deepspeed" else f"in {self.defect.package} "
         remedy = self.span.remedy(self.defect.workaround)
-        return f"the known defect {self.name} ({self.span.words}){condition}. {self.defect.harm}. {remedy}"
+        return f"the known defect {self.name} ({package}{self.span.words}){condition}. {self.defect.harm}. {remedy}"
 
     def explains(self, fault: Fault) -> bool:
         """Whether the fault has the very figures that the defect gives in the built-in scenarios."""
@@ -105,9 +108,9 @@ def named(situation: Situation, faults: Sequence[Fault], defects: Iterable[Defec
 
 
 def _match(one: Defect, situation: Situation) -> Match | None:
-    version = situation.version
+    version = {"deepspeed": situation.version, **situation.packages}.get(one.package, "")
     span = next((span for span in one.releases if span.may_have(version)), None)
-    if span is None or one.package != "deepspeed" or situation.device not in (None, *one.devices):
+    if span is None or not version or situation.device not in (None, *one.devices):
         return None
     triggers = [own for own in triggers_of(one, situation) if is_within(version, own.since, own.until)]
     if not triggers:

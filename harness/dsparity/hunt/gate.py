@@ -10,6 +10,8 @@ from dsparity.analysis.contrast import Contrast, contrast
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.picking import Picks
 from dsparity.analysis.reuse import Reuse
+from dsparity.catalogue import upstream
+from dsparity.catalogue.workarounds import WITHOUT
 from dsparity.hunt import posting
 from dsparity.hunt.hunting import Hunt, with_patience
 from dsparity.hunt.notebook import Notebook
@@ -19,16 +21,20 @@ from dsparity.runner.launcher import Launcher, Target, emulating
 from dsparity.schemas.lines import Lines, LinesRun
 from dsparity.schemas.scenario import Scenario
 from dsparity.storage.files import cache_dir, write_whole
+from dsparity.versions import own_tests
 
 #: A hunt sees its last draws to their end, and a shorter one than this would try next to none.
 _SECONDS_OF_A_DRAW = 20.0
 
 
 class Gate:
-    """A comparison under way. With a deadline its scenarios are picked, and with `hunts` the time left is hunted in."""
+    """A comparison under way. With a deadline its scenarios are picked.
 
-    def __init__(self, scenarios: Sequence[Scenario], deadline: float | None, *, hunts: bool) -> None:
-        self._scenarios, self._deadline, self._hunts = scenarios, deadline, hunts
+    With `explores`, DeepSpeed's own tests are picked beside them, and the time left is hunted in.
+    """
+
+    def __init__(self, scenarios: Sequence[Scenario], deadline: float | None, *, explores: bool) -> None:
+        self._scenarios, self._deadline, self._explores = scenarios, deadline, explores
         self._picks: Picks | None = None
         self._found: list[Contrast] = []
         self._regressions: list[Contrast] = []
@@ -39,13 +45,19 @@ class Gate:
         """Yields whenever there is a further result."""
         difference = Difference.between(base.tree.package, head.tree.package)
         if self._deadline is not None:
-            runnable = [one for one in self._scenarios if _can_run(one, head.launcher)]
-            self._picks = Picks(difference, runnable or self._scenarios, self._deadline)
-        for one in contrasts(self._picks or self._scenarios, base, head, watcher, reuse=reuse):
+            folder = own_tests.folder_of(own_tests.older_first(base.tree, head.tree)[0]) if self._explores else None
+            tests = list(upstream.scenarios(folder)) if folder else []
+            candidates = [*self._scenarios, *(one for one, _ in tests)]
+            runnable = [one for one in candidates if _can_run(one, head.launcher)]
+            words = {one.id: test.words for one, test in tests}
+            self._picks = Picks(difference, runnable or self._scenarios, self._deadline, words)
+        for one in contrasts(self._picks or self._scenarios, base, head, watcher, reuse=reuse, past_defects=True):
             self._found.append(one)
+            if self._picks:
+                self._picks.learn(one.head.id, has_judged=one.has_judged)
             yield
         left = (self._deadline or 0.0) - time.monotonic() - _SECONDS_OF_A_DRAW
-        can_hunt = self._hunts and difference.training and not isinstance(head.parent, Failure)
+        can_hunt = self._explores and difference.training and not isinstance(head.parent, Failure)
         if can_hunt and left > _SECONDS_OF_A_DRAW:
             with contextlib.ExitStack() as stack:
                 is_emulated = difference.is_for_gpus and head.launcher.emulates_at_need
@@ -57,7 +69,9 @@ class Gate:
     def comparison(self, accepted: Sequence[Acknowledgement]) -> Comparison:
         picks, by_id = self._picks, {one.head.id: one for one in self._found}
         due = [one.id for one in (picks.started if picks else () if self._deadline else self._scenarios)]
-        found = [*(by_id[name] for name in due if name in by_id), *self._regressions]
+        place = {name: index for index, name in enumerate(due)}
+        found = sorted(self._found, key=lambda one: place.get(one.head.id.partition(WITHOUT)[0], len(due)))
+        found += self._regressions
         whole = Comparison.of(found, accepted, [name for name in due if name not in by_id])
         return whole.replace(lines=self._lines, left_out=picks.left_out if picks else (), hunted=self._book.drawn)
 

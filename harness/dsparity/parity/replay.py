@@ -59,7 +59,8 @@ class Replayer:
         self._rounding = [feature for feature in features if feature.knows_rounding]
         self._dtype = TORCH[precision.weights] if precision else torch.float64
         self._reduced = TORCH[precision.communication or precision.compute] if precision else torch.float64
-        self._model = model.to(device, self._dtype)
+        built = _buffers_of(model.to(device))
+        self._model = model.to(self._dtype)
         # transformers' grouped matrix product has no float64, and ignores autocast.
         for module in model.modules() if precision is None or precision.autocast else ():
             config: Any = getattr(module, "config", None)
@@ -69,7 +70,8 @@ class Replayer:
             parameter = self._model.get_parameter(name)
             parameter.data = parameter.data.to(TORCH[dtype])
         #: By replica, those that a step starts from. Unlike the weights, they are never taken from DeepSpeed.
-        self.buffers = [self._buffers_now()]
+        #: The yardstick's keep the dtypes that the model gave them.
+        self.buffers = [built if precision else _buffers_of(self._model)]
         #: The run's, in the step that is replayed.
         self.choices = Made()
 
@@ -82,6 +84,17 @@ class Replayer:
 
     def replay(self, batches: Batches, loss_scale: float = 1.0) -> Replayed:
         """Accumulate over each replica's micro-batches, then average over replicas in the dtype of communication."""
+        try:
+            return self._replay(batches, loss_scale)
+        except RuntimeError:  # a model that cannot mix dtypes is meant to be cast whole, as by `model.to`
+            cast = [to_device(own, self._device, self._dtype) for own in self.buffers]
+            if all(one is cast[0][name] for name, one in self.buffers[0].items()):
+                raise
+            self.buffers = cast
+            self._model.zero_grad()
+            return self._replay(batches, loss_scale)
+
+    def _replay(self, batches: Batches, loss_scale: float) -> Replayed:
         losses: list[list[Tensor]] = [[] for _ in batches]
         outputs: list[list[Tensor]] = [[] for _ in batches]
         total: dict[str, Tensor] = {}
@@ -99,7 +112,7 @@ class Replayer:
                     self._backward(loss * (loss_scale * float(batch.get(WEIGHT, 1)) / len(micro_batches)))
                 losses[replica].append(loss.detach())
                 outputs[replica].append(output.detach())
-            buffers.append(self._buffers_now())
+            buffers.append(_buffers_of(self._model))
             for name, parameter in self._model.named_parameters():
                 if parameter.grad is not None:
                     reached.add(name)
@@ -122,9 +135,6 @@ class Replayer:
                 (loss,), (torch.ones_like(loss),), False, False, (), allow_unreachable=True, accumulate_grad=True
             )
 
-    def _buffers_now(self) -> dict[str, Tensor]:
-        return {name: buffer.detach() for name, buffer in self._model.named_buffers(remove_duplicate=False)}
-
     def _sent(self, gradient: Tensor) -> Tensor:
         for feature in self._rounding:
             gradient = feature.rounded_gradient(gradient)
@@ -134,6 +144,10 @@ class Replayer:
         if self._precision is None:
             return StayInFloat64()
         return autocast(self._precision, self._device)
+
+
+def _buffers_of(model: nn.Module) -> dict[str, Tensor]:
+    return {name: buffer.detach() for name, buffer in model.named_buffers(remove_duplicate=False)}
 
 
 def autocast(precision: Precision, device: torch.device) -> contextlib.AbstractContextManager[Any]:

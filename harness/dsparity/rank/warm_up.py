@@ -54,7 +54,8 @@ def import_deepspeed(payload: dict[str, Any]) -> None:
     with _keeping_bytecode(tree):
         load_deepspeed(tree, payload["device"])
         if payload["device"] != "cuda":  # on a GPU some of these start CUDA
-            for module in _IMPORTED_BY_ENGINES:
+            may_have_tests = tree.revision.repo or (tree.root / "tests").is_dir()
+            for module in (*_IMPORTED_BY_ENGINES, *(["dsparity.training.probes.upstream"] if may_have_tests else [])):
                 with contextlib.suppress(Exception):  # a rank that needs it meets the same error
                     importlib.import_module(module)
     # Fills a table of every module's file, which a rank would fill on registering its first custom op.

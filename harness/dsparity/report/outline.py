@@ -28,6 +28,7 @@ _UNITS: dict[str, Callable[[float], str]] = {
     "python_calls": "{:,.0f} Python calls".format,
     "traffic_bytes": "{:,.0f} bytes".format,
     "traffic_calls": "{:,.0f} calls".format,
+    "error": "a relative error of {:.2g}".format,
     "gathered_share": "{:.0%}".format,
 }
 

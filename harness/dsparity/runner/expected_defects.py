@@ -1,5 +1,8 @@
 """Which known defects a scenario should show, told before it has run."""
 
+import functools
+import importlib.metadata
+
 from dsparity.defects.matching import Situation
 from dsparity.defects.releases import PINNED
 from dsparity.schemas.fault import Fault
@@ -19,7 +22,12 @@ def situation(scenario: Scenario, version: str, device: Device, ranks: int = 2) 
     config = None
     if isinstance(workload, Training) and LOOPS[workload.loop].uses_deepspeed:
         config = deepspeed_config(workload, ranks)
-    return habits.situation(workload.model_dump(mode="json"), config, version, device, ranks)
+    return habits.situation(workload.model_dump(mode="json"), config, version, device, ranks, _transformers())
+
+
+@functools.cache
+def _transformers() -> str:
+    return importlib.metadata.version("transformers")
 
 
 def names(scenario: Scenario, version: str, device: Device) -> list[str]:

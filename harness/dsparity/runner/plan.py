@@ -39,6 +39,8 @@ class Costs:
 
 def plan(scenario: Scenario, backend: str, costs: Costs) -> list[Launches]:
     workload, counterpart, planned = scenario.workload, scenario.counterpart, []
+    if not scenario.has_steps:
+        costs = Costs()
     timed = costs.timed and costs.metered and backend != "emulated"  # its time is the emulation's
     if timed and isinstance(workload, Training):
         # Plain PyTorch goes first: if it cannot run the workload, nothing that follows is DeepSpeed's fault.

@@ -6,7 +6,7 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.verdict import Departure, Effect
 
 #: Raise it when the rule changes what it finds. `track` then measures again what an earlier rule judged.
-RULE: Final = 5
+RULE: Final = 6
 
 #: The first three are skips: what lacks the feature. `refusal` is DeepSpeed's, of a combination that it may refuse.
 Cause = Literal["machine", "version", "stack", "refusal", "error"]

@@ -46,8 +46,6 @@ class Llama(Data):
     length: int = 32
     #: The share of labels ignored at the start of each row, as a prompt's are.
     masked: float = 0.0
-    #: Return the logits without their graph, so that the engine sees a model whose one output is its loss.
-    detached: bool = False
     #: Each is the name of a trait.
     options: tuple[str, ...] = ()
     #: A close relative to build instead, by its `model_type`.

@@ -36,6 +36,8 @@ class Probe(Data):
     name: str
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     compiles: bool = False
+    #: False for a program that runs once, and so has no step to be timed or metered.
+    has_steps: bool = Field(default=True, exclude=True)
     #: A record says that there was one among its accommodations.
     sandbox: Sandbox | None = Field(default=None, exclude=True)
 
@@ -83,6 +85,10 @@ class Scenario(Data):
         if self.quick:
             return "quick"
         return "full" if self.is_slow or self.redundant else "standard"
+
+    @property
+    def has_steps(self) -> bool:
+        return isinstance(self.workload, Training) or self.workload.has_steps
 
     @property
     def is_slow(self) -> bool:

@@ -42,7 +42,7 @@ def derived(record: Record, defects: Sequence[Defect] | None = None) -> Record:
         notes += naming.of_culprit(record, defects)
     elif unexcused and not named:
         notes += naming.of_returns(record, unexcused, defects)
-    notes += naming.of_absent(record, faults, defects)
+    notes += naming.of_absent(record, faults, [one for one in defects if one not in (own.defect for own in named)])
     if record.is_users:
         notes += naming.of_later_steps(record, defects)
     is_whole = evidence.rule == RULE and not evidence.stop and not any(fault.stops for fault in faults)

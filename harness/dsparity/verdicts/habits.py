@@ -22,25 +22,35 @@ _SMALL_BUCKET, _LARGE_BUCKET = 1_500, 50_000
 #: By module, what a probe's part of DeepSpeed would need in a config.
 _CONFIGS_OF_PROBES: dict[str, dict[str, Any]] = {
     "construction": {"zero_optimization.stage": 3},
+    "life.building": {"zero_optimization.stage": 3},
     "schedule.scheduler": {"zero_optimization.stage": 3, "compile.deepcompile": True},
 }
 
 
 def situation_of(record: Record) -> Situation | None:
     where = record.provenance
+    placement, version = where.placement, where.deepspeed.version
     return situation(
-        record.workload, record.config, where.deepspeed.version, where.placement.device, where.placement.ranks
+        record.workload, record.config, version, placement.device, placement.ranks, where.stack.transformers
     )
 
 
 def situation(
-    workload: Mapping[str, Any], config: Mapping[str, Any] | None, version: str, device: Device, ranks: int
+    workload: Mapping[str, Any],
+    config: Mapping[str, Any] | None,
+    version: str,
+    device: Device,
+    ranks: int,
+    transformers: str,
 ) -> Situation | None:
-    """None for a training that runs without DeepSpeed."""
+    """None for a training that runs without DeepSpeed. In a training, a control run finds another package's fault."""
     if workload.get("kind") == "probe":
         module, arguments = workload["name"].partition(":")[0], workload.get("arguments", {})
         needed = _CONFIGS_OF_PROBES.get(module, {}) | {"bf16.enabled": arguments.get("dtype") == "bf16"}
-        return Situation(config or needed, version, device, {module, *_fields(arguments, "")})
+        needed |= {"zero_optimization.stage": arguments["stage"]} if "stage" in arguments else {}
+        return Situation(
+            config or needed, version, device, {module, *_fields(arguments, "")}, {"transformers": transformers}
+        )
     if config is None:
         return None
     return Situation(config, version, device, {*_fields(workload, ""), *_of_sizes(workload, config, ranks)})

@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 import types
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -85,13 +85,14 @@ class Guard:
     def observe(self, owner: Any, name: str, observer: Observer, *, may_stop: bool = False) -> None:
         setattr(owner, name, self.observed(getattr(owner, name), observer, may_stop=may_stop))
 
-    def observe_everywhere(self, function: Callable[..., Any], observer: Observer) -> None:
-        """Under every name by which a module has already imported it."""
-        wrapper = self.observed(function, observer)
+    def observe_everywhere(self, observers: Mapping[Callable[..., Any], Observer]) -> None:
+        """Each function, under every name by which a module has already imported it."""
+        wrappers = {id(function): self.observed(function, observer) for function, observer in observers.items()}
         for module in list(sys.modules.values()):
             if issubclass(type(module), types.ModuleType):
                 names = object.__getattribute__(module, "__dict__")  # which leaves a lazy module unloaded
-                names.update({name: wrapper for name, value in list(names.items()) if value is function})
+                if not wrappers.keys().isdisjoint(map(id, list(names.values()))):
+                    names.update({name: wrappers[id(one)] for name, one in list(names.items()) if id(one) in wrappers})
 
     def _start(self, observer: Observer, call: Call) -> Observation:
         self._advance(observation := observer(call), None)

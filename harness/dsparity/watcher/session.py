@@ -20,7 +20,7 @@ from dsparity.capture import checkpoints, seams, shards
 from dsparity.watcher import crashes, exports
 from dsparity.watcher.engines import EngineWatch
 from dsparity.watcher.events import Event, Finding, Remark, Started
-from dsparity.watcher.observing import Call, Guard, Observation, Stopped
+from dsparity.watcher.observing import Call, Guard, Observation, Observer, Stopped
 from dsparity.watcher.passes import Listeners, Passes
 from dsparity.watcher.rates import Handover, Rates
 from dsparity.watcher.start import Start, following_tensor_making
@@ -139,15 +139,18 @@ class Session:
         """By the time of the first engine, the script has imported what it uses under whichever names."""
         if self._follows_libraries:
             return
-        self._follows_libraries, everywhere = True, self.guard.observe_everywhere
-        everywhere(torch.save, functools.partial(self._write, "obj", "f"))
-        everywhere(torch.nn.utils.clip_grad_norm_, self._clip)
+        self._follows_libraries = True
+        observers: dict[Callable[..., Any], Observer] = {
+            torch.save: functools.partial(self._write, "obj", "f"),
+            torch.nn.utils.clip_grad_norm_: self._clip,
+        }
         for name in ("safe_set_full_grad", "safe_set_local_grad"):
             if setter := getattr(deepspeed.utils, name, None):
-                everywhere(setter, self._set_gradient)
+                observers[setter] = self._set_gradient
         if importlib.util.find_spec("safetensors"):
             writer = importlib.import_module("safetensors.torch").save_file
-            everywhere(writer, functools.partial(self._write, "tensors", "filename"))
+            observers[writer] = functools.partial(self._write, "tensors", "filename")
+        self.guard.observe_everywhere(observers)
         if accelerate := sys.modules.get("accelerate.accelerator"):
             self.guard.observe(accelerate.Accelerator, "clip_grad_norm_", self._clip_through_accelerate)
 

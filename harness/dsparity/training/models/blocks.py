@@ -19,6 +19,8 @@ from dsparity.training.models.oddities import Oddities
 _OVERFLOW_STEP = 2
 #: In this step every token is the same, so most experts get none.
 _IDLE_STEP = 3
+#: As far into a sequence as rounding its frequencies to 16 bits moves an angle well beyond any other rounding.
+_LATE_POSITION = 512
 
 
 class Block(nn.Module):
@@ -69,6 +71,8 @@ class Network(nn.Module):
         self.head = nn.Linear(width, vocabulary, bias=False)
         if "running-statistics" in options:
             self.statistics = nn.BatchNorm1d(width, affine=False)
+        if "rotary-buffer" in options:
+            self.register_buffer("frequencies", 100 ** -(torch.arange(width) / width))
         if "scalar" in options:
             self.temperature = nn.Parameter(torch.zeros(()))
         if "tied" in options:
@@ -100,6 +104,11 @@ class Network(nn.Module):
         if "frozen-for-a-step" in self._options:
             self.blocks[4].requires_grad_(freeze is None)
         hidden_BSW = widen(self.embedding(tokens))
+        if "rotary-buffer" in self._options:
+            positions_S = _LATE_POSITION + torch.arange(tokens.shape[1], device=tokens.device)
+            hidden_BSW = hidden_BSW * positions_S.float().outer(self.get_buffer("frequencies").float()).cos().to(
+                hidden_BSW
+            )
         if overflow is not None and hidden_BSW.requires_grad:  # in one tensor, so in one rank's partition
             hidden_BSW.register_hook(
                 lambda gradient: gradient + (math.nan if "nan-gradient" in self._options else math.inf)

@@ -14,7 +14,6 @@ from dsparity.training.models.seeding import exact_in_16_bits
 class LanguageModel(nn.Module):
     def __init__(self, spec: Llama) -> None:
         super().__init__()
-        self._detached = spec.detached
         self.llama = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings(spec)))
         # Some versions of DeepSpeed cast buffers with the weights. The rotary frequencies must survive either way.
         for buffer in self.buffers():
@@ -22,7 +21,7 @@ class LanguageModel(nn.Module):
 
     def forward(self, **inputs: Tensor) -> tuple[Tensor, Tensor]:
         output = self.llama(**inputs)
-        return output.loss, output.logits.detach() if self._detached else output.logits
+        return output.loss, output.logits
 
 
 def settings(spec: Llama) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def seeded(spec: UserModel, seed: int) -> nn.Module:
         elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
             module.dropout = 0.0
     with torch.no_grad():
-        for tensor in (*model.parameters(), *model.buffers()):
+        for tensor in model.parameters():
             if tensor.is_floating_point():
                 tensor.copy_(_rounded(tensor))
     for name in spec.inert:

@@ -1,7 +1,7 @@
 """The oddities of real models. `models/` builds them, and a rank need do nothing more."""
 
 from dsparity.schemas.models import Blocks
-from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, Trait, model_option
+from dsparity.schemas.trait import ACCUMULATING, AWKWARD, EVERYWHERE, RECENT, Trait, model_option
 from dsparity.training.features.spec import Feature
 
 FEATURES = (
@@ -22,6 +22,13 @@ FEATURES = (
                 "sometimes-unused", "a block skipped in some micro-batches", tried_with=(*EVERYWHERE, *ACCUMULATING)
             ),
             model_option("buffers", "float and integer buffers", tried_with=()),
+            model_option(
+                "rotary-buffer",
+                "frequencies in fp32, at late positions",
+                needs="bf16|fp16",
+                excluded=RECENT,
+                tried_with=("stage2 bf16", "stage1 fp16", "stage3 bf16", "stage3 bf16 zero-init"),
+            ),
             model_option(
                 "running-statistics",
                 "buffers that each forward pass updates",

@@ -4,6 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
+import deepspeed
+import torch.distributed as dist
+
 from dsparity.parity.rule import Checker
 from dsparity.processes import process
 from dsparity.processes.group import Group
@@ -44,10 +47,14 @@ class Judging:
             has_failed = steps and any(isinstance(one, Finding) for one in self._events)
             if self._group.any(bool(is_long or has_failed or self._session.is_blind)):
                 break
+        self.conclude(checker)
+
+    def conclude(self, checker: Checker, *, is_training: bool = True) -> None:
+        """Without `is_training`, the program has checks of its own, and need apply no step."""
         self._session.guard.is_on = False
         events = [one for own in self._group.gather(self._events) for one in own]
         if events:
-            _record(_folded(events), checker)
+            _record(_folded(events), checker, is_training)
 
     def blamed(self, error: Exception) -> Exception:
         """What to raise in its place, so that it counts against DeepSpeed only if it is DeepSpeed's doing."""
@@ -66,6 +73,12 @@ class Judging:
             process.tell(news)
 
 
+def lend_process_group() -> None:
+    """To a program that would make its own, and end it."""
+    deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False)
+    vars(dist).update(dict.fromkeys(("init_process_group", "destroy_process_group"), lambda *_, **__: None))
+
+
 def _folded(events: list[Event]) -> Report:
     report = Report(naming.known_defects)
     for event in events:
@@ -73,8 +86,8 @@ def _folded(events: list[Event]) -> Report:
     return report
 
 
-def _record(report: Report, checker: Checker) -> None:
-    if report.status == "error":
+def _record(report: Report, checker: Checker, is_training: bool) -> None:
+    if report.status == "error" and is_training:
         raise HarnessError(report.remarks("error")[0])
     for finding in report.findings:
         place = f"engine {finding.engine}" if finding.engine and len(report.engines) > 1 else ""
@@ -82,8 +95,8 @@ def _record(report: Report, checker: Checker) -> None:
         checker.fault(words=f"{finding.words}{f', in {place}' if place else ''}", **naming.fault_fields(finding))
         checker.notes += report.advice(finding)
     checker.notes += report.remarks("note")
-    if report.unjudged:
-        checker.doubt(f"not judged: {'; '.join(report.unjudged)}")
+    if unjudged := report.unjudged if is_training else [*report.remarks("error"), *report.remarks("unjudged")]:
+        checker.doubt(f"not judged: {'; '.join(unjudged)}")
     checker.steps += sorted({step for _, step in report.checked})
     if report.checked:
         checker.note_diff("gradient", max(one.distance for one in report.checked.values()))

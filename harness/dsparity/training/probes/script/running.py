@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import deepspeed
-import torch.distributed as dist
 
 from dsparity.capture import seams
 from dsparity.parity.rule import Checker
@@ -21,7 +20,7 @@ from dsparity.training.loops.pausing import Pausing
 from dsparity.training.loops.work import Context
 from dsparity.training.probes.probe import ProbeWork
 from dsparity.training.probes.script import lightning_on_cpu
-from dsparity.training.probes.script.judging import Judging
+from dsparity.training.probes.script.judging import Judging, lend_process_group
 from dsparity.versions import accelerate_on_cpu
 
 
@@ -64,8 +63,7 @@ class Script(ProbeWork):
         file = Path(sandbox.seen(str(Path(self._file).parent)), Path(self._file).name)
         sys.argv, sys.dont_write_bytecode = [str(file), *map(sandbox.seen, self._words)], True
         sys.path.insert(0, str(file.parent))
-        deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False)
-        vars(dist).update(dict.fromkeys(("init_process_group", "destroy_process_group"), lambda *_, **__: None))
+        lend_process_group()
         self._initialize, deepspeed.initialize = deepspeed.initialize, self._initialize_and_pause
         try:
             runpy.run_path(str(file), run_name="__main__")

@@ -1,0 +1,49 @@
+"""One of DeepSpeed's own tests on two targets. It speaks only of a head on which it ends worse than on the base."""
+
+from dsparity.analysis.changes import compare_records
+from dsparity.analysis.contrast import Contrast
+from dsparity.catalogue import upstream
+from dsparity.processes.parent import Notify
+from dsparity.runner.launcher import Target
+from dsparity.runner.measure import measure
+from dsparity.schemas.evidence import Evidence, Stop
+from dsparity.schemas.lines import Lines
+from dsparity.schemas.record import Record
+from dsparity.schemas.scenario import Scenario
+from dsparity.verdicts.derivation import derived
+from dsparity.versions import own_tests
+
+_NOT_HERE = "a test of DeepSpeed's that does not run on BASE here"
+_CHANGED = "a test of DeepSpeed's that HEAD has changed or removed, and that fails in its older form alone"
+_UNSTEADY = "a test of DeepSpeed's that does not end the same way twice"
+
+
+def contrast(scenario: Scenario, base: Target, head: Target, notify: Notify) -> Contrast:
+    """What it finds must come again. Where the test itself failed, that is tried as the head has the test."""
+    lines = Lines()
+    was = measure(scenario, base, notify)
+    if not upstream.has_run(was):
+        return _set_aside(was, head, _NOT_HERE)
+    now = measure(scenario, head, notify, lines=lines)
+    if any(change.direction == "worse" for change in compare_records(was, now)):
+        repeated = scenario if upstream.has_run(now) else _as_in(head, scenario)
+        if repeated is None or upstream.has_run(again := measure(repeated, head, notify)) != upstream.has_run(now):
+            return _set_aside(was, head, _UNSTEADY if repeated == scenario else _CHANGED)
+        if (measure(scenario, base, notify).status, again.status) != (was.status, now.status):
+            return _set_aside(was, head, _UNSTEADY)
+    return Contrast(base=was, head=now, changes=compare_records(was, now), lines=lines)
+
+
+def _as_in(target: Target, scenario: Scenario) -> Scenario | None:
+    folder = own_tests.folder_of(target.tree)
+    if folder is None:
+        return scenario
+    own = next((one for one, _ in upstream.scenarios(folder) if one.id == scenario.id), None)
+    return own and scenario.replace(workload=own.workload, ranks=own.ranks)
+
+
+def _set_aside(record: Record, head: Target, why: str) -> Contrast:
+    evidence = Evidence(stop=Stop(cause="machine", reason=why), notes=(f"on BASE: {record.reason}",))
+    was = derived(record.replace(faults=(), evidence=evidence))
+    now = was.replace(provenance=was.provenance.replace(deepspeed=head.tree.revision))
+    return Contrast(base=was, head=now, changes=())
