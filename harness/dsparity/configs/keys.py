@@ -4,13 +4,14 @@ This does not say which keys DeepSpeed has. `vetting.py` asks the DeepSpeed unde
 """
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from dsparity.catalogue.traits import TRAITS
 from dsparity.configs.reading import shown
+from dsparity.schemas import spelling
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.training import Dtype
 
@@ -42,7 +43,6 @@ _Number = Annotated[int | float, Field(ge=0)]
 _Share = Annotated[_Number, Field(lt=1)]
 #: 5e8 is one too.
 _Whole = Annotated[int | Annotated[float, Field(multiple_of=1)], AfterValidator(lambda number: int(number))]
-_DTYPES = {"float32": "fp32", "float": "fp32", "bfloat16": "bf16", "float16": "fp16", "half": "fp16"}
 
 FLAG = Kind("true or false", bool)
 TEXT = Kind("text", str)
@@ -59,12 +59,7 @@ RATE = Kind(
 )
 
 
-def _short_name(dtype: Any) -> Any:
-    name = str(dtype).lower().removeprefix("torch.")
-    return _DTYPES.get(name, name)
-
-
-_DTYPE = Kind('"fp32", "bf16" or "fp16"', Annotated[Dtype, BeforeValidator(_short_name)])
+_DTYPE = Kind('"fp32", "bf16" or "fp16"', Annotated[Dtype, BeforeValidator(spelling.of_text)])
 
 
 def _keys(section: str, kind: Kind, names: str) -> dict[str, Kind]:
@@ -199,10 +194,6 @@ DROPPED = {
     "activation_checkpointing": "it acts only on a model that calls deepspeed.checkpointing",
 }
 
-#: Other names that DeepSpeed takes for a key.
-_SYNONYMS = {"bfloat16": "bf16"} | {
-    key.replace("stage3_", ""): key for key in (*SCALED, *PASSED, *OFF) if "stage3_" in key and "fp16" not in key
-}
 _BY_TYPE = {bool: FLAG, int: SIZE, float: NUMBER}
 _LIKE_TRAITS = {key: _BY_TYPE.get(type(trait.change["settings"][key])) for key, trait in OF_TRAITS.items()}
 KINDS = (
@@ -220,24 +211,25 @@ KNOWN = _LEAVES | _SECTIONS
 def flatten(config: dict[str, Any]) -> dict[str, Any]:
     """By dotted key, with the types checked. A section that dsparity does not understand stays whole."""
     flat: dict[str, Any] = {}
-    for key, value in _leaves(config, ""):
-        if key in flat:
-            raise UsageError(f"`{key}` is given twice, under two of its names")
-        flat[key] = KINDS[key].of(key, value) if key in KINDS and value != AUTO else value
+    _refuse_dots(config, "")
+    for key, value in spelling.entries(config):
+        section = key.rpartition(".")[0]
+        if section and section not in _SECTIONS:
+            continue
+        if key in _SECTIONS and isinstance(value, dict):
+            _refuse_dots(value, f"{key}.")
+        elif key in _SECTIONS and value is not None:
+            raise UsageError(f"`{key}` must be a section in braces, not {shown(value)}")
+        elif value is not None or key == "gradient_clipping" or section == "optimizer.params":  # not optional
+            if key in flat:
+                raise UsageError(f"`{key}` is given twice, under two of its names")
+            flat[key] = KINDS[key].of(key, value) if key in KINDS and value != AUTO else value
     return flat
 
 
-def _leaves(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        key = _SYNONYMS.get(prefix + name, prefix + name)
-        if "." in name:
-            raise UsageError(f"DeepSpeed would ignore `{key}`: write it as a section within a section, without dots")
-        if key in _SECTIONS and isinstance(value, dict):
-            yield from _leaves(value, f"{key}.")
-        elif key in _SECTIONS and value is not None:
-            raise UsageError(f"`{key}` must be a section in braces, not {shown(value)}")
-        elif value is not None or key == "gradient_clipping" or prefix == "optimizer.params.":  # not optional
-            yield key, value
+def _refuse_dots(section: dict[str, Any], prefix: str) -> None:
+    if key := next((prefix + name for name in section if "." in name), None):
+        raise UsageError(f"DeepSpeed would ignore `{key}`: write it as a section within a section, without dots")
 
 
 def suggestion(key: str, more: Iterable[str] = ()) -> str:

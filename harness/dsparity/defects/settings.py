@@ -3,10 +3,11 @@
 The dashboard's static/audit.js does the same from these tables, and a test holds the two together.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from dsparity.defects.releases import is_within
+from dsparity.schemas import spelling
 
 ZERO = "zero_optimization"
 STAGE = f"{ZERO}.stage"
@@ -58,12 +59,6 @@ FEATURES: dict[str, tuple[str, str, str | None]] = {
     "DeepCompile's AutoTP": ("0.19.6", "compile.passes", "autotp"),
     "Reflow": ("0.20.2", f"{ZERO}.reflow", None),
 }
-#: Other spellings that DeepSpeed takes, of keys and then of values.
-KEYS = {"bfloat16": "bf16"} | {
-    f"{ZERO}.{name}": f"{ZERO}.stage3_{name}"
-    for name in ("param_persistence_threshold", "module_granularity_threshold", "use_all_reduce_for_fetch_params")
-}
-VALUES = {"float32": "fp32", "float": "fp32", "bfloat16": "bf16", "float16": "fp16", "half": "fp16"}
 
 
 def of(config: Mapping[str, Any], version: str) -> dict[str, Any]:
@@ -96,18 +91,9 @@ def _lacking(given: Mapping[str, Any], version: str) -> list[str]:
 
 
 def _given(config: Mapping[str, Any]) -> dict[str, Any]:
-    leaves = dict(_leaves(config, ""))
+    leaves = {
+        key: spelling.of_text(value) if isinstance(value, str) else isinstance(value, Mapping) or value
+        for key, value in spelling.entries(config)
+        if value is not None
+    }
     return {key[:place]: True for key in leaves for place, letter in enumerate(key) if letter == "."} | leaves
-
-
-def _leaves(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        key = KEYS.get(prefix + name, prefix + name)
-        if isinstance(value, Mapping):
-            yield key, True
-            yield from _leaves(value, f"{key}.")
-        elif isinstance(value, str):
-            text = value.lower().removeprefix("torch.")
-            yield key, VALUES.get(text, text)
-        elif value is not None:
-            yield key, value

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dsparity.capture import parallelism, seams, shards
+from dsparity.schemas import spelling
 from dsparity.watcher.events import Checked, Event, Finding, Remark
 from dsparity.watcher.exchange import Reading
 from dsparity.watcher.observing import Guard
@@ -19,13 +20,11 @@ class Request:
     """The config as the script gave it. What DeepSpeed made of it is on trial."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self.config = config
+        self.config, self._entries = config, dict(spelling.entries(config))
 
     def get(self, key: str, default: Any = None) -> Any:
         """By dotted key."""
-        value: Any = self.config
-        for part in key.split("."):
-            value = value.get(part) if isinstance(value, dict) else None
+        value = self._entries.get(key)
         return default if value in (None, "auto") else value
 
     @functools.cached_property
@@ -33,7 +32,7 @@ class Request:
         """That of the working weights, where it is not the model's own."""
         if self.get("fp16.enabled"):
             return torch.float16
-        return torch.bfloat16 if self.get("bf16.enabled") or self.get("bfloat16.enabled") else None
+        return torch.bfloat16 if self.get("bf16.enabled") else None
 
     @functools.cached_property
     def dtypes(self) -> set[torch.dtype]:
@@ -48,8 +47,7 @@ class Request:
 
 
 def dtype_named(name: str) -> torch.dtype:
-    name = name.lower()
-    return torch.bfloat16 if "bf" in name else torch.float16 if "16" in name or "half" in name else torch.float32
+    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(spelling.of_text(name), torch.float32)
 
 
 class Subject:

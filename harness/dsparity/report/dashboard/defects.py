@@ -7,6 +7,7 @@ from dsparity.defects import defect, matching, settings
 from dsparity.defects.defect import OUTPUT, SCRIPT, Defect
 from dsparity.defects.releases import COVERED
 from dsparity.report.dashboard import choices
+from dsparity.schemas import spelling
 from dsparity.schemas.record import Record
 from dsparity.verdicts import habits
 
@@ -20,8 +21,8 @@ def described() -> dict[str, Any]:
         "later": settings.LATER_DEFAULTS,
         "implied": settings.IMPLIED,
         "features": settings.FEATURES,
-        "keys": settings.KEYS,
-        "values": settings.VALUES,
+        "keys": spelling.KEYS,
+        "values": spelling.VALUES,
         "autos": autos.VALUES,
         "ticks": choices.configs(),
     }

@@ -15,7 +15,7 @@ import torch
 
 from dsparity.parity.rule import Checker
 from dsparity.processes.job import RAISED_BY
-from dsparity.schemas.errors import Unsupported
+from dsparity.schemas.errors import Unsuited
 from dsparity.schemas.verdict import Claim
 from dsparity.training.loops.work import Context
 from dsparity.training.probes.probe import ProbeWork
@@ -65,7 +65,7 @@ class OwnTest(ProbeWork):
         if self._error:
             raise self._error
         if not self._passed:
-            raise Unsupported(self._skipped)
+            raise Unsuited(self._skipped)
         judging.conclude(checker, is_training=False)
         return [Claim.of(f"{self._passed} held its own checks", True, "")]
 

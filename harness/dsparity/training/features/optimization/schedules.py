@@ -12,6 +12,7 @@ from dsparity.training.features.hooks import Hooks
 from dsparity.training.features.optimization import rates
 from dsparity.training.features.spec import Feature
 
+_LINEAR = {"name": "linear", "warmup_num_steps": 0, "total_num_steps": 20_000_000}
 _CYCLE = {"cycle_min_lr": 1e-3, "cycle_max_lr": 4e-3, "cycle_first_step_size": 4}
 
 
@@ -90,6 +91,14 @@ FEATURES = (
                     ),
                 )
             ),
+            Trait(
+                "trainers-schedule",
+                "the Trainer's own linear schedule",
+                {"schedule": {"type": "transformers", "params": _LINEAR}},
+                "schedule",
+                tried_with=("stage2",),
+                excluded=AWKWARD,
+            ),
             replace(
                 _trait("cosine-annealing", "CosineAnnealingLR", T_max=6),
                 excluded="it is one of many",
@@ -108,7 +117,8 @@ FEATURES = (
             "stage1 bf16 step-lr fp32-accumulation",
             "stage2 fp16 overflow step-lr",
             "stage2 step-lr empty-group",
-            needs="step-lr",
+            "stage2 trainers-schedule empty-group",
+            needs="step-lr|trainers-schedule",
             axis="passed-in",
         ),
         hooks=SchedulerObject,

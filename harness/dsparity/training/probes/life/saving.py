@@ -20,7 +20,7 @@ _STEPS = 2
 
 
 class Saving(ProbeWork):
-    """With `adapter`, LoRA is trained, and with `head` a copy of the head beside it."""
+    """With `adapter`, LoRA is trained, and with `head` copies of the head and the last norm beside it."""
 
     def __init__(
         self, context: Context, architecture: str, stage: int, adapter: bool = False, head: bool = False
@@ -64,7 +64,7 @@ class Saving(ProbeWork):
         )
         model = architectures.class_of(self._name).from_pretrained("start")
         if self._adapter:
-            more = {"modules_to_save": ["lm_head"]} if self._head else {}
+            more = {"modules_to_save": ["lm_head", "model.norm"]} if self._head else {}
             model = libraries.with_lora(model, ARCHITECTURES[self._name].targets, **more)
         rows = torch.randint(
             3, VOCABULARY, (4 * self._context.group.size, 8), generator=torch.Generator().manual_seed(0)
