@@ -23,9 +23,6 @@ from dsparity.schemas.settings import Settings
 from dsparity.storage.files import cache_dir, write_whole
 from dsparity.versions import own_tests, specs
 
-#: A test that takes longer is worth none of a comparison's budget.
-_SECONDS = 20.0
-
 
 def outcome(scenario: Scenario, target: Target) -> tuple[Record, Lines]:
     name = f"{scenario.id}{'-emulated' if scenario.gpu_branches else ''}.json"
@@ -46,7 +43,7 @@ def outcomes(cases: list[Scenario], target: Target) -> list[tuple[Record, Lines]
         record, ran = outcome(first, target)
         if upstream.has_run(record):
             return [(record, ran), *(outcome(one, target) for one in others)]
-        if record.seconds > _SECONDS or "file is left out" in record.reason:
+        if record.seconds > upstream.SECONDS or "file is left out" in record.reason:
             break
     return [(record.replace(id=one.id), {}) for one in cases]
 
@@ -61,7 +58,10 @@ def main(
     assert folder, f"{ref} has no tests"
     by_test = itertools.groupby(upstream.scenarios(folder), key=lambda pair: pair[1].node)
     tests = [[scenario for scenario, _ in pairs] for _, pairs in by_test]
-    with open_launcher(Settings(jobs=jobs, timeout=_SECONDS)) as launcher, open_target(launcher, tree) as target:
+    with (
+        open_launcher(Settings(jobs=jobs, timeout=upstream.SECONDS)) as launcher,
+        open_target(launcher, tree) as target,
+    ):
         done = scheduling.side_by_side(lambda one: outcomes(one, target), tests, scheduling.job_count(launcher))
         found = sorted(itertools.chain.from_iterable(done), key=lambda one: one[0].id)
     seconds = {record.id: round(record.seconds, 1) for record, _ in found}

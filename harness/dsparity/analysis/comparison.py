@@ -12,6 +12,7 @@ from dsparity.analysis.changes import Change, Direction, crashed, shows_a_fix
 from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.reuse import Reuse
+from dsparity.analysis.screening import Screening
 from dsparity.analysis.timing import Timing
 from dsparity.catalogue import workarounds
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
@@ -70,6 +71,8 @@ class Comparison(Document):
     unmeasured: tuple[str, ...]
     #: The ids that reach the change and did not fit in the budget, the likeliest first.
     left_out: tuple[str, ...] = ()
+    #: The ids that pass on the head, and that there was no time to run on the base or to meter.
+    passed_on_head: tuple[str, ...] = ()
     #: How many trainings were drawn at random near the change, in the time that was left.
     hunted: int = 0
     timings: tuple[Timing, ...]
@@ -175,16 +178,22 @@ def contrasts(
     timed: bool = True,
     reuse: Reuse | None = None,
     past_defects: bool = False,
+    screening: Screening | None = None,
 ) -> Iterator[Contrast]:
     """As they come, so that a caller who is interrupted keeps what has been measured. They may be picked as they go.
 
     With `past_defects`, one that a listed defect stops on both sides is followed by one with its workaround.
+    One that `screening` clears gives no contrast.
     """
     watcher = watcher or Unwatched()
     are_picked, among = (False, len(scenarios)) if isinstance(scenarios, Sized) else (True, _TIMED_AMONG)
     begun, tried = itertools.count(), set[str]()
 
     def with_workarounds(scenario: Scenario) -> list[Contrast]:
+        watcher.begin(scenario.id)
+        if screening and screening.clears(scenario, watcher.note):
+            watcher.advance(f"{scenario.id}: passes on HEAD")
+            return []
         found = [one(scenario)]
         while past_defects and len(found) <= _MOST_WORKAROUNDS and (name := found[-1].standing_defect):
             if (avoiding := workarounds.without(scenario, name)) is None or avoiding.fingerprint in tried:
@@ -208,7 +217,8 @@ def contrasts(
         return found.replace(changes=attributed(found.changes, scenario, base, head))
 
     for found in scheduling.side_by_side(with_workarounds, scenarios, scheduling.job_count(head.launcher)):
-        watcher.advance("; ".join(f"{own.head.id}: {own.words}" for own in found))
+        if found:
+            watcher.advance("; ".join(f"{own.head.id}: {own.words}" for own in found))
         yield from found
 
 

@@ -91,13 +91,16 @@ class Picks:
             else:
                 return
 
-    def learn(self, name: str, *, has_judged: bool) -> None:
+    def learn(self, name: str, has_judged: bool) -> None:
         """What is skipped or crashes on both sides says nothing, and its likes are then picked less."""
         if name in self._places and has_judged:
             self._is_sound |= self._has[self._places[name]] > 0
         elif name in self._places:
             suspects = self._has[self._places[name]] * ~self._is_sound
             self._wasted += suspects / max(suspects.sum(), 1) ** 0.5
+
+    def has_time_for(self, name: str) -> bool:
+        return bool(time.monotonic() + _RUNS * self._seconds[self._places[name]] <= self._deadline)
 
     @property
     def left_out(self) -> tuple[str, ...]:

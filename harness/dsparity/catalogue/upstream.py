@@ -15,6 +15,8 @@ from dsparity.schemas.scenario import Probe, Scenario
 from dsparity.versions import syntax
 
 FAMILY = "upstream"
+#: A test that takes longer is worth none of a comparison's budget.
+SECONDS = 20.0
 
 #: The folders and marks of tests that train nothing, or need a network, a cluster, a disk of their own or hours.
 _LEFT_OUT = {"inference", "launcher", "autotuning", "elasticity", "monitor", "hybrid_engine", "rollout", "nvme", "aio"}
@@ -44,6 +46,10 @@ class Test:
         return _slug(f"{self.owner.name.removeprefix('Test')} {self.function.name.removeprefix('test')}")
 
     @property
+    def compiles(self) -> bool:
+        return "compile" in self.node.lower() or "compile" in self.words
+
+    @property
     def cases(self) -> int:
         marks = _marks("parametrize", self.function, self.owner)
         count = math.prod(len(getattr(mark.args[-1], "elts", ())) or _MOST_CASES for mark in marks if mark.args)
@@ -61,7 +67,7 @@ def scenarios(folder: Path) -> Iterator[tuple[Scenario, Test]]:
             scenario = Scenario(
                 id=(own := f"{FAMILY}/{name}{f'-{case + 1}' if case else ''}"),
                 description=f"DeepSpeed's test {test.node}",
-                workload=Probe(name="upstream:OwnTest", arguments=arguments, has_steps=False),
+                workload=Probe(name="upstream:OwnTest", arguments=arguments, compiles=test.compiles, has_steps=False),
                 ranks=test.ranks,
                 gpu_branches=own in emulated,
             )

@@ -1,6 +1,7 @@
 """All of `compare`: the scenarios that were asked for or picked, and in the time left a hunt near the change."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,7 @@ from dsparity.analysis.contrast import Contrast, contrast
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.picking import Picks
 from dsparity.analysis.reuse import Reuse
+from dsparity.analysis.screening import Screening
 from dsparity.catalogue import upstream
 from dsparity.catalogue.workarounds import WITHOUT
 from dsparity.hunt import posting
@@ -36,6 +38,7 @@ class Gate:
     def __init__(self, scenarios: Sequence[Scenario], deadline: float | None, *, explores: bool) -> None:
         self._scenarios, self._deadline, self._explores = scenarios, deadline, explores
         self._picks: Picks | None = None
+        self._screening: Screening | None = None
         self._found: list[Contrast] = []
         self._regressions: list[Contrast] = []
         self._book = Notebook()
@@ -44,17 +47,8 @@ class Gate:
     def run(self, base: Target, head: Target, reuse: Reuse | None, watcher: Watcher) -> Iterator[None]:
         """Yields whenever there is a further result."""
         difference = Difference.between(base.tree.package, head.tree.package)
-        if self._deadline is not None:
-            folder = own_tests.folder_of(own_tests.older_first(base.tree, head.tree)[0]) if self._explores else None
-            tests = list(upstream.scenarios(folder)) if folder else []
-            candidates = [*self._scenarios, *(one for one, _ in tests)]
-            runnable = [one for one in candidates if _can_run(one, head.launcher)]
-            words = {one.id: test.words for one, test in tests}
-            self._picks = Picks(difference, runnable or self._scenarios, self._deadline, words)
-        for one in contrasts(self._picks or self._scenarios, base, head, watcher, reuse=reuse, past_defects=True):
+        for one in self._contrasts(base, head, difference, reuse, watcher):
             self._found.append(one)
-            if self._picks:
-                self._picks.learn(one.head.id, has_judged=one.has_judged)
             yield
         left = (self._deadline or 0.0) - time.monotonic() - _SECONDS_OF_A_DRAW
         can_hunt = self._explores and difference.training and not isinstance(head.parent, Failure)
@@ -63,8 +57,31 @@ class Gate:
                 is_emulated = difference.is_for_gpus and head.launcher.emulates_at_need
                 old, new = (stack.enter_context(emulating(one)) if is_emulated else one for one in (base, head))
                 self._regressions += _hunted(old, new, difference.first_lines, left, self._book, watcher)
-        ran = [self._book.lines, *(one.lines for one in (*self._found, *self._regressions))]
+        ran = [
+            self._book.lines,
+            self._screening.lines if self._screening else {},
+            *(one.lines for one in (*self._found, *self._regressions)),
+        ]
         self._lines = lines_run(ran, difference, head)
+
+    def _contrasts(
+        self, base: Target, head: Target, difference: Difference, reuse: Reuse | None, watcher: Watcher
+    ) -> Iterator[Contrast]:
+        of = functools.partial(contrasts, base=base, head=head, watcher=watcher, reuse=reuse, past_defects=True)
+        if (deadline := self._deadline) is None:
+            yield from of(self._scenarios)
+            return
+        folder = own_tests.folder_of(own_tests.older_first(base.tree, head.tree)[0]) if self._explores else None
+        tests = list(upstream.scenarios(folder)) if folder else []
+        runnable = [one for one in (*self._scenarios, *(one for one, _ in tests)) if _can_run(one, head.launcher)]
+        words = {one.id: test.words for one, test in tests}
+        self._picks = picks = Picks(difference, runnable or self._scenarios, deadline, words)
+        self._screening = Screening(head, picks.learn)
+        for one in of(picks, screening=self._screening):
+            picks.learn(one.head.id, has_judged=one.has_judged)
+            yield one
+        unmetered = [one for one in self._screening.passed.values() if one.has_steps]
+        yield from of(one for one in unmetered if picks.has_time_for(one.id))
 
     def comparison(self, accepted: Sequence[Acknowledgement]) -> Comparison:
         picks, by_id = self._picks, {one.head.id: one for one in self._found}
@@ -72,8 +89,10 @@ class Gate:
         place = {name: index for index, name in enumerate(due)}
         found = sorted(self._found, key=lambda one: place.get(one.head.id.partition(WITHOUT)[0], len(due)))
         found += self._regressions
-        whole = Comparison.of(found, accepted, [name for name in due if name not in by_id])
-        return whole.replace(lines=self._lines, left_out=picks.left_out if picks else (), hunted=self._book.drawn)
+        passed = tuple(name for name in list(self._screening.passed if self._screening else ()) if name not in by_id)
+        whole = Comparison.of(found, accepted, [name for name in due if name not in by_id and name not in passed])
+        left_out = picks.left_out if picks else ()
+        return whole.replace(lines=self._lines, left_out=left_out, passed_on_head=passed, hunted=self._book.drawn)
 
 
 def _can_run(scenario: Scenario, launcher: Launcher) -> bool:

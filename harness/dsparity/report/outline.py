@@ -184,7 +184,9 @@ def summary(comparison: Comparison) -> str:
         lead = f"a check of yours has no verdict, {lead}"
     total = units.counted(len(comparison.scenarios) + len(comparison.unmeasured))
     told = ", ".join([lead, *(f"{count} {what}" for what, count in counts.items() if count)])
-    return "; ".join(filter(None, [f"{total}: {told}", untested(comparison.lines)]))
+    count = len(comparison.passed_on_head)
+    more = f"{count} more {'passes' if count == 1 else 'pass'} on HEAD, with costs not compared" if count else None
+    return "; ".join(filter(None, [f"{total}: {told}", more, untested(comparison.lines)]))
 
 
 def _entries(changes: Iterable[Change], repeats: dict[str, str] | None = None) -> list[Entry]:

@@ -1,0 +1,50 @@
+"""Within a budget, most scenarios are first judged on the head alone, which costs a quarter of a comparison.
+
+One that passes there cannot have become wrong or have begun to crash. Only its costs and its precision can be worse.
+"""
+
+import itertools
+from collections.abc import Callable
+
+from dsparity.analysis import upstream
+from dsparity.catalogue.upstream import FAMILY as UPSTREAM
+from dsparity.catalogue.zero import PLAIN
+from dsparity.processes.parent import Notify
+from dsparity.runner.launcher import Target
+from dsparity.runner.measure import measure
+from dsparity.schemas.lines import Lines, add
+from dsparity.schemas.scenario import Scenario
+
+#: The likeliest few are compared in full, as are the plain trainings, and then one in so many.
+_FIRST_IN_FULL, _IN_FULL_EVERY = 8, 7
+
+
+class Screening:
+    def __init__(self, head: Target, learn: Callable[[str, bool], None]) -> None:
+        """`learn` is as `Picks.learn`."""
+        self._head, self._learn, self._count = head, learn, itertools.count()
+        self.passed: dict[str, Scenario] = {}
+        #: Those of the head that they ran.
+        self.lines = Lines()
+
+    def clears(self, scenario: Scenario, notify: Notify) -> bool:
+        """False if it is to be compared in full."""
+        ran = Lines()
+        if scenario.family == UPSTREAM:
+            has_passed = upstream.holds(scenario, self._head, notify, ran)
+        elif self._is_wanted_in_full(scenario):
+            return False
+        else:
+            record = measure(scenario, self._head, notify, timed=False, metered=False, controlled=False, lines=ran)
+            has_passed = record.status == "pass" and not (record.stopped_by or record.evidence.absent)
+        if has_passed:
+            self.passed[scenario.id] = scenario
+            self._learn(scenario.id, True)
+            add(self.lines, ran)
+        return has_passed
+
+    def _is_wanted_in_full(self, scenario: Scenario) -> bool:
+        if scenario.family == "project" or scenario.large or PLAIN.fullmatch(scenario.id):
+            return True
+        place = next(self._count) if scenario.has_steps else None
+        return place is not None and (place < _FIRST_IN_FULL or place % _IN_FULL_EVERY == 0)
