@@ -50,6 +50,8 @@ def places(engine: Any, parameters: Mapping[str, Tensor]) -> dict[str, Place]:
 
     def place(one: Any) -> Place:
         own = experts[one.group_name] if shards.is_expert(one) else replicas
+        if hasattr(one, "ds_optim_param"):  # the frozen base of `OptimizedLinear`, of which each rank has its own part
+            own = (dist.get_rank(),)
         if id(one) in tied:
             return Place(shards.size(one), own, tied[id(one)], is_tied=True)
         return Place(shards.size(one), own, slices, is_sliced(one))

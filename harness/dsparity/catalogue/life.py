@@ -23,6 +23,7 @@ _WAYS = {
 _PROGRAMS = {
     "unfreezing": "a layer unfrozen after the first step",
     "unfreezing-anew": "a layer unfrozen, with a new engine",
+    "alternating": "two layers that are frozen in turn, from one micro-batch to the next",
     "gan": "a generator that learns through its critic's engine",
     "generator-first": "a generator that learns through its critic's engine, before the critic does",
     "frozen-critic": "a generator that learns through a critic, which is frozen meanwhile",

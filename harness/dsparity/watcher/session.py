@@ -147,6 +147,8 @@ class Session:
         for name in ("safe_set_full_grad", "safe_set_local_grad"):
             if setter := getattr(deepspeed.utils, name, None):
                 observers[setter] = self._set_gradient
+        if setter := getattr(deepspeed.utils, "safe_update_full_grad_vectorized", None):
+            observers[setter] = self._set_gradients
         if importlib.util.find_spec("safetensors"):
             writer = importlib.import_module("safetensors.torch").save_file
             observers[writer] = functools.partial(self._write, "tensors", "filename")
@@ -175,8 +177,15 @@ class Session:
 
     def _set_gradient(self, call: Call) -> Observation:
         yield
+        self._hide([call.given(0, "param")])
+
+    def _set_gradients(self, call: Call) -> Observation:
+        yield
+        self._hide(call.given(0, "param_list"))
+
+    def _hide(self, parameters: list[torch.Tensor]) -> None:
         for subject, gradients in self._listeners():
-            if name := subject.names.get(id(call.given(0, "param"))):
+            for name in filter(None, (subject.names.get(id(one)) for one in parameters)):
                 gradients.hide(name)
 
     def _clip(self, call: Call) -> Observation:

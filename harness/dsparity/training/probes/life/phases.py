@@ -22,19 +22,22 @@ _STEPS, _BATCH, _RATE = 4, 3, 0.25
 class Plain(nn.Module):
     """What an engine offers, in plain PyTorch."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, accumulation: int = 1) -> None:
         super().__init__()
+        self._accumulation, self._micro_steps = accumulation, 0
         self.module, self._optimizer = model, torch.optim.SGD(model.parameters(), _RATE)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.module(inputs)
 
     def backward(self, loss: Tensor) -> None:
-        loss.backward()
+        (loss / self._accumulation).backward()
 
     def step(self) -> None:
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._micro_steps += 1
+        if self._micro_steps % self._accumulation == 0:
+            self._optimizer.step()
+            self._optimizer.zero_grad()
 
     def destroy(self) -> None: ...
 
@@ -73,11 +76,11 @@ class Phases(ProbeWork):
         self._program(prepare, iter(batches[:, ranks].flatten(1, 2)), *models.values())  # type: ignore[arg-type]
         return _weights(models)
 
-    def _engine(self, model: nn.Module) -> Any:
+    def _engine(self, model: nn.Module, accumulation: int = 1) -> Any:
         zero = {"stage": self._stage, "reduce_bucket_size": 40, "allgather_bucket_size": 40}
         zero |= {"stage3_param_persistence_threshold": 0} if self._stage == 3 else {}
         config = {"train_micro_batch_size_per_gpu": _BATCH, "gradient_clipping": 0, "zero_optimization": zero}
-        config |= {"zero_allow_untested_optimizer": True}
+        config |= {"zero_allow_untested_optimizer": True, "gradient_accumulation_steps": accumulation}
         optimizer = torch.optim.SGD(model.parameters(), _RATE)
         self._engines.append(deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0])
         return self._engines[-1]

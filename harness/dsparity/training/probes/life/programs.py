@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 WIDTH = 6
-#: Given a model, what trains it: a module with `backward`, `step` and `destroy`.
-Prepare = Callable[[nn.Module], Any]
+#: Given a model and maybe a number of micro-batches, what trains it: a module with `backward`, `step` and `destroy`.
+Prepare = Callable[..., Any]
 
 
 def network() -> nn.Sequential:
@@ -39,6 +39,15 @@ def unfreezing_anew(prepare: Prepare, batches: Iterator[Tensor], model: nn.Seque
             _step(engine, F.mse_loss(engine(batch), batch))
         if not is_unfrozen:
             engine.destroy()
+
+
+def alternating(prepare: Prepare, batches: Iterator[Tensor], model: nn.Sequential, _: nn.Module) -> None:
+    """Each of a step's two micro-batches trains one layer, with the other frozen."""
+    engine = prepare(model, accumulation=2)
+    for micro, batch in enumerate(batches):
+        model[0].requires_grad_(micro % 2 == 0)
+        model[2].requires_grad_(micro % 2 == 1)
+        _step(engine, F.mse_loss(engine(batch), batch))
 
 
 def gan(prepare: Prepare, batches: Iterator[Tensor], generator: nn.Module, critic: nn.Module) -> None:
@@ -83,5 +92,5 @@ def chained(prepare: Prepare, batches: Iterator[Tensor], encoder: nn.Module, dec
 
 PROGRAMS = {
     one.__name__.replace("_", "-"): one
-    for one in (unfreezing, unfreezing_anew, gan, generator_first, frozen_critic, chained)
+    for one in (unfreezing, unfreezing_anew, alternating, gan, generator_first, frozen_critic, chained)
 }
