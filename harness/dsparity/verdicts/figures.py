@@ -47,9 +47,8 @@ def unlike(departures: Sequence[Departure], key: str, figures: Figures) -> Itera
     for one in departures:
         usual = figures.get(one.of, {}).get(str(one.step), 0.0)
         if (gap := abs(one.size - usual)) > (allowed := one.allowed + _DRIFT * abs(usual)):
-            message = (
-                f"step {one.step or 0:,}: {one.of} is off by {one.size:.4g}, where {names} alone gives {usual:.4g}"
-            )
+            step = "" if one.step is None else f"step {one.step:,}: "
+            message = f"{step}{one.of} is off by {one.size:.4g}, where {names} alone gives {usual:.4g}"
             excess = gap / allowed if allowed else None
             yield Fault(kind="numbers", message=message, symptom=SYMPTOM, step=one.step, quantity=one.of, excess=excess)
 

@@ -1,4 +1,4 @@
-"""A weight that is frozen in a step's last micro-batch loses what the earlier ones gave it, or at stage 0 its reduction."""
+"""A weight that is frozen in a step's last micro-batch loses its gradient, or at stage 0 that gradient's reduction."""
 
 import multiprocessing
 import os

@@ -1,5 +1,6 @@
 """A program of `programs.py` must move each weight as far under engines as it does in plain PyTorch."""
 
+import itertools
 from typing import Any
 
 import deepspeed
@@ -55,9 +56,11 @@ class Phases(ProbeWork):
         with libraries.against_deepspeed():
             found = self._run(self._engine, torch.float32, slice(group.rank, group.rank + 1))
         moves = {}
-        for name, first in start.items():
+        for (rank, own), (name, first) in itertools.product(enumerate(group.gather(found)), start.items()):
             roundings = _STEPS * FP32_ROUNDOFF * first.norm().item()  # of the weight, at each update
-            moves[name] = Triple(found[name] - first, exact[name] - first, rounded[name] - first, roundings)
+            moves[f"{name} on rank {rank}"] = Triple(
+                own[name] - first, exact[name] - first, rounded[name] - first, roundings
+            )
         checker.compare("whole update", moves, FP32_ROUNDOFF)
         stages = {one.zero_optimization_stage() for one in self._engines}
         return [Claim.of(f"each engine ran stage {self._stage}", stages == {self._stage}, stages)]
