@@ -1,4 +1,4 @@
-"""Which lines of DeepSpeed a process runs, by coverage.py. It slows them, so no timed or metered launch has it."""
+"""Which lines of DeepSpeed a process runs. Tracing slows them, so no timed or metered launch has it."""
 
 import contextlib
 import json
@@ -10,6 +10,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from dsparity.schemas import lines
@@ -26,32 +27,62 @@ _PYTHON = re.compile(r"\bpython[\d.]*['\" ]|\.py\b")
 @contextlib.contextmanager
 def recording(package: Path, folder: Path) -> Iterator[None]:
     """Leaves a file in the folder, even if the block raises."""
-    import coverage
-
-    monitors = sys.version_info >= (3, 12)
-    os.environ["COVERAGE_CORE"] = "sysmon" if monitors else "ctrace"
-    root = package.resolve()
-    tracer = coverage.Coverage(
-        data_file=None,
-        config_file=False,
-        include=["*/deepspeed/*"],
-        concurrency=None if monitors else ["greenlet", "thread"],
-    )
-    tracer.set_option("run:disable_warnings", ["already-imported", "no-data-collected", "trace-changed"])
-    went_unseen = _watch_blind_spots()
-    tracer.start()
+    root, ran, went_unseen = package.resolve(), Lines(), _watch_blind_spots()
     try:
-        yield
+        with _tracing(ran):
+            yield
     finally:
-        tracer.stop()
-        data = tracer.get_data()
-        ran = {file: set(data.lines(file) or ()) for file in data.measured_files()}
         lines.add(ran, _scripted())
-        own = {os.path.relpath(file, root): numbers for file, numbers in ran.items() if Path(file).is_relative_to(root)}
+        own = Lines()
+        for file, numbers in ((Path(name).resolve(), numbers) for name, numbers in ran.items()):
+            lines.add(own, {str(file.relative_to(root)): numbers} if file.is_relative_to(root) else {})
         found = lines.stored(own)
         if went_unseen():
             found[lines.UNSEEN] = []
         write_whole(folder / f"{uuid.uuid4().hex}.lines", json.dumps(found))
+
+
+if sys.version_info >= (3, 12):
+
+    @contextlib.contextmanager
+    def _tracing(ran: Lines) -> Iterator[None]:
+        """Each function and each line is told of once, and then runs at its own speed."""
+        monitoring, tool = sys.monitoring, sys.monitoring.COVERAGE_ID
+
+        def enter(code: CodeType, _offset: int) -> object:
+            if "/deepspeed/" in code.co_filename:
+                monitoring.set_local_events(tool, code, monitoring.events.LINE)
+            return monitoring.DISABLE
+
+        def note(code: CodeType, line: int) -> object:
+            ran.setdefault(code.co_filename, set()).add(line)
+            return monitoring.DISABLE
+
+        monitoring.use_tool_id(tool, "dsparity")
+        monitoring.register_callback(tool, monitoring.events.PY_START, enter)
+        monitoring.register_callback(tool, monitoring.events.LINE, note)
+        monitoring.set_events(tool, monitoring.events.PY_START)
+        try:
+            yield
+        finally:
+            monitoring.register_callback(tool, monitoring.events.LINE, None)
+
+else:
+
+    @contextlib.contextmanager
+    def _tracing(ran: Lines) -> Iterator[None]:
+        import coverage
+
+        tracer = coverage.Coverage(
+            None, config_file=False, include=["*/deepspeed/*"], concurrency=["greenlet", "thread"]
+        )
+        tracer.set_option("run:disable_warnings", ["already-imported", "no-data-collected", "trace-changed"])
+        try:
+            with tracer.collect():
+                yield
+        finally:
+            data = tracer.get_data()
+            ran.update((file, set(data.lines(file) or ())) for file in data.measured_files())
 
 
 def follow_backward(device: "torch.device") -> None:
