@@ -5,7 +5,7 @@ import pytest
 from dsparity.catalogue.training import of_traits
 from dsparity.schemas.verdict import StepFacts
 from dsparity.training.features.optimization.clipping import Clipping
-from dsparity.watcher.scaler import Scaler
+from dsparity.watcher.scaler import Scaler, readings
 from measuring import untimed
 
 
@@ -68,3 +68,8 @@ def test_a_refusal_is_a_pass_that_quotes_it(target):
     record = untimed("training/stage2-reused-reentrant-checkpointing-one-bucket", target)
     assert (record.status, record.stopped_by) == ("pass", "refusal")
     assert record.reason.startswith("refused: The parameter blocks.0.down.bias has already been reduced. Gradient")
+
+
+def test_a_config_that_sets_nothing_of_the_scale_may_start_where_older_releases_do():
+    assert {one.scale for one in readings({"enabled": True})} == {2**16, 2**32}
+    assert {one.scale for one in readings({"enabled": True, "hysteresis": 2})} == {2**16}

@@ -207,7 +207,8 @@ def contrasts(
         is_early = scenario.has_steps and next(begun) < _ALWAYS_TIMED
         is_wanted = not are_picked or is_early or scenario.large or scenario.family == "project"
         if scenario.family == UPSTREAM:
-            found = upstream.contrast(scenario, base, head, watcher.note)
+            known = screening.failed_tests.get(scenario.id) if screening else None
+            found = upstream.contrast(scenario, base, head, watcher.note, known)
         else:
             found = contrast(scenario, base, head, watcher.note, reuse=reuse)
         if worse := [one for one in found.changes if one.direction == "worse" and one.measure == "status"]:

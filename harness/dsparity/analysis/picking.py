@@ -26,6 +26,8 @@ _PLAIN_EVERY = 3
 _RUNS = 2.5
 #: Of a scenario that the map lacks; and what is added to each, so that the very cheapest do not win by that alone.
 _UNKNOWN_SECONDS, _OVERHEAD_SECONDS = 60.0, 5.0
+#: The op for NVMe is seldom in the cache, and takes longer to build than any other.
+_SECONDS_OF_A_BUILD = 60.0
 #: Of one of DeepSpeed's tests that the map lacks.
 _SECONDS_OF_A_TEST = 4.0
 #: What such a test is worth beside a scenario, which has a reference and meters too.
@@ -51,6 +53,9 @@ class Picks:
         self._halfway = (time.monotonic() + deadline) / 2
         usual = (_SECONDS_OF_A_TEST if one.id in tests else _UNKNOWN_SECONDS for one in candidates)
         self._seconds = np.array(list(map(known.seconds.get, (one.id for one in candidates), usual)))
+        self._seconds += _SECONDS_OF_A_BUILD * np.array(
+            ["nvme" in one.id.replace("nv-me", "nvme") for one in candidates]
+        )
         weights, functions = _weights(difference, known)
         #: For each candidate, whether it is in each group that matters, and whether it enters each changed function.
         self._runs = _members(known, list(map(known.members, weights)), candidates)

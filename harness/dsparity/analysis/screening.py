@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from dsparity.analysis import upstream
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
+from dsparity.catalogue.upstream import has_run
 from dsparity.catalogue.zero import PLAIN
 from dsparity.processes.parent import Notify
 from dsparity.runner.launcher import Target
@@ -24,17 +25,20 @@ class Screening:
         """`learn` is as `Picks.learn`."""
         self._head, self._learn, self._count = head, learn, itertools.count()
         self.passed: dict[str, Scenario] = {}
+        self.failed_tests: dict[str, upstream.Outcome] = {}
         #: Those of the head that they ran.
         self.lines = Lines()
 
     def clears(self, scenario: Scenario, notify: Notify) -> bool:
         """False if it is to be compared in full."""
-        ran = Lines()
         if scenario.family == UPSTREAM:
-            has_passed = upstream.holds(scenario, self._head, notify, ran)
+            record, ran = upstream.outcome(scenario, self._head, notify)
+            if not (has_passed := has_run(record) and not record.faults):
+                self.failed_tests[scenario.id] = record, ran
         elif self._is_wanted_in_full(scenario):
             return False
         else:
+            ran = Lines()
             record = measure(scenario, self._head, notify, timed=False, metered=False, controlled=False, lines=ran)
             has_passed = record.status == "pass" and not (record.stopped_by or record.evidence.absent)
         if has_passed:

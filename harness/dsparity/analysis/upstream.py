@@ -13,6 +13,8 @@ from dsparity.schemas.scenario import Scenario
 from dsparity.verdicts.derivation import derived
 from dsparity.versions import own_tests
 
+Outcome = tuple[Record, Lines]
+
 #: A test has hung on the head if it takes so many times as long as on the base.
 _SLOWER = 5
 _NOT_HERE = "a test of DeepSpeed's that does not run on BASE here"
@@ -20,26 +22,28 @@ _CHANGED = "a test of DeepSpeed's that HEAD has changed or removed, and that fai
 _UNSTEADY = "a test of DeepSpeed's that does not end the same way twice"
 
 
-def contrast(scenario: Scenario, base: Target, head: Target, notify: Notify) -> Contrast:
-    """What it finds must come again. Where the test itself failed, that is tried as the head has the test."""
-    lines = Lines()
+def contrast(scenario: Scenario, base: Target, head: Target, notify: Notify, known: Outcome | None = None) -> Contrast:
+    """What it finds must come again. Where the test itself failed, that is tried as the head has the test.
+
+    `known` is the head's outcome, where the caller has it.
+    """
     was = measure(scenario, _hurried(base), notify)
     if not upstream.has_run(was):
         return _set_aside(was, head, _NOT_HERE)
     head = _hurried(head, _SLOWER * was.seconds)
-    now = measure(scenario, head, notify, lines=lines)
+    now, lines = known or outcome(scenario, head, notify)
     if any(change.direction == "worse" for change in compare_records(was, now)):
         repeated = scenario if upstream.has_run(now) else _as_in(head, scenario)
         if repeated is None or upstream.has_run(again := measure(repeated, head, notify)) != upstream.has_run(now):
             return _set_aside(was, head, _UNSTEADY if repeated == scenario else _CHANGED)
-        if (measure(scenario, base, notify).status, again.status) != (was.status, now.status):
+        if (measure(scenario, _hurried(base), notify).status, again.status) != (was.status, now.status):
             return _set_aside(was, head, _UNSTEADY)
     return Contrast(base=was, head=now, changes=compare_records(was, now), lines=lines)
 
 
-def holds(scenario: Scenario, target: Target, notify: Notify, lines: Lines) -> bool:
-    record = measure(scenario, _hurried(target), notify, lines=lines)
-    return upstream.has_run(record) and not record.faults
+def outcome(scenario: Scenario, target: Target, notify: Notify) -> Outcome:
+    lines = Lines()
+    return measure(scenario, _hurried(target), notify, lines=lines), lines
 
 
 def _hurried(target: Target, least: float = 0.0) -> Target:

@@ -10,7 +10,7 @@ import torch
 
 from dsparity.capture import checkpoints, engine_state, loss_scaler, seams, shards
 from dsparity.watcher import schedules
-from dsparity.watcher.scaler import Scaler, wrong_move
+from dsparity.watcher.scaler import readings, wrong_move
 from dsparity.watcher.subject import Subject
 
 _KEYS = ("lr", "betas", "momentum", "eps", "weight_decay")
@@ -70,7 +70,7 @@ class Rates:
         }
         section = {key: one for key, one in request.get("fp16", {}).items() if one not in (None, "auto")}
         #: The readings of the config that the engine has kept to so far, and its own counts as they were last seen.
-        self._scalers = [Scaler(section, lag) for lag in (0, 1)]
+        self._scalers = readings(section)
         self._progress = loss_scaler.progress(self._engine)
         self.restart()
 
@@ -102,7 +102,9 @@ class Rates:
         self._judge_rate(subject.steps + 1)
         if subject.request.dtype == torch.float16:
             scale, asked = seams.loss_scale(self._engine), self._scalers[0].scale
-            if scale != asked:
+            fitting = [one for one in self._scalers if one.scale == scale]
+            self._scalers = fitting or self._scalers
+            if not fitting:
                 words = f"starts at {scale:g}, where the config gives {asked:g}"
                 subject.fail("loss scale", "scale-moved", words, here=False, step=0)
 

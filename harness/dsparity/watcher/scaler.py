@@ -37,6 +37,13 @@ class Scaler:
             self._patience = self._hysteresis
 
 
+def readings(section: Mapping[str, Any]) -> list[Scaler]:
+    """The documented ones first. Given no setting of the scale at all, older releases use the scaler's own defaults."""
+    is_bare = section.keys().isdisjoint(("initial_scale_power", "loss_scale_window", "min_loss_scale", "hysteresis"))
+    sections = [section, *([{**section, "initial_scale_power": 32, "hysteresis": 1}] if is_bare else [])]
+    return [Scaler(one, lag) for one in sections for lag in (0, 1)]
+
+
 def wrong_move(was: float, now: float, skipped: bool, wanted: float) -> str:
     """Words to follow "the loss scale"."""
     move = f"stayed at {was:g}" if now == was else f"went from {was:g} to {now:g}"

@@ -72,7 +72,9 @@ class OwnTest(ProbeWork):
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         size = self._context.group.size
         fitting = [one for one in items if _parameters(one).get("world_size", size) == size]
-        items[:] = list(_most_unlike(fitting))[self._share]
+        # A first build of the op for NVMe takes minutes, and the scenarios try it with more to judge by.
+        quick = [one for one in fitting if "nvme" not in one.name.partition("[")[2].lower()]
+        items[:] = list(_most_unlike(quick or fitting))[self._share]
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         """A case that is skipped gives way to the next."""
