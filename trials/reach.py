@@ -94,7 +94,10 @@ def main(jobs: int | None = None) -> None:
         lines.add(ran, reach.lines)
     seconds = {one.scenario.id: round(one.seconds, 1) for one in suite}
     paths = {one.scenario.id: one.lines for one in suite}
-    ReachMap.of(target.tree.revision.version, target.tree.package, seconds, paths).save(OF_SCENARIOS)
+    failing = tuple(one.scenario.id for one in suite if one.status in ("known", "fail"))
+    ReachMap.of(target.tree.revision.version, target.tree.package, seconds, paths).replace(failing=failing).save(
+        OF_SCENARIOS
+    )
     write_whole(REDUNDANT, "".join(f"{name}\n" for name in redundant(suite)))
     found = list(sorted_statements(target.tree.package, ran))
     missed = Counter(f"{file}:{one.function}" for file, one, sort in found if sort.startswith("missed"))

@@ -67,7 +67,9 @@ def main(
     seconds = {record.id: round(record.seconds, 1) for record, _ in found}
     ran = {record.id: own if upstream.has_run(record) else {} for record, own in found}
     emulated = tuple(record.id for record, _ in found if record.is_emulated and ran[record.id])
-    ReachMap.of(tree.revision.version, tree.package, seconds, ran).replace(emulated=emulated).save(OF_TESTS)
+    failing = tuple(record.id for record, _ in found if record.status == "fail")
+    known = ReachMap.of(tree.revision.version, tree.package, seconds, ran)
+    known.replace(emulated=emulated, failing=failing).save(OF_TESTS)
     print(dict(Counter(record.status if upstream.has_run(record) else "does not run" for record, _ in found)))
     print(
         f"{len(emulated)} run only emulated, and {sum(bool(one.evidence.steps) for one, _ in found)} take a judged step"

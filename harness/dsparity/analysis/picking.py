@@ -8,14 +8,13 @@ from pathlib import PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
+from dsparity.analysis import relevance
 from dsparity.analysis.difference import Difference
 from dsparity.catalogue import reach
 from dsparity.catalogue.reach import ReachMap
 from dsparity.catalogue.zero import PLAIN
 from dsparity.schemas.scenario import Scenario
 
-#: What the other statements of a changed function are worth together, beside one that has changed.
-_BESIDE = 0.5
 #: How much likelier a scenario with a GPU's code is to show a change that names streams or copies.
 _FOR_GPUS = 6.0
 #: One pick in so many is of the quick suite, since the map is of one release and may not know what a change reaches.
@@ -26,14 +25,16 @@ _PLAIN_EVERY = 3
 _RUNS = 2.5
 #: Of a scenario that the map lacks; and what is added to each, so that the very cheapest do not win by that alone.
 _UNKNOWN_SECONDS, _OVERHEAD_SECONDS = 60.0, 5.0
-#: The op for NVMe is seldom in the cache, and takes longer to build than any other.
+#: The ops for NVMe and for DeepCompile are seldom in the cache, and take longer to build than any other.
 _SECONDS_OF_A_BUILD = 60.0
 #: Of one of DeepSpeed's tests that the map lacks.
 _SECONDS_OF_A_TEST = 4.0
 #: What such a test is worth beside a scenario, which has a reference and meters too.
-_OF_A_TEST = 0.4
+_OF_A_TEST = 0.25
 #: A name that more than this share of them use says nothing of one.
 _FEW_TESTS = 0.05
+#: One that fails in the map judges less, and must be run on both sides.
+_IF_FAILING = 0.5
 _AFTER_A_WASTE = 0.3
 
 
@@ -48,35 +49,35 @@ class Picks:
         tests: Mapping[str, Collection[str]] = {},
     ) -> None:
         """`deadline` is by `time.monotonic`. `tests` has the words in the code of each of DeepSpeed's own."""
-        known = reach.shipped().joined(reach.shipped(reach.OF_TESTS)) if tests else reach.shipped()
+        known = reach.with_tests() if tests else reach.shipped()
         self._candidates, self._deadline = candidates, deadline
+        self._places = {one.id: index for index, one in enumerate(candidates)}
         self._halfway = (time.monotonic() + deadline) / 2
-        usual = (_SECONDS_OF_A_TEST if one.id in tests else _UNKNOWN_SECONDS for one in candidates)
-        self._seconds = np.array(list(map(known.seconds.get, (one.id for one in candidates), usual)))
-        self._seconds += _SECONDS_OF_A_BUILD * np.array(
-            ["nvme" in one.id.replace("nv-me", "nvme") for one in candidates]
+        self._seconds = np.array([_seconds(one, known, one.id in tests) for one in candidates])
+
+        found, naming = relevance.of(difference, known), _naming(difference, candidates, tests)
+        direct, around = (
+            _members(known, list(map(known.members, own)), candidates) for own in (found.direct, found.around)
         )
-        weights, functions = _weights(difference, known)
         #: For each candidate, whether it is in each group that matters, and whether it enters each changed function.
-        self._runs = _members(known, list(map(known.members, weights)), candidates)
-        naming = _naming(difference, candidates, tests)
-        self._runs = np.hstack([self._runs, naming])
-        self._enters = _members(known, functions, candidates)
+        self._runs = np.hstack([direct, naming, around * (direct.any(axis=1) | naming.any(axis=1))[:, None]])
+        self._enters = _members(known, found.entering, candidates)
         rarity = np.log1p(len(candidates) / np.maximum(self._runs.sum(axis=0), 1))
-        self._worth = np.array([*weights.values(), *[_BESIDE] * naming.shape[1]]) * rarity
+        weights = [*found.direct.values(), *[relevance.BESIDE] * naming.shape[1], *found.around.values()]
+        self._worth = (np.array(weights) * rarity).astype(np.float32)
+
         words = [set(re.split("[/-]", one.id)) for one in candidates]
         vocabulary = sorted(set[str]().union(*words))
-        self._has = np.array([[word in own for word in vocabulary] for own in words], dtype=float)
-        self._novelty = np.ones(len(vocabulary))
+        self._has = np.array([[word in own for word in vocabulary] for own in words], dtype=np.float32)
+        self._novelty = np.ones(len(vocabulary), dtype=np.float32)
         #: For each word, in how many ids it was of scenarios that judged nothing; and whether it was in one that did.
-        self._wasted, self._is_sound = np.zeros(len(vocabulary)), np.zeros(len(vocabulary), dtype=bool)
-        self._places = {one.id: index for index, one in enumerate(candidates)}
-        suits = [_FOR_GPUS if one.gpu_branches and difference.is_for_gpus else 1.0 for one in candidates]
-        self._value = (
-            np.array(suits)
-            * [_OF_A_TEST if one.id in tests else 1.0 for one in candidates]
-            / (self._seconds + _OVERHEAD_SECONDS)
-        )
+        self._wasted, self._is_sound = np.zeros_like(self._novelty), np.zeros(len(vocabulary), dtype=bool)
+
+        def promise(one: Scenario, failing: Collection[str] = frozenset(known.failing)) -> float:
+            suits = _FOR_GPUS if one.gpu_branches and difference.is_for_gpus else 1.0
+            return suits * (_OF_A_TEST if one.id in tests else 1.0) * (_IF_FAILING if one.id in failing else 1.0)
+
+        self._value = np.array(list(map(promise, candidates))) / (self._seconds + _OVERHEAD_SECONDS)
         self._is_left = np.ones(len(candidates), dtype=bool)
         self.started: list[Scenario] = []
 
@@ -139,62 +140,28 @@ class Picks:
         return self._candidates[index]
 
 
-def _weights(difference: Difference, known: ReachMap) -> tuple[dict[int, float], list[int]]:
-    """What each of the map's groups says about the change; and for each changed function, who enters it."""
-    weights: dict[int, float] = {}
-    entering = []
-
-    def spread(groups: set[int], whole: float) -> None:
-        for group in groups:
-            weights[group] = weights.get(group, 0.0) + whole / len(groups) ** 0.5
-
-    for file in difference.files:
-        functions = known.functions.get(file, {})
-        changed = [*difference.base.get(file, ()), *difference.head.get(file, ())]
-        names = {one.function for one in changed} & functions.keys()
-        for name in sorted(names):
-            keys = {reach.key_of(one) for one in changed if one.function == name}
-            spread({group for key, group in functions[name].items() if key in keys}, 1.0)
-            spread(groups := set(functions[name].values()), _BESIDE)
-            entering.append(_union(known, groups))
-        if not names:
-            near = (known.functions[other].values() for other in _akin(file, known))
-            spread({group for own in near for function in own for group in function.values()}, _BESIDE)
-    return weights, entering
+def _seconds(scenario: Scenario, known: ReachMap, is_a_test: bool) -> float:
+    builds = "nvme" in scenario.id.replace("nv-me", "nvme") or (is_a_test and scenario.workload.compiles)
+    usual = _SECONDS_OF_A_TEST if is_a_test else _UNKNOWN_SECONDS
+    return known.seconds.get(scenario.id, usual) + (_SECONDS_OF_A_BUILD if builds else 0.0)
 
 
 def _naming(
     difference: Difference, candidates: Sequence[Scenario], tests: Mapping[str, Collection[str]]
-) -> NDArray[np.float64]:
+) -> NDArray[np.float32]:
     """A column for each changed function or module that a few tests name, for the sake of those that the map lacks."""
     changed = (one for side in (difference.base, difference.head) for own in side.values() for one in own)
     names = {part for one in changed for part in one.function.split(".")}
     names |= {PurePosixPath(file).stem for file in difference.files}
-    found = np.array([[name in tests.get(one.id, ()) for name in sorted(names)] for one in candidates], dtype=float)
+    found = np.array(
+        [[name in tests.get(one.id, ()) for name in sorted(names)] for one in candidates], dtype=np.float32
+    )
     return found[:, found.sum(axis=0) <= _FEW_TESTS * len(tests)]
 
 
-def _akin(file: str, known: ReachMap) -> list[str]:
-    """For a change in no function that the map has: its own file, or for native code the Python of the same name."""
-    path = PurePosixPath(file)
-    if file in known.functions:
-        return [file]
-    if path.suffix == ".py" and "op_builder" not in path.parts:
-        return []
-    names = {path.stem, *path.parts[2:-1]}
-    return [other for other in known.functions if names & {PurePosixPath(other).stem, *PurePosixPath(other).parts}]
-
-
-def _union(known: ReachMap, groups: set[int]) -> int:
-    members = 0
-    for group in groups:
-        members |= known.members(group)
-    return members
-
-
-def _members(known: ReachMap, sets: Sequence[int], candidates: Sequence[Scenario]) -> NDArray[np.float64]:
+def _members(known: ReachMap, sets: Sequence[int], candidates: Sequence[Scenario]) -> NDArray[np.float32]:
     """A row for each candidate, and a column for each set. One that the map lacks is in none."""
     bit_of, size = {name: bit for bit, name in enumerate(known.seconds)}, len(known.seconds) // 8 + 1
     packed = np.frombuffer(b"".join(one.to_bytes(size, "little") for one in sets), np.uint8).reshape(len(sets), size)
     bits = np.unpackbits(packed, axis=1, bitorder="little")
-    return bits[:, [bit_of.get(one.id, len(bit_of)) for one in candidates]].T.astype(float)
+    return bits[:, [bit_of.get(one.id, len(bit_of)) for one in candidates]].T.astype(np.float32)

@@ -25,6 +25,8 @@ class ReachMap(Data):
     groups: tuple[str, ...]
     #: By file, function and `key_of` a statement, the group that runs it.
     functions: dict[str, dict[str, dict[str, int]]]
+    #: Those that fail, or have a known defect.
+    failing: tuple[str, ...] = ()
     #: The tests that run on the emulated GPU, and not on the CPU.
     emulated: tuple[str, ...] = ()
 
@@ -61,7 +63,14 @@ class ReachMap(Data):
                 }
         members = (self.members(own) | other.members(theirs) << len(self.seconds) for own, theirs in groups)
         written, seconds = tuple(f"{one:x}" for one in members), self.seconds | other.seconds
-        return self.model_copy(update={"seconds": seconds, "groups": written, "functions": functions})
+        return self.model_copy(
+            update={
+                "seconds": seconds,
+                "groups": written,
+                "functions": functions,
+                "failing": self.failing + other.failing,
+            }
+        )
 
     def members(self, group: int | None) -> int:
         return 0 if group is None else int(self.groups[group], 16)
@@ -73,6 +82,11 @@ class ReachMap(Data):
 @functools.cache
 def shipped(file: Path = OF_SCENARIOS) -> ReachMap:
     return ReachMap.model_validate_json(lzma.decompress(file.read_bytes()))
+
+
+@functools.cache
+def with_tests() -> ReachMap:
+    return shipped().joined(shipped(OF_TESTS))
 
 
 def key_of(statement: Statement) -> str:

@@ -1,0 +1,82 @@
+"""How much each group of the map says about a change. A group is statements that the same scenarios run."""
+
+import ast
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from dsparity.analysis.difference import Difference
+from dsparity.catalogue import reach
+from dsparity.catalogue.reach import ReachMap
+
+#: Beside a changed statement, the worth of: the rest of its function; the functions that it calls; its file; all else.
+BESIDE, _CALLED, _IN_ITS_FILE, _ELSEWHERE = 0.5, 1.0, 0.1, 0.03
+#: A name that more functions have says nothing of which is called.
+_MOST_NAMESAKES = 8
+
+
+@dataclass(frozen=True)
+class Relevance:
+    #: By group. A scenario reaches the change if it is in one of the first, and the second tell such scenarios apart.
+    direct: dict[int, float]
+    around: dict[int, float]
+    #: For each changed function, the scenarios that enter it.
+    entering: list[int]
+
+
+def of(difference: Difference, known: ReachMap) -> Relevance:
+    found = Relevance({}, {}, [])
+    for file in difference.files:
+        functions = known.functions.get(file, {})
+        changed = [*difference.base.get(file, ()), *difference.head.get(file, ())]
+        names = {one.function for one in changed} & functions.keys()
+        for name in sorted(names):
+            keys = {reach.key_of(one) for one in changed if one.function == name}
+            _spread(found.direct, {group for key, group in functions[name].items() if key in keys}, 1.0)
+            _spread(found.direct, groups := set(functions[name].values()), BESIDE)
+            found.entering.append(_union(known, groups))
+        if not names:
+            _spread(found.direct, _groups(known, _akin(file, known)), BESIDE)
+        _spread(found.around, _groups(known, [file] if names else []), _IN_ITS_FILE)
+    _spread(found.around, _called(difference, known), _CALLED)
+    _spread(found.around, set(range(len(known.groups))), _ELSEWHERE)
+    return found
+
+
+def _spread(weights: dict[int, float], groups: set[int], whole: float) -> None:
+    for group in groups:
+        weights[group] = weights.get(group, 0.0) + whole / len(groups) ** 0.5
+
+
+def _groups(known: ReachMap, files: Iterable[str]) -> set[int]:
+    return {group for file in files for function in known.functions[file].values() for group in function.values()}
+
+
+def _called(difference: Difference, known: ReachMap) -> set[int]:
+    """By name, so that a call on an optimizer stands for that method of each kind of optimizer."""
+    changed = (one for side in (difference.base, difference.head) for own in side.values() for one in own)
+    calls = (node.func for one in changed for node in ast.walk(one.head) if isinstance(node, ast.Call))
+    names = {getattr(one, "attr", None) or getattr(one, "id", None) for one in calls}
+    functions = [(name.rpartition(".")[2], one) for own in known.functions.values() for name, one in own.items()]
+    namesakes = Counter(name for name, _ in functions)
+    called = (one for name, one in functions if name in names and namesakes[name] <= _MOST_NAMESAKES)
+    return {group for one in called for group in one.values()}
+
+
+def _akin(file: str, known: ReachMap) -> list[str]:
+    """For a change in no function that the map has: its own file, or for native code the Python of the same name."""
+    path = PurePosixPath(file)
+    if file in known.functions:
+        return [file]
+    if path.suffix == ".py" and "op_builder" not in path.parts:
+        return []
+    names = {path.stem, *path.parts[2:-1]}
+    return [other for other in known.functions if names & {PurePosixPath(other).stem, *PurePosixPath(other).parts}]
+
+
+def _union(known: ReachMap, groups: set[int]) -> int:
+    members = 0
+    for group in groups:
+        members |= known.members(group)
+    return members
