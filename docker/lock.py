@@ -20,7 +20,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsparity.versions.index import connect
+from dsparity.versions.index import Index
 
 HERE = Path(__file__).parent
 #: Debian 12's and Ubuntu 24.04's.
@@ -126,7 +126,7 @@ def _write(name: str, heading: str, pins: dict[str, str]) -> None:
 
 def main() -> None:
     project = tomllib.loads((HERE.parent / "pyproject.toml").read_text())["project"]
-    with connect() as index:
+    with Index() as index:
         common = closure(
             [*project["dependencies"], *project["optional-dependencies"]["hf"]], lambda wanted: installed(index, wanted)
         )

@@ -120,6 +120,12 @@ def test_the_lock_meets_the_project_and_its_constraints():
         assert locked.get(canonicalize_name(name), version) == version, f"the lock has another {name}: run `make lock`"
 
 
+def test_the_script_that_writes_the_lock_follows_what_each_package_needs():
+    needs = {"a": ["b", "c; extra == 'more'"], "b": []}
+    closure = runpy.run_path(str(DOCKER / "lock.py"))["closure"]
+    assert closure(["a"], lambda wanted: ("1.0", needs[wanted.name])) == {"a": "1.0", "b": "1.0"}
+
+
 def test_the_base_has_the_cuda_of_the_locked_torch():
     base = re.search(r"BASE=nvidia/cuda:([\d.]+)-devel-ubuntu24\.04", (CHECKOUT / "Dockerfile").read_text())[1]
     assert base.split(".") == pins(DOCKER / "cuda.lock")["cuda-toolkit"].split(".")[:3]

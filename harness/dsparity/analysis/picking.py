@@ -60,7 +60,7 @@ class Picks:
             _members(known, list(map(known.members, own)), candidates) for own in (found.direct, found.around)
         )
         #: For each candidate, whether it is in each group that matters, and whether it enters each changed function.
-        self._runs = np.hstack([direct, naming, around * (direct.any(axis=1) | naming.any(axis=1))[:, None]])
+        self._runs = np.hstack([direct, naming, around * np.hstack([direct, naming]).any(axis=1, keepdims=True)])
         self._enters = _members(known, found.entering, candidates)
         rarity = np.log1p(len(candidates) / np.maximum(self._runs.sum(axis=0), 1))
         weights = [*found.direct.values(), *[relevance.BESIDE] * naming.shape[1], *found.around.values()]
