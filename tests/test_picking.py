@@ -74,7 +74,7 @@ def test_a_change_that_no_training_reaches_gets_the_quick_suite(edit):
 
 
 def test_out_of_time_the_likeliest_still_runs_and_the_rest_is_named(edit):
-    picks = Picks(edit(*UNSCALING, "combined_scale = 1.0"), select("standard"), time.monotonic())
+    picks = Picks(edit(*UNSCALING, "combined_scale = 1.0"), select("full"), time.monotonic())
     [only] = picks
     assert len(picks.left_out) > 10 and only.id not in picks.left_out
 
@@ -98,6 +98,17 @@ def test_compare_finds_what_the_quick_suite_lacks_and_says_what_it_left_out(copy
     document = json.loads((tmp_path / "out.json").read_text())
     assert (done.returncode, document["findings"][0]["head"], document["unmeasured"]) == (1, "fail", []), done.stderr
     assert document["left_out"][0] in done.stdout and "got worse" in done.stderr
+
+
+def test_within_a_budget_a_later_pick_is_run_on_the_base_only_if_it_fails_on_the_head(copy_with, launcher, target):
+    line = "        self.global_steps += 1\n"
+    head = copy_with("runtime/engine.py", line, f"{line}        assert self.zero_optimization_stage() != 1\n")
+    gate = Gate(select(None, ["life/stage?-unfreezing-anew"]), time.monotonic() + 600, explores=False)
+    with open_target(launcher, tree.of_directory(head)) as changed:
+        list(gate.run(target, changed, None, Unwatched()))
+    found = gate.comparison(())
+    assert [one.scenario for one in found.findings] == ["life/stage1-unfreezing-anew"] and not found.unmeasured
+    assert len(found.passed_on_head) >= 2 and len(found.passed_on_head) + len(found.scenarios) == 4
 
 
 @pytest.mark.slow

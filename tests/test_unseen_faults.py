@@ -4,8 +4,9 @@ import math
 
 import pytest
 
+from dsparity.analysis import bisection, precision
 from dsparity.analysis.comparison import contrasts
-from dsparity.analysis.contrast import contrast
+from dsparity.analysis.contrast import Contrast, contrast
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.picking import Picks
 from dsparity.catalogue import workarounds
@@ -59,6 +60,21 @@ def test_an_error_that_grows_within_its_bound_is_a_finding_and_the_same_code_is_
     [change] = [one for one in found.changes if one.kind == "parity"]
     assert (found.head.status, change.measure, change.cause) == ("pass", "error", "precision: gradient")
     assert not [one for one in contrast(catalogue()[BF16], target, faulty()).changes if one.kind == "parity"]
+
+
+def test_an_error_that_breaks_its_bound_only_with_another_seed_is_a_finding(target, faulty):
+    scenario = catalogue()[BF16]
+    first = tuple(measure(scenario, one, timed=False, metered=False) for one in (target, faulty(("one_scaled", 0.025))))
+    [change] = precision.losses(scenario, first, (target, faulty(("one_scaled", 0.5))), lambda _: None)
+    assert (change.head, change.reason.partition(",")[0]) == ("fail", "with --seed 1")
+
+
+def test_bisect_follows_a_loss_of_precision_past_a_commit_that_lacks_it(target, faulty):
+    scenario = catalogue()[BF16]
+    bad = contrast(scenario, target, faulty(("one_scaled", 0.025)))
+    [sought] = [one for one in bad.changes if one.kind == "parity"]
+    good = Contrast(base=bad.base, head=bad.base, changes=())
+    assert [bisection._answer(sought, one)[0] for one in (bad, good)] == ["bad", "good"]
 
 
 @pytest.mark.slow

@@ -50,6 +50,10 @@ class TestNames(DistributedTest):
     def test_greeting(self):
         assert deepspeed.greeting() == "hello"
 
+    @pytest.mark.parametrize("word", ["hello"])
+    def test_each(self, word):
+        assert word == deepspeed.greeting()
+
     def test_never(self):
         assert torch.cuda.device_count() == 99
 
@@ -59,6 +63,15 @@ class TestHuge(TestNames):
     def test_it(self): ...
 
 def test_without_ranks(): ...
+"""
+IMPORTING = """
+from deepspeed import old_name
+from unit.common import DistributedTest
+
+class TestImporting(DistributedTest):
+    world_size = 1
+
+    def test_it(self): ...
 """
 GREETING = "upstream/names-greeting"
 
@@ -70,8 +83,9 @@ def fork(tmp_path_factory):
     (unit := copy.root / "tests" / "unit").mkdir(parents=True)
     (unit / "common.py").write_text("class DistributedTest:\n    world_size = 2\n")
     (unit / "test_all.py").write_text(TESTS)
+    (unit / "test_importing.py").write_text(IMPORTING)
     (copy.root / ".gitignore").write_text("__pycache__\n")
-    copy.append("__init__.py", "def greeting():\n    return 'hello'\n")
+    copy.append("__init__.py", "def greeting():\n    return 'hello'\n\nold_name = 1\n")
     git(copy.root, "init")
 
     def commit(tag):
@@ -81,9 +95,15 @@ def fork(tmp_path_factory):
 
     commit("sound")
     copy.replace("__init__.py", "'hello'", "'hi'")
+    copy.replace("__init__.py", "old_name", "new_name")
     copy.turn_on(("all_scaled", 0.05))
     commit("broken")
-    (unit / "test_all.py").write_text(TESTS.replace('"hello"', '"hi"').replace("test_it_runs", "test_it_trains"))
+    (unit / "test_all.py").write_text(
+        TESTS.replace('== "hello"', '== "hi"')
+        .replace('["hello"]', '["hello", "hi"]')
+        .replace("test_it_runs", "test_it_trains")
+    )
+    (unit / "test_importing.py").write_text(IMPORTING.replace("old_name", "new_name"))
     commit("renamed")
     return copy.root
 
@@ -107,6 +127,7 @@ def listed(targets):
 def test_those_that_start_a_few_ranks_are_listed_with_their_ranks_and_cases(listed):
     assert {name.removeprefix("upstream/"): one.ranks for name, one in listed.items()} == {
         **{"training-it-runs": 2, "training-it-runs-2": 2, "names-greeting": 1, "names-never": 1},
+        **{"importing-it": 1, "names-each": 1},
         **{"training-sharing": 3, "training-sharing-2": 3, "training-sharing-3": 3},
     }
 
@@ -133,6 +154,19 @@ def test_a_failed_assertion_is_a_finding_unless_the_head_has_changed_the_test_to
     assert change.direction == "worse" and 'assert deepspeed.greeting() == "hello"' in change.reason
     intended = contrast(GREETING, listed, targets["sound"], targets["renamed"])
     assert (intended.changes, intended.head.status) == ((), "skip") and "HEAD has changed" in intended.head.reason
+
+
+def test_a_name_that_is_gone_is_a_finding_unless_the_heads_test_has_the_new_one(listed, targets):
+    gone, renamed = (
+        contrast("upstream/importing-it", listed, targets["sound"], targets[one]) for one in ("broken", "renamed")
+    )
+    assert [(one.direction, "old_name" in one.reason) for one in gone.changes] == [("worse", True)]
+    assert (renamed.changes, renamed.base.status) == ((), "skip")
+
+
+def test_a_case_that_the_head_has_added_does_not_stand_for_the_one_that_failed(listed, targets):
+    found = contrast("upstream/names-each", listed, targets["sound"], targets["renamed"])
+    assert [one.direction for one in found.changes] == ["worse"]
 
 
 def test_one_that_does_not_run_here_says_nothing(listed, targets):
@@ -168,7 +202,20 @@ def test_the_two_maps_join_without_losing_who_runs_what():
 
 
 def test_the_commands_take_their_ids_and_a_release_has_none(fork, tmp_path):
-    done = dsparity("compare", "sound", "broken", "--repo", fork, "-k", GREETING, "--json", "out.json", cwd=tmp_path)
+    done = dsparity(
+        "compare",
+        "sound",
+        "broken",
+        "--repo",
+        fork,
+        "-k",
+        GREETING,
+        "--budget",
+        "1m",
+        "--json",
+        "out.json",
+        cwd=tmp_path,
+    )
     [record] = json.loads((tmp_path / "out.json").read_text())["scenarios"]
     assert (done.returncode, record["status"]) == (1, "fail"), done.stdout + done.stderr
     assert f"dsparity run -k {GREETING} --deepspeed" in record["reproduce"]["native"]

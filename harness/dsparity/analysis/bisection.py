@@ -152,7 +152,11 @@ def _is_a_fix(worse: Sequence[Change], better: Sequence[Change]) -> bool:
 
 def _key(change: Change) -> tuple[str, str, str]:
     """A verdict's cause is part of it, so that a commit that is broken in another way is not blamed."""
-    return change.scenario, change.kind, change.cause if change.measure == "status" else change.measure
+    return (
+        change.scenario,
+        change.kind,
+        change.cause if change.kind == "parity" or change.measure == "status" else change.measure,
+    )
 
 
 class _Follower:
@@ -219,6 +223,8 @@ def _answer(sought: Change, found: Contrast) -> tuple[search.Answer, str]:
         return ("untestable", mask.reason) if mask else ("good", found.head.reason)
     if found.head.carried_from:
         return "good", "it changes no code that the scenario runs"
+    if sought.kind == "parity":  # a loss of precision
+        return ("good", "it is no less precise") if found.head.status == "pass" else ("untestable", found.head.reason)
     if found.timing and found.timing.outcome == "inconclusive":
         return "untestable", found.timing.reason
     if getattr(found.head.metrics, sought.measure) is None:

@@ -12,6 +12,8 @@ from dsparity.analysis import relevance
 from dsparity.analysis.difference import Difference
 from dsparity.catalogue import reach
 from dsparity.catalogue.reach import ReachMap
+from dsparity.catalogue.upstream import FAMILY as UPSTREAM
+from dsparity.catalogue.workarounds import WITHOUT
 from dsparity.catalogue.zero import PLAIN
 from dsparity.schemas.scenario import Scenario
 
@@ -35,6 +37,8 @@ _OF_A_TEST = 0.25
 _FEW_TESTS = 0.05
 #: One that fails in the map judges less, and must be run on both sides.
 _IF_FAILING = 0.5
+#: Beside a changed statement, what it is worth that the map does not say.
+_UNMAPPED = 0.02
 _AFTER_A_WASTE = 0.3
 
 
@@ -49,21 +53,24 @@ class Picks:
         tests: Mapping[str, Collection[str]] = {},
     ) -> None:
         """`deadline` is by `time.monotonic`. `tests` has the words in the code of each of DeepSpeed's own."""
-        known = reach.with_tests() if tests else reach.shipped()
+        known = reach.with_tests() if any(one.family == UPSTREAM for one in candidates) else reach.shipped()
         self._candidates, self._deadline = candidates, deadline
         self._places = {one.id: index for index, one in enumerate(candidates)}
         self._halfway = (time.monotonic() + deadline) / 2
-        self._seconds = np.array([_seconds(one, known, one.id in tests) for one in candidates])
+        self._seconds = np.array([_seconds(one, known) for one in candidates])
 
         found, naming = relevance.of(difference, known), _naming(difference, candidates, tests)
         direct, around = (
             _members(known, list(map(known.members, own)), candidates) for own in (found.direct, found.around)
         )
+        unmapped = np.array([[_may_reach_anything(one, known)] for one in candidates], dtype=np.float32)
         #: For each candidate, whether it is in each group that matters, and whether it enters each changed function.
-        self._runs = np.hstack([direct, naming, around * np.hstack([direct, naming]).any(axis=1, keepdims=True)])
+        self._runs = np.hstack(
+            [unmapped, direct, naming, around * np.hstack([direct, naming]).any(axis=1, keepdims=True)]
+        )
         self._enters = _members(known, found.entering, candidates)
         rarity = np.log1p(len(candidates) / np.maximum(self._runs.sum(axis=0), 1))
-        weights = [*found.direct.values(), *[relevance.BESIDE] * naming.shape[1], *found.around.values()]
+        weights = [_UNMAPPED, *found.direct.values(), *[relevance.BESIDE] * naming.shape[1], *found.around.values()]
         self._worth = (np.array(weights) * rarity).astype(np.float32)
 
         words = [set(re.split("[/-]", one.id)) for one in candidates]
@@ -75,7 +82,7 @@ class Picks:
 
         def promise(one: Scenario, failing: Collection[str] = frozenset(known.failing)) -> float:
             suits = _FOR_GPUS if one.gpu_branches and difference.is_for_gpus else 1.0
-            return suits * (_OF_A_TEST if one.id in tests else 1.0) * (_IF_FAILING if one.id in failing else 1.0)
+            return suits * (_OF_A_TEST if one.family == UPSTREAM else 1.0) * (_IF_FAILING if one.id in failing else 1.0)
 
         self._value = np.array(list(map(promise, candidates))) / (self._seconds + _OVERHEAD_SECONDS)
         self._is_left = np.ones(len(candidates), dtype=bool)
@@ -140,10 +147,16 @@ class Picks:
         return self._candidates[index]
 
 
-def _seconds(scenario: Scenario, known: ReachMap, is_a_test: bool) -> float:
+def _seconds(scenario: Scenario, known: ReachMap) -> float:
+    is_a_test = scenario.family == UPSTREAM
     builds = "nvme" in scenario.id.replace("nv-me", "nvme") or (is_a_test and scenario.workload.compiles)
     usual = _SECONDS_OF_A_TEST if is_a_test else _UNKNOWN_SECONDS
     return known.seconds.get(scenario.id, usual) + (_SECONDS_OF_A_BUILD if builds else 0.0)
+
+
+def _may_reach_anything(scenario: Scenario, known: ReachMap) -> bool:
+    """The map lacks DeepSpeed's newer tests, and scenarios with a workaround."""
+    return scenario.id not in known.seconds and (scenario.family == UPSTREAM or WITHOUT in scenario.id)
 
 
 def _naming(

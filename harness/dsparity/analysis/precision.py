@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from dsparity.analysis.changes import Change, of_figure
+from dsparity.analysis.changes import Change, compare_records, of_figure
 from dsparity.processes.parent import Notify
 from dsparity.runner.launcher import Target
 from dsparity.runner.measure import measure
@@ -31,6 +31,10 @@ def losses(
             measure(scenario, one.with_settings(seed=(seed + further) % 2**32), timed=False, metered=False)
             for one in targets
         )
+        worse = [one for one in compare_records(was, now) if one.direction == "worse" and now.status == "fail"]
+        if worse:  # with this seed it is past its bound
+            yield from (one.replace(reason=f"with --seed {now.provenance.seed}, {one.reason}") for one in worse)
+            return
         pairs.append((was, now))
         suspects = [name for name in suspects if _are_apart(name, pairs)]
     notify("")

@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from dsparity.analysis import upstream
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
-from dsparity.catalogue.upstream import has_run
 from dsparity.catalogue.zero import PLAIN
 from dsparity.processes.parent import Notify
 from dsparity.runner.launcher import Target
@@ -17,13 +16,14 @@ from dsparity.schemas.lines import Lines, add
 from dsparity.schemas.scenario import Scenario
 
 #: The likeliest few are compared in full, as are the plain trainings, and then one in so many.
-_FIRST_IN_FULL, _IN_FULL_EVERY = 8, 7
+_FIRST_IN_FULL, _IN_FULL_EVERY = 7, 7
 
 
 class Screening:
     def __init__(self, head: Target, learn: Callable[[str, bool], None]) -> None:
         """`learn` is as `Picks.learn`."""
         self._head, self._learn, self._count = head, learn, itertools.count()
+        self._asked = itertools.count()
         self.passed: dict[str, Scenario] = {}
         self.failed_tests: dict[str, upstream.Outcome] = {}
         #: Those of the head that they ran.
@@ -31,9 +31,11 @@ class Screening:
 
     def clears(self, scenario: Scenario, notify: Notify) -> bool:
         """False if it is to be compared in full."""
+        if next(self._asked) == 0:  # a comparison has at least one pair of records
+            return False
         if scenario.family == UPSTREAM:
             record, ran = upstream.outcome(scenario, self._head, notify)
-            if not (has_passed := has_run(record) and not record.faults):
+            if not (has_passed := record.status == "pass"):
                 self.failed_tests[scenario.id] = record, ran
         elif self._is_wanted_in_full(scenario):
             return False

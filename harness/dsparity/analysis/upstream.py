@@ -9,7 +9,7 @@ from dsparity.runner.measure import measure
 from dsparity.schemas.evidence import Evidence, Stop
 from dsparity.schemas.lines import Lines
 from dsparity.schemas.record import Record
-from dsparity.schemas.scenario import Scenario
+from dsparity.schemas.scenario import Probe, Scenario
 from dsparity.verdicts.derivation import derived
 from dsparity.versions import own_tests
 
@@ -31,9 +31,10 @@ def contrast(scenario: Scenario, base: Target, head: Target, notify: Notify, kno
     if not upstream.has_run(was):
         return _set_aside(was, head, _NOT_HERE)
     head = _hurried(head, _SLOWER * was.seconds)
-    now, lines = known or outcome(scenario, head, notify)
-    if any(change.direction == "worse" for change in compare_records(was, now)):
-        repeated = scenario if upstream.has_run(now) else _as_in(head, scenario)
+    was_hurried = known and any(fault.symptom == "deadline" for fault in known[0].faults)
+    now, lines = known if known and not was_hurried else outcome(scenario, head, notify)
+    if not upstream.has_run(now) or any(change.direction == "worse" for change in compare_records(was, now)):
+        repeated = scenario if upstream.has_run(now) else _as_in(head, scenario, was.proofs[0])
         if repeated is None or upstream.has_run(again := measure(repeated, head, notify)) != upstream.has_run(now):
             return _set_aside(was, head, _UNSTEADY if repeated == scenario else _CHANGED)
         if (measure(scenario, _hurried(base), notify).status, again.status) != (was.status, now.status):
@@ -51,12 +52,16 @@ def _hurried(target: Target, least: float = 0.0) -> Target:
     return target.with_settings(timeout=target.launcher.settings.timeout or max(upstream.SECONDS, least))
 
 
-def _as_in(target: Target, scenario: Scenario) -> Scenario | None:
+def _as_in(target: Target, scenario: Scenario, proof: str) -> Scenario | None:
+    """With the case that gave this proof, if it still has that one."""
     folder = own_tests.folder_of(target.tree)
     if folder is None:
         return scenario
     own = next((one for one, _ in upstream.scenarios(folder) if one.id == scenario.id), None)
-    return own and scenario.replace(workload=own.workload, ranks=own.ranks)
+    if own is None or not isinstance(own.workload, Probe):
+        return None
+    workload = own.workload.replace(arguments=own.workload.arguments | {"proof": proof})
+    return scenario.replace(workload=workload, ranks=own.ranks)
 
 
 def _set_aside(record: Record, head: Target, why: str) -> Contrast:

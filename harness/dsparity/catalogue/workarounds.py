@@ -20,7 +20,8 @@ WITHOUT = "--without-"
 def without(scenario: Scenario, name: str) -> Scenario | None:
     """The defect's own workaround where that is a change of the config, or else the least change that avoids it."""
     one = next((one for one in defect.listed() if one.name == name), None)
-    if one is None or not isinstance(scenario.workload, Training):
+    # A user's check is made anew from their config for each DeepSpeed, and is theirs to change.
+    if one is None or scenario.family == "project" or not isinstance(scenario.workload, Training):
         return None
     avoiding: list[tuple[bool, int, Scenario]] = []
     for words, training in _changes(scenario.workload, one):

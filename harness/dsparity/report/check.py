@@ -50,7 +50,9 @@ def summary(outcome: Outcome) -> str:
     if outcome.exit_code == 0:
         return f"{sound}, with a little more traffic." if outcome.findings else f"{sound}."
     kinds = list(dict.fromkeys(KIND_WORDS[one.kind] for one in outcome.findings if not one.is_slight))
-    only_costs = outcome.exit_code == 1 and kinds and all(one.measure != "status" for one in outcome.findings)
+    only_costs = (
+        outcome.exit_code == 1 and kinds and all(one.measure not in ("status", "error") for one in outcome.findings)
+    )
     if only_costs and all(one.status == "pass" for one in outcome.scenarios):
         resumes = " and resumes the other's checkpoint" if len(outcome.scenarios) > 1 else ""
         return f"{sound}{resumes}, but costs more: {', '.join(kinds)}."

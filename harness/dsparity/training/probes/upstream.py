@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "WANDB_MODE": "disabled",
 }
+_HELD = "{} held its own checks"
 #: So many cases are tried for one that is not skipped.
 _MOST_CASES = 48
 
@@ -41,7 +42,9 @@ class Failed(Exception):
 class OwnTest(ProbeWork):
     """It is also the plugin through which pytest is told which case to run, and tells how that went."""
 
-    def __init__(self, context: Context, folder: str, node: str, case: int, cases: int) -> None:
+    def __init__(self, context: Context, folder: str, node: str, case: int, cases: int, proof: str = "") -> None:
+        """A case that would give this `proof` is run in place of the one that its number gives."""
+        self._proof = proof
         self._context, self._folder, self._node = context, Path(folder), node
         self._share = slice(case, None, cases)
         self._passed, self._skipped = "", "pytest finds no such case"
@@ -67,14 +70,15 @@ class OwnTest(ProbeWork):
         if not self._passed:
             raise Unsuited(self._skipped)
         judging.conclude(checker, is_training=False)
-        return [Claim.of(f"{self._passed} held its own checks", True, "")]
+        return [Claim.of(_HELD.format(self._passed), True, "")]
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         size = self._context.group.size
         fitting = [one for one in items if _parameters(one).get("world_size", size) == size]
         # A first build of the op for NVMe takes minutes, and the scenarios try it with more to judge by.
         quick = [one for one in fitting if "nvme" not in one.name.partition("[")[2].lower()]
-        items[:] = list(_most_unlike(quick or fitting))[self._share]
+        named = [one for one in fitting if _HELD.format(one.name) == self._proof]
+        items[:] = named or list(_most_unlike(quick or fitting))[self._share]
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         """A case that is skipped gives way to the next."""
@@ -97,7 +101,10 @@ class OwnTest(ProbeWork):
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.outcome != "passed":
             why = report.longrepr[-1] if isinstance(report.longrepr, tuple) else report.longreprtext
-            self._skipped = f"its file is left out: {why.strip().splitlines()[-1]}"
+            last = why.strip().splitlines()[-1].removeprefix("E").strip()
+            self._skipped = f"its file is left out: {last}"
+            if report.failed and "deepspeed" in last:
+                self._error = self._as_deepspeeds(Failed(f"its file cannot be imported: {last}"), self._node)
 
     def _as_deepspeeds(self, error: BaseException, name: str) -> BaseException:
         """A test speaks for DeepSpeed, so its own exceptions count as well."""
