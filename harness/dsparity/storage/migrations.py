@@ -78,6 +78,8 @@ def _workload(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["kind"] != "training":
         return stored
     parts = {name: renamed(stored[name]) for name in ("precision", "model")}
+    if not parts["model"].get("detached"):  # where it is set, it keeps a project's older series apart from today's
+        parts["model"].pop("detached", None)
     return renamed(stored) | parts | {"lossy": bool(stored["lossy"])}
 
 
