@@ -114,7 +114,7 @@ def test_within_a_budget_a_later_pick_is_run_on_the_base_only_if_it_fails_on_the
 @pytest.mark.slow
 def test_time_that_is_left_goes_to_a_hunt_which_finds_what_no_scenario_has(copy_with, launcher, target):
     line = "        self.global_steps += 1\n"
-    head = copy_with("runtime/engine.py", line, f"{line}        assert dist.get_world_size() == 2\n")
+    head = copy_with("runtime/engine.py", line, f"{line}        assert self.zero_optimization_stage() == 1\n")
     gate = Gate(select(None, ["zero/stage1-fp32-mlp-torch-adam"]), time.monotonic() + 90, explores=True)
     with open_target(launcher, tree.of_directory(head)) as changed:
         list(gate.run(target, changed, None, Unwatched()))
