@@ -61,11 +61,8 @@ class Replayer:
         self._reduced = TORCH[precision.communication or precision.compute] if precision else torch.float64
         built = _buffers_of(model.to(device))
         self._model = model.to(self._dtype)
-        # transformers' grouped matrix product has no float64, and ignores autocast.
-        for module in model.modules() if precision is None or precision.autocast else ():
-            config: Any = getattr(module, "config", None)
-            if hasattr(config, "_experts_implementation"):
-                config._experts_implementation = "eager"
+        if precision is None or precision.autocast:
+            use_eager_experts(model)
         for name, dtype in (item for feature in features for item in feature.other_dtypes.items()):
             parameter = self._model.get_parameter(name)
             parameter.data = parameter.data.to(TORCH[dtype])
@@ -144,6 +141,14 @@ class Replayer:
         if self._precision is None:
             return StayInFloat64()
         return autocast(self._precision, self._device)
+
+
+def use_eager_experts(model: nn.Module) -> None:
+    """transformers' grouped matrix product has no float64, and ignores autocast."""
+    for module in model.modules():
+        config: Any = getattr(module, "config", None)
+        if hasattr(config, "_experts_implementation"):
+            config._experts_implementation = "eager"
 
 
 def _buffers_of(model: nn.Module) -> dict[str, Tensor]:

@@ -1,15 +1,13 @@
 """Where the tests of a DeepSpeed are. A checkout and a commit have them, and a release does not."""
 
-import io
 import os
-import tarfile
 from pathlib import Path
 
 from dsparity.storage import cache, leases
 from dsparity.storage.files import cache_dir, replacing
 from dsparity.versions import specs
 from dsparity.versions.git import GitError, Repository
-from dsparity.versions.tree import Tree
+from dsparity.versions.tree import Tree, export
 
 _PARTS = ("tests/unit", "tests/pytest.ini")
 
@@ -19,21 +17,13 @@ def folder_of(tree: Tree) -> Path | None:
     if (tree.root / _PARTS[0]).is_dir():
         return tree.root / "tests"
     repository, commit = _repository(tree), tree.revision.commit
-    if (
-        repository is None
-        or commit is None
-        or not (present := repository.lines("ls-tree", "--name-only", commit, *_PARTS))
-    ):
+    if repository is None or commit is None or not repository.lines("ls-tree", "--name-only", commit, *_PARTS):
         return None
     root = cache_dir("trees") / f"{commit}-tests"
     with cache.changing(root):
         if not root.is_dir():
-            with (
-                replacing(root) as partial,
-                tarfile.open(fileobj=io.BytesIO(repository.run("archive", commit, *present))) as tar,
-            ):
-                tar.extraction_filter = getattr(tarfile, "tar_filter", None)
-                tar.extractall(partial)
+            with replacing(root) as partial:
+                export(repository, commit, _PARTS, partial)
         os.utime(root)  # the cache goes by last use
         leases.share_with(tree, root)
     return root / "tests"

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from dsparity.schemas.base import Data
@@ -71,7 +72,7 @@ def of_commit(repository: Repository, commit: str, spec: str, repo: str | None) 
     with cache.changing(root):
         if not (checksum.is_file() and checksum.read_bytes() == _checksum(root)):
             with replacing(root) as partial:
-                _export(repository, commit, partial)
+                export(repository, commit, PARTS, partial)
                 checksum.write_bytes(_checksum(partial))
         _drop_damaged_bytecode(root)
         os.utime(root)  # the cache goes by last use
@@ -95,8 +96,9 @@ def _read(repository: Repository, command: str, commit: str, *arguments: str) ->
         raise UsageError(f"cannot read commit {commit[:8]} from {repository.path} ({error}){advice}") from error
 
 
-def _export(repository: Repository, commit: str, root: Path) -> None:
-    present = repository.lines("ls-tree", "--name-only", commit, "--", *PARTS)
+def export(repository: Repository, commit: str, parts: Sequence[str], root: Path) -> None:
+    """Those of the parts that the commit has."""
+    present = repository.lines("ls-tree", "--name-only", commit, "--", *parts)
     if present:
         with tarfile.open(fileobj=io.BytesIO(_read(repository, "archive", commit, "--", *present))) as tar:
             # Python before 3.11.4 has no filter; git itself never writes a path outside the tree.

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from dsparity.parity.replay import StayInFloat64
+from dsparity.parity.replay import StayInFloat64, use_eager_experts
 from dsparity.processes.job import RAISED_BY
 from dsparity.schemas.errors import Unequipped
 
@@ -24,9 +24,7 @@ def with_lora(model: nn.Module, targets: Sequence[str], **more: Any) -> Any:
 
 
 def in_float64(model: nn.Module, run: Callable[[nn.Module], Tensor]) -> Tensor:
-    for module in model.modules():  # the grouped matrix product has no float64
-        if hasattr(config := getattr(module, "config", None), "_experts_implementation"):
-            config._experts_implementation = "eager"  # type: ignore[union-attr]
+    use_eager_experts(model)
     with StayInFloat64():
         return run(model.double())
 
