@@ -52,7 +52,7 @@ mutants: .venv/installed
 	$(BIN)/python -m trials.mutants $(if $(SEED),--seed $(SEED))
 
 history: .venv/installed
-	$(BIN)/python -m trials.history $(HALF) $(if $(GPU),--gpu) $(if $(REPO),--repo '$(REPO)')
+	$(BIN)/python -m trials.history $(COMMITS) $(if $(REPO),--repo '$(REPO)')
 
 waits: .venv/installed
 	$(BIN)/python -m trials.waits
