@@ -157,6 +157,19 @@ def test_a_comment_that_changes_how_ranks_are_set_up_is_not_passed_over(target, 
     assert obstacle() == "the ranks are set up differently for the two"
 
 
+def test_what_the_import_runs_is_traced_once_and_followed_as_its_lines_move(target, checkout, tmp_path, monkeypatch):
+    source = "def early():\n    return {}\ndef late():\n    return {}\nearly()\n"
+    versions = []
+    for number, text in enumerate([source.format(1, 1), "\n\n" + source.format(1, 2), "\n\n" + source.format(2, 2)]):
+        root = shutil.copytree(checkout, tmp_path / str(number), symlinks=True)
+        with (root / "deepspeed/constants.py").open("a") as file:
+            file.write(text)
+        versions.append(target.replace(tree=tree.of_directory(root)))
+    assert Reuse.between(*versions[:2]).obstacle is None
+    monkeypatch.delattr("dsparity.analysis.reuse.lines_of_import")
+    assert Reuse.between(*versions[1:]).obstacle == "what constants.py runs on import has changed"
+
+
 @pytest.mark.slow
 def test_track_reuses_results_from_commit_to_commit_until_told_to_run_all(tmp_path, monkeypatch):
     root = shutil.copytree(specs.resolve(PINNED, None).root, tmp_path / "fork", symlinks=True)

@@ -4,7 +4,6 @@ import functools
 import importlib.metadata
 import os
 import re
-import threading
 from collections.abc import Mapping
 
 from dsparity.analysis.changes import crashed
@@ -39,8 +38,6 @@ class Version:
     def __init__(self, tree: Tree, launcher: Launcher) -> None:
         self.tree, self.launcher, self.sources = tree, launcher, sources.read(tree.package)
         self.traces = Traces(sources.digest({"": self._surroundings().encode(), **self.sources}))
-        self.parts = functools.cache(self._parts)
-        self._lock, self._imported = threading.Lock(), Lines()
 
     def measure(
         self, scenario: Scenario, target: Target, notify: Notify, *, timed: bool, lines: Lines | None = None
@@ -64,11 +61,11 @@ class Version:
         )
 
     def imported(self) -> Lines:
-        with self._lock:
-            self._imported = self._imported or lines_of_import(self.launcher, self.tree)
-        return self._imported
+        if not (found := self.traces.get_import()):
+            self.traces.put_import(found := lines_of_import(self.launcher, self.tree))
+        return found
 
-    def _parts(self, file: str) -> dict[str, Part]:
+    def parts(self, file: str) -> Mapping[str, Part]:
         return functions.of_source(file, self.sources[file]) if file in self.sources else {}
 
     def _surroundings(self) -> str:
@@ -90,8 +87,6 @@ class Reuse:
         #: By file, the base's parts that the head has changed or lacks.
         self._changed = {file: found for file in python if (found := _changed(base.parts(file), head.parts(file)))}
         self._parts = frozenset().union(*self._changed.values())
-        #: Why every scenario must run.
-        self.obstacle = self._obstacle()
 
     @classmethod
     def between(cls, base: Target, head: Target) -> "Reuse":
@@ -99,8 +94,8 @@ class Reuse:
 
     def records(self, scenario: Scenario, *, timed: bool) -> tuple[Record, Record] | None:
         """The base's record and the head's. None where the scenario must run, or has not yet run on the base."""
-        trace = None if self.obstacle else self.base.traces.get(scenario, timed)
-        if trace is None or self.reaches(trace.parts):
+        trace = self.base.traces.get(scenario, timed)
+        if trace is None or self.reaches(trace.parts) or self.obstacle:
             return None
         if self._files and (trace := self._on_the_head(scenario, timed, trace)) is None:
             return None
@@ -136,6 +131,18 @@ class Reuse:
         self.base.traces.put(scenario, timed, trace)
         return trace
 
+    @functools.cached_property
+    def obstacle(self) -> str | None:
+        """Why every scenario must run. Without one the head's import takes the base's path, and needs no trace."""
+        if not (found := self._obstacle()) and (imported := self.base.traces.get_import()):
+            moved = {file: self._moved(file, imported[file]) for file in self._files if file in imported}
+            self.head.traces.put_import(imported | moved)
+        return found
+
+    def _moved(self, file: str, lines: set[int]) -> set[int]:
+        """A line of the head's for each part that these of the base's enter."""
+        return {self.head.parts(file)[name].lines.start for name in self.base.entered({file: lines}) or ()}
+
     def _obstacle(self) -> str | None:
         base, head = self.base, self.head
         if base.launcher.parent != head.launcher.parent:
@@ -150,8 +157,9 @@ class Reuse:
             return "the ranks are set up differently for the two"
         if not self._parts:
             return None
-        if not (at_import := base.entered(base.imported())):
+        if not (imported := base.imported()) or UNSEEN in imported:
             return "BASE's import could not be traced"
+        at_import = base.entered({file: imported[file] for file in self._changed if file in imported}) or frozenset()
         file = next((file for file, names in sorted(self._changed.items()) if not at_import.isdisjoint(names)), None)
         return file and f"what {file} runs on import has changed"
 

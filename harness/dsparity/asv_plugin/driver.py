@@ -28,7 +28,7 @@ def run(order: TrackOrder, commits: Sequence[str], out: Path, tick: Callable[[],
         (folder / "commits").write_text("\n".join(commits))
         arguments = ["run", "HASHFILE:commits", "--record-samples", "--no-interleave-rounds"]
         # 2 means that a benchmark raised, which the records explain.
-        call(arguments, folder, order.send(order.launcher), tick, accepted=(0, 2))
+        call(arguments, folder, order.send(), tick, accepted=(0, 2))
 
 
 def is_stored(results: Path, series: Series, commit: str, scenario_ids: Sequence[str]) -> bool:

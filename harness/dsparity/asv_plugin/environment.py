@@ -6,16 +6,16 @@ Nothing is built or installed, so no commit reinstalls torch, and torch is impor
 import atexit
 import contextlib
 import functools
-import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any, NoReturn
 
-from asv import util
+from asv import runner, util
 from asv.environment import Environment
+from asv.runner import Spawner
 
 from dsparity.analysis.reuse import Reuse, Version
+from dsparity.asv_plugin import spawning
 from dsparity.asv_plugin.orders import CommitOrder, TrackOrder, settings_from_environment, suite_from_environment
 from dsparity.asv_plugin.refusals import as_asv_errors
 from dsparity.asv_plugin.repository import ChosenRepository
@@ -57,7 +57,17 @@ def _measure_ahead(order: CommitOrder, neighbour: Tree | None, reusing: bool) ->
         return both[1] if both else order.measure(scenario, version)
 
     for record in scheduling.side_by_side(obtain, soonest_first(missing), scheduling.job_count(launcher)):
-        order.hand_over(record)
+        stored.keep(record)
+
+
+def install() -> None:
+    usual = runner.get_spawner
+
+    def get_spawner(env: Environment, benchmark_dir: str, launch_method: str | None) -> Spawner:
+        is_ours = isinstance(env, WarmEnvironment)
+        return env.spawner(benchmark_dir) if is_ours else usual(env, benchmark_dir, launch_method)
+
+    runner.get_spawner = get_spawner
 
 
 class WarmEnvironment(Environment):
@@ -84,8 +94,7 @@ class WarmEnvironment(Environment):
         self._listed = self._selected | store.stored_ids(self._results)
         self._imported = UNTIL_EXIT.enter_context(contextlib.ExitStack())
         self._commit: str | None = None
-        self._order: dict[str, str] = {}
-        self._ahead: CommitOrder | None = None
+        self._order: CommitOrder | None = None
         self._requirements = dict(self._series.facts)
         super().__init__(conf, self._series.python, self._requirements, tagged_env_vars)
 
@@ -109,32 +118,34 @@ class WarmEnvironment(Environment):
             self._neighbour = specs.tree_at(repo.source, near) if near and self._has_results(near) else None
             target = self._imported.enter_context(open_target(self._launcher, specs.tree_at(repo.source, commit_hash)))
         record_folder = store.RecordFolder.of(self._results, self._series, commit_hash)
-        order = CommitOrder(
+        self._order = CommitOrder(
             target=target,
             record_folder=record_folder,
             selected=self._selected,
             listed=self._listed,
             resume=self._resume,
         )
-        self._ahead = order if self._resume else None
-        self._commit, self._order = commit_hash, order.send(self._launcher)
+        self._commit = commit_hash
         self._set_commit_hash(commit_hash)
 
     def _has_results(self, commit: str) -> bool:
         return store.RecordFolder.of(self._results, self._series, commit).folder.exists()
 
+    def spawner(self, benchmark_dir: str) -> Spawner:
+        """By now asv has saved its list of benchmarks, without which a folder that was cut off holds no results."""
+        CommitOrder.current = self._order
+        if self._order and self._resume:
+            _measure_ahead(self._order, self._neighbour, self._reusing)
+        return spawning.InProcess(self, benchmark_dir)
+
     def run(self, args: list[str], **options: Any) -> Any:
-        # Not before asv has saved its list of benchmarks, without which a folder that was cut off holds no results.
-        if self._ahead and "discover" not in args:
-            order, self._ahead = self._ahead, None
-            _measure_ahead(order, self._neighbour, self._reusing)
-        env = {
-            **options.pop("env", os.environ),
-            **self._global_env_vars,
-            **self._order,
-            "TMPDIR": tempfile.gettempdir(),
-        }
-        return util.check_output([sys.executable, *args], env=env, **options)
+        if args[1:2] != ["discover"]:
+            return util.check_output([sys.executable, *args], **options)
+        CommitOrder.current = self._order
+        said, status = spawning.discover(*args[2:])
+        if status:
+            raise util.UserError(said)
+        return said
 
     def __reduce__(self) -> NoReturn:
         raise util.UserError("dsparity builds nothing, so --parallel has no use: leave it out")

@@ -1,7 +1,8 @@
-"""What `dsparity track` tells asv, and asv its benchmark processes, through files named in the environment."""
+"""What `dsparity track` tells asv, and asv's environment its benchmarks."""
 
 import contextlib
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -15,26 +16,12 @@ from dsparity.schemas.settings import Settings
 from dsparity.storage.files import write_whole
 from dsparity.storage.results import RecordFolder
 
-
-class _Order(Data):
-    variable: ClassVar[str]
-
-    def send(self, launcher: Launcher) -> dict[str, str]:
-        """The environment that delivers it. The file goes when the launcher does."""
-        path = launcher.parent.scratch / f"{self.variable}-{os.getpid()}"
-        write_whole(path, self.model_dump_json())
-        return {self.variable: str(path)}
-
-    @classmethod
-    def received(cls) -> Self | None:
-        path = os.environ.get(cls.variable)
-        return cls.model_validate_json(Path(path).read_bytes()) if path else None
+_VARIABLE = "_DSPARITY_TRACK_ORDER"
 
 
-class TrackOrder(_Order):
+class TrackOrder(Data):
     """From `dsparity track` to asv: use this launcher and these scenarios, and keep the records that exist."""
 
-    variable = "_DSPARITY_TRACK_ORDER"
     launcher: Launcher
     selected: tuple[str, ...]
     repository_path: Path
@@ -42,17 +29,33 @@ class TrackOrder(_Order):
     #: Whether a commit takes its neighbour's result of a scenario that the difference cannot reach.
     reusing: bool = True
 
+    def send(self) -> dict[str, str]:
+        """The environment that delivers it. The file goes when the launcher does."""
+        path = self.launcher.parent.scratch / f"{_VARIABLE}-{os.getpid()}"
+        write_whole(path, self.model_dump_json())
+        return {_VARIABLE: str(path)}
 
-class CommitOrder(_Order):
+    @classmethod
+    def received(cls) -> Self | None:
+        path = os.environ.get(_VARIABLE)
+        return cls.model_validate_json(Path(path).read_bytes()) if path else None
+
+
+@dataclass(frozen=True)
+class CommitOrder:
     """From asv's environment to the benchmarks: the commit to measure."""
 
-    variable = "_DSPARITY_COMMIT_ORDER"
+    #: None in a process that asv has started, as under `--python=same`.
+    current: ClassVar["CommitOrder | None"] = None
+
     target: Target
     record_folder: RecordFolder
     selected: frozenset[str]
     #: The selected ids and those stored earlier. asv drops the history of a parameter that is no longer listed.
     listed: frozenset[str]
+    #: Whether the records are in the folder before asv asks for them, as under `track`.
     resume: bool
+    _read: dict[str, Record | None] = field(default_factory=dict)
 
     def measure(self, scenario: Scenario, version: Version | None = None) -> Record:
         """With the commit's `version`, its path is kept for the next commit."""
@@ -64,15 +67,11 @@ class CommitOrder(_Order):
         notify("")
         return (version.measure if version else measure)(scenario, self.target, notify, timed=True)
 
-    def hand_over(self, record: Record) -> None:
-        """Stores a record that was measured ahead. asv's benchmarks then take it, even if it is not settled."""
-        kept = self.record_folder.keep(record)
-        if not kept.settled:
-            self.ahead.put(kept)
-
-    @property
-    def ahead(self) -> RecordFolder:
-        return RecordFolder(folder=self.target.launcher.parent.scratch / "ahead" / self.record_folder.folder.name)
+    def stored(self, scenario_id: str) -> Record | None:
+        """Read once, for all of a scenario's benchmarks."""
+        if scenario_id not in self._read:
+            self._read[scenario_id] = self.record_folder.get(scenario_id)
+        return self._read[scenario_id]
 
 
 def activity_file(launcher: Launcher) -> Path:

@@ -20,6 +20,7 @@ def setup() -> None:
     scratch = environment.UNTIL_EXIT.enter_context(temporary_folder())
     tempfile.tempdir = str(scratch)  # so that asv's own temporary files are swept after a kill
     util.write_json = upkeep.write_json
+    environment.install()
     gating.install()
     graphs.install()
     _name_machine(scratch / "machine.json")

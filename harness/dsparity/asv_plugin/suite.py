@@ -25,13 +25,10 @@ from dsparity.versions import specs
 
 Benchmark = Callable[[Any, str, str], Any]
 
-if CommitOrder.received():  # this is asv's fork server, which would wait for ever on an asv that has been killed
-    die_with_parent(signal.SIGKILL)
-
 
 def scenario_ids(family: str) -> list[list[str]]:
     """A family's one parameter axis. An empty one keeps the family out of asv's list."""
-    order = CommitOrder.received()
+    order = CommitOrder.current
     listed = order.listed if order else {scenario.id for scenario in select(suite_from_environment())}
     return [[name for name, scenario in catalogue().items() if scenario.family == family and name in listed]]
 
@@ -113,36 +110,37 @@ def extra(name: str, unit: str) -> Benchmark:
 
 
 def _record(scenario_id: str, measure_name: str) -> Record | None:
-    """The first benchmark to ask measures the scenario, and the others read that record."""
-    order = CommitOrder.received()
+    order = CommitOrder.current
     if order and scenario_id not in order.selected:
-        return order.record_folder.get(scenario_id)  # so that asv stores again what it had
+        return order.stored(scenario_id)  # so that asv stores again what it had
+    record = order.stored(scenario_id) if order and order.resume else _of_this_round(scenario_id, measure_name, order)
+    if record and record.status == "error":
+        raise HarnessError(f"{scenario_id}: {record.reason}")
+    return record
+
+
+def _of_this_round(scenario_id: str, measure_name: str, order: CommitOrder | None) -> Record:
+    """The first benchmark to ask measures the scenario, and the others read that record."""
     fresh = RecordFolder(folder=Path.cwd())
     served = fresh.path(scenario_id).with_suffix(".served")
     measures = served.read_text().split() if served.exists() else []
     record = fresh.get(scenario_id)
     if record is None or measure_name in measures:  # a further round must not reuse samples
-        record, measures = _obtain(scenario_id, order), []
+        record, measures = _measured(scenario_id, order), []
         fresh.put(record)
     served.write_text(" ".join([*measures, measure_name]))
-    if record.status == "error":
-        raise HarnessError(f"{scenario_id}: {record.reason}")
     return record
 
 
-def _obtain(scenario_id: str, order: CommitOrder | None) -> Record:
-    die_with_parent(signal.SIGKILL)
+def _measured(scenario_id: str, order: CommitOrder | None) -> Record:
     scenario = catalogue()[scenario_id]
-    if order is None:  # `asv run --python=same`
+    if order is None:
+        die_with_parent(signal.SIGKILL)
         with (
             open_launcher(settings_from_environment()) as launcher,
             open_target(launcher, specs.resolve(None, None)) as target,
         ):
             return measure(scenario, target)
-    if order.resume and (
-        record := order.ahead.get(scenario_id) or order.record_folder.settled(scenario, order.target.launcher.settings)
-    ):
-        return record
     record = order.record_folder.keep(order.measure(scenario))
     if record.status in ("fail", "unjudged"):
         print(f"{record.status}: {record.reason}\nrepeat: {record.reproduce['native']}")  # asv shows this under -e
@@ -151,7 +149,7 @@ def _obtain(scenario_id: str, order: CommitOrder | None) -> Record:
 
 def _profile(benchmark: Any, filename: str | None = None) -> None:
     """Stands in for asv's method, whose profile would show this process waiting for the ranks. It gives rank 0's."""
-    order = CommitOrder.received()
+    order = CommitOrder.current
     if filename is None or order is None:
         return
     with order.target.launcher.parent.folder() as folder, contextlib.suppress(Stopped):  # its record says why
@@ -159,5 +157,5 @@ def _profile(benchmark: Any, filename: str | None = None) -> None:
         shutil.copyfile(next(folder.glob("*-rank0.prof")), filename)
 
 
-if CommitOrder.received():
+if CommitOrder.current:
     _base.Benchmark.do_profile = _profile

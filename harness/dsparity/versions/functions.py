@@ -5,9 +5,10 @@ small a part: which one a function takes can depend on the clock, as when it ask
 """
 
 import ast
+import functools
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from dsparity.versions import syntax
@@ -23,7 +24,8 @@ class Part:
     meaning: str
 
 
-def of_source(file: str, source: bytes) -> dict[str, Part]:
+@functools.lru_cache(maxsize=1024)  # the next commit of a range has nearly the same files
+def of_source(file: str, source: bytes) -> Mapping[str, Part]:
     """By name. A file that does not compile is one part."""
     whole = range(source.count(b"\n") + 2)
     try:
