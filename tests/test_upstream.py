@@ -8,6 +8,7 @@ import pytest
 
 from commands import dsparity, git
 from dsparity.analysis import upstream as two_sides
+from dsparity.analysis.comparison import contrasts
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.picking import Picks
 from dsparity.catalogue import reach, upstream
@@ -26,7 +27,7 @@ def trained(stage):
     config = {"train_micro_batch_size_per_gpu": 2, "zero_optimization": {"stage": stage, "reduce_bucket_size": 100}}
     engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
     for _ in range(2):
-        engine.backward(engine(torch.randn(2, 8)).square().mean())
+        engine.backward(engine(torch.randn(2, 8, device=engine.device)).square().mean())
         engine.step()
     return engine
 
@@ -56,6 +57,12 @@ class TestNames(DistributedTest):
 
     def test_never(self):
         assert torch.cuda.device_count() == 99
+
+class TestDevice(DistributedTest):
+    def test_it_runs(self):
+        if deepspeed.get_accelerator().device_name() == "cpu":
+            pytest.skip("needs a GPU")
+        trained(2)
 
 class TestHuge(TestNames):
     world_size = 8
@@ -127,7 +134,7 @@ def listed(targets):
 def test_those_that_start_a_few_ranks_are_listed_with_their_ranks_and_cases(listed):
     assert {name.removeprefix("upstream/"): one.ranks for name, one in listed.items()} == {
         **{"training-it-runs": 2, "training-it-runs-2": 2, "names-greeting": 1, "names-never": 1},
-        **{"importing-it": 1, "names-each": 1},
+        **{"importing-it": 1, "names-each": 1, "device-it-runs": 2},
         **{"training-sharing": 3, "training-sharing-2": 3, "training-sharing-3": 3},
     }
 
@@ -173,6 +180,15 @@ def test_one_that_does_not_run_here_says_nothing(listed, targets):
     found = contrast("upstream/names-never", listed, targets["sound"], targets["broken"])
     assert (found.changes, found.base.status, found.head.status) == ((), "skip", "skip")
     assert found.head.provenance.deepspeed == targets["broken"].tree.revision
+
+
+def test_one_that_wants_a_gpu_is_compared_on_the_emulated_one_unless_the_user_chose_the_cpu(listed, targets):
+    def changes(device):
+        sides = (targets[name].with_settings(device=device) for name in ("sound", "broken"))
+        [found] = contrasts([listed["upstream/device-it-runs"]], *sides, timed=False, past_defects=True)
+        return found.head.is_emulated, [(one.direction, one.kind) for one in found.changes]
+
+    assert (changes(None), changes("cpu")) == ((True, [("worse", "parity")]), (False, []))
 
 
 def test_the_tests_are_those_of_the_older_commit_on_whichever_side(targets):

@@ -17,7 +17,7 @@ from dsparity.analysis.timing import Timing
 from dsparity.catalogue import workarounds
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
 from dsparity.runner import scheduling
-from dsparity.runner.launcher import Target
+from dsparity.runner.launcher import Target, emulating
 from dsparity.runner.measure import lines_of_import
 from dsparity.schemas.lines import Lines, LinesRun, add
 from dsparity.schemas.record import Document, Record
@@ -182,7 +182,8 @@ def contrasts(
 ) -> Iterator[Contrast]:
     """As they come, so that a caller who is interrupted keeps what has been measured. They may be picked as they go.
 
-    With `past_defects`, one that a listed defect stops on both sides is followed by one with its workaround.
+    With `past_defects`, one that a listed defect stops on both sides is followed by one with its workaround,
+    and one that both sides stop for want of a GPU is emulated.
     One that `screening` clears gives no contrast.
     """
     watcher = watcher or Unwatched()
@@ -206,11 +207,12 @@ def contrasts(
         tried.add(scenario.fingerprint)
         is_early = scenario.has_steps and next(begun) < _ALWAYS_TIMED
         is_wanted = not are_picked or is_early or scenario.large or scenario.family == "project"
-        if scenario.family == UPSTREAM:
-            known = screening.failed_tests.get(scenario.id) if screening else None
-            found = upstream.contrast(scenario, base, head, watcher.note, known)
-        else:
-            found = contrast(scenario, base, head, watcher.note, reuse=reuse)
+        found = _of_either_kind(scenario, base, head, watcher, reuse, screening)
+        if past_defects and found.wants_a_gpu and head.launcher.emulates_at_need:
+            watcher.note("trying it on an emulated GPU")
+            with emulating(base) as old, emulating(head) as new:
+                if (emulated := _of_either_kind(scenario, old, new, watcher)).has_judged:
+                    return emulated.replace(changes=attributed(emulated.changes, scenario, old, new))
         if worse := [one for one in found.changes if one.direction == "worse" and one.measure == "status"]:
             watcher.tell(f"{scenario.id} got worse: {worse[0].reason}")
         if timed and (is_wanted or any(change.kind == "time" for change in found.changes)):
@@ -221,6 +223,20 @@ def contrasts(
         if found:
             watcher.advance("; ".join(f"{own.head.id}: {own.words}" for own in found))
         yield from found
+
+
+def _of_either_kind(
+    scenario: Scenario,
+    base: Target,
+    head: Target,
+    watcher: Watcher,
+    reuse: Reuse | None = None,
+    screening: Screening | None = None,
+) -> Contrast:
+    if scenario.family != UPSTREAM:
+        return contrast(scenario, base, head, watcher.note, reuse=reuse)
+    known = screening.failed_tests.get(scenario.id) if screening else None
+    return upstream.contrast(scenario, base, head, watcher.note, known)
 
 
 def compare(

@@ -1,5 +1,6 @@
 """One scenario on two targets: measures it on both, and measures again before it believes what noise could explain."""
 
+import re
 import statistics
 from collections.abc import Sequence
 
@@ -37,6 +38,7 @@ from dsparity.verdicts.derivation import derived
 _LAUNCHES_IF_IN_DOUBT = 3
 #: These nearly repeat, so a change in one counts only if a second measurement shows it too.
 _SEEN_TWICE = (*MEMORY_MARGINS, *WORK_MARGINS)
+_OF_THE_DEVICE = re.compile(r"\b(cpu|cuda|gpus?|nccl|accelerator|get_accelerator)\b", re.IGNORECASE)
 
 
 class Contrast(Data):
@@ -52,6 +54,14 @@ class Contrast(Data):
     def has_judged(self) -> bool:
         """Whether either side came to a verdict on its numbers."""
         return any(one.status not in ("skip", "error") and not crashed(one) for one in (self.base, self.head))
+
+    @property
+    def wants_a_gpu(self) -> bool:
+        """Whether neither side came to a verdict on the CPU, for a reason that names the device."""
+        said = " ".join((self.base.reason, *self.base.notes))
+        on_cpu = self.head.provenance.placement.device == "cpu" and self.base.stopped_by != "version"
+        is_worse = any(one.direction == "worse" for one in self.changes)
+        return on_cpu and not (self.has_judged or is_worse) and bool(_OF_THE_DEVICE.search(said))
 
     @property
     def standing_defect(self) -> str | None:

@@ -62,6 +62,7 @@ _TOGETHER = (
     "stage2 autocast read-gradients fp16-autocast",
     *("stage3 universal sub-groups", "stage3 failed-forward generating", "stage3 failed-forward gathering"),
     *("stage1 bf16 clipping fp32-accumulation experts", "stage1 accumulation direct-backward autotp"),
+    *(f"{path} experts fresh-optimizer" for path in ("stage2", "stage1 bf16 fp32-accumulation")),
     *("stage1 bf16 offload-states fp32-accumulation", "stage0 resume autotp python-writer"),
 )
 #: Without ZeRO, 16 bits have two wrappers of their own. Known defects keep them out of the covering array.

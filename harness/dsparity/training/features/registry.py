@@ -38,7 +38,7 @@ _MODULES = (
     *("batches.accumulation", "batches.data"),
     *("loop.backward", "loop.forward", "loop.other_engines", "loop.between_steps", "zero.accessors"),
     *("loop.setbacks", "loop.streams"),
-    *("parallelism.pipeline", "parallelism.sequence", "loop.compiling"),
+    *("parallelism.pipeline", "loop.inspecting", "parallelism.sequence", "loop.compiling"),
     *("parallelism.ulysses", "parallelism.ulysses_hf", "parallelism.autosp"),
     *("loop.frameworks", "loop.observers", "checkpoints.warm_start", "checkpoints.resume", "loop.config"),
 )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import gc
+import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dsparity.parity.expectations import Batch
 from dsparity.schemas.trait import EVERYWHERE, awkward_option
-from dsparity.schemas.verdict import Claim
+from dsparity.schemas.verdict import Claim, Effect
 from dsparity.training.features.hooks import Backward, Forward, Hooks, RankState, Result
 from dsparity.training.features.spec import Feature, needs_method
 
@@ -64,13 +66,24 @@ class EarlierEngine(Hooks):
         import deepspeed
         import torch
 
+        from dsparity.capture import engine_state, shards
+
         deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
         engine = _engine(self.rank)
         for _ in range(self.training.accumulation):
             engine.backward(_loss(engine))
             engine.step()
+        groups = engine_state.basic_optimizer(engine).param_groups if shards.is_wrapped(engine) else ()
+        self._model, masters = engine.module, [weakref.ref(one) for group in groups for one in group["params"]]
         engine.destroy()
         engine.destroy()  # as the collector does after a script has
+        del engine, groups
+        gc.collect()
+        self._freed = [one() is None for one in masters]
+
+    def evidence(self) -> Iterator[Effect]:
+        statement = "a destroyed engine's master weights are freed, though its model is kept"
+        yield Effect(option="", statement=statement, shown=any(self._freed), required=bool(self._freed))
 
 
 class Critic(Hooks):

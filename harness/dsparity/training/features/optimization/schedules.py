@@ -32,6 +32,11 @@ class SchedulerObject(Hooks):
         arguments["lr_scheduler"] = arguments["lr_scheduler"](arguments["optimizer"])
 
 
+class OverruledSchedule(Hooks):
+    def initialize(self, arguments: dict[str, Any]) -> None:
+        arguments["config"]["scheduler"] = {"type": "WarmupLR", "params": {"warmup_max_lr": 0.1}}
+
+
 class ScheduledRates(Expects):
     def step_optimizer(self, spec: Optimizer, done: int, name: str = "") -> Optimizer:
         assert self.training.schedule is not None
@@ -122,6 +127,12 @@ FEATURES = (
             axis="passed-in",
         ),
         hooks=SchedulerObject,
+    ),
+    Feature(
+        awkward_option(
+            "overruled-schedule", "given in place of the config's", "stage2 step-lr", needs="step-lr", axis="passed-in"
+        ),
+        hooks=OverruledSchedule,
     ),
     Feature(
         awkward_option(

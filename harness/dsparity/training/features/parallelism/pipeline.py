@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dsparity.parity.expectations import Batch
 from dsparity.schemas.measurement import Traffic
 from dsparity.schemas.mesh import Layout
-from dsparity.schemas.trait import Trait
+from dsparity.schemas.trait import Trait, awkward_option
 from dsparity.schemas.verdict import Claim
 from dsparity.training.features.expectations import Expects, Invariant
 from dsparity.training.features.hooks import BuildModel, Hooks, Result, Step
@@ -53,6 +53,8 @@ class Pipeline(Hooks):
             pairs = [(batch["tokens"], batch["labels"]) for batch in micro_batches]
             if self.training.has("evaluation"):
                 self.engine.eval_batch(reversed(pairs))
+            if self.training.has("short-evaluation"):
+                self.engine.eval_batch(iter(pairs[:1]), num_micro_batches=1)
             self._results = []
             self.engine.train_batch(iter(pairs))
             return self._results
@@ -111,11 +113,24 @@ FEATURES = (
                 ),
                 *(
                     f"stage1 accumulation {more}"
-                    for more in ("tied pipeline resume", "checkpointing", "pipeline evaluation")
+                    for more in (
+                        "tied pipeline resume",
+                        "checkpointing",
+                        "pipeline evaluation",
+                        "tied frozen-embedding",
+                    )
                 ),
             ),
         ),
         when=lambda training: training.pipeline,
+        related=(
+            awkward_option(
+                "short-evaluation",
+                "an evaluation of fewer micro-batches than a step has",
+                "stage1 accumulation pipeline",
+                needs="pipeline",
+            ),
+        ),
         refusals={"stage2|stage3 accumulation pipeline": "*incompatible with pipeline parallelism*"},
         hooks=Pipeline,
         expects=PipelineTraffic,

@@ -32,12 +32,14 @@ class Ulysses(Hooks):
         from dsparity.training.features.parallelism import mpu
 
         if not self._sequence.mesh:
-            arguments["mpu"] = mpu.build(self.rank.group.size, self._sequence.size)
+            arguments["mpu"] = unit = mpu.build(self.rank.group.size, self._sequence.size)
+            self._group = unit.get_sequence_parallel_group()
 
     def start(self) -> None:
         from dsparity.training.features.parallelism import attention
 
-        self._group = internals.read(self.engine, "sequence_group")
+        if self._sequence.mesh:
+            self._group = internals.read(self.engine, "sequence_group")
         attention.distribute(self.rank.model.llama, self._group, self._sequence.sequence_first)
 
     def feed(self, batch: Batch) -> Batch:

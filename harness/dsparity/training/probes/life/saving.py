@@ -9,6 +9,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from dsparity.capture import engine_state
 from dsparity.parity.rule import Checker
+from dsparity.schemas.errors import Incompatible
 from dsparity.schemas.verdict import Claim
 from dsparity.training.loops.work import Context
 from dsparity.training.probes.life import architectures, libraries
@@ -36,31 +37,45 @@ class Saving(ProbeWork):
         context.group.barrier()
 
     def check(self, checker: Checker) -> list[Claim]:
+        self._train_and_save(control := Checker(), Path("plain"), None)
+        if faults := control.judgement().faults:
+            raise Incompatible(f"without DeepSpeed too, the {faults[0].message}")
         with libraries.against_deepspeed():
-            trainer = self._trainer()
-            trainer.train()
-            trained = {name: engine_state.working_weight(one).cpu() for name, one in trainer.model.named_parameters()}
-            trainer.save_model("saved")
-            self._context.group.barrier()
-            unset_hf_deepspeed_config()
-            for folder in ("saved", f"run/checkpoint-{_STEPS}") if self._context.group.rank == 0 else ():
-                self._check_saved(checker, Path(folder), trained)
+            trainer, still = self._train_and_save(checker, Path("run"), self._config())
         stage = trainer.model_wrapped.zero_optimization_stage()
-        return [Claim.of(f"the Trainer ran stage {self._stage}", stage == self._stage, stage)]
+        return [
+            Claim.of(f"the Trainer ran stage {self._stage}", stage == self._stage, stage),
+            Claim.of("the weights that are saved have been trained", not still, "those that it started from"),
+        ]
 
-    def _trainer(self) -> Any:
+    def _train_and_save(self, checker: Checker, out: Path, config: dict[str, Any] | None) -> tuple[Any, bool]:
+        """With whether no weight has moved."""
+        trainer = self._trainer(out, config)
+        start = _weights(trainer.model)
+        trainer.train()
+        trained = _weights(trainer.model)
+        trainer.save_model(str(out / "saved"))
+        self._context.group.barrier()
+        unset_hf_deepspeed_config()
+        for folder in ("saved", f"checkpoint-{_STEPS}") if self._context.group.rank == 0 else ():
+            self._check_saved(checker, out / folder, trained)
+        return trainer, all(one.equal(start[name]) for name, one in trained.items())
+
+    def _config(self) -> dict[str, Any]:
         zero = {"stage": self._stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
         if self._stage == 3:
             zero |= {"stage3_gather_16bit_weights_on_model_save": True, "stage3_param_persistence_threshold": 0}
-        autos = dict.fromkeys(
-            ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"), "auto"
-        )
+        autos = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping")
+        return {**dict.fromkeys(autos, "auto"), "zero_optimization": zero}
+
+    def _trainer(self, out: Path, config: dict[str, Any] | None) -> Any:
         arguments = transformers.TrainingArguments(
-            "run",
+            str(out),
             **{"max_steps": _STEPS, "save_steps": _STEPS, "per_device_train_batch_size": 2, "learning_rate": 1e-2},
             **{"report_to": "none", "disable_tqdm": True, "dataloader_pin_memory": False, "seed": self._context.seed},
             remove_unused_columns=False,
-            deepspeed=autos | {"zero_optimization": zero},
+            deepspeed=config,
+            use_cpu=config is None,
         )
         model = architectures.class_of(self._name).from_pretrained("start")
         if self._adapter:
@@ -87,3 +102,7 @@ class Saving(ProbeWork):
         for name, weight in trained.items():
             if name not in loaded or not torch.equal(loaded[name], weight):
                 checker.fault("not-as-trained", "is not the trained one", quantity=quantity, tensor=name)
+
+
+def _weights(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {name: engine_state.working_weight(one).cpu() for name, one in model.named_parameters()}

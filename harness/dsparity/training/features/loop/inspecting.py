@@ -1,0 +1,131 @@
+"""What frameworks and callbacks ask of a live engine. Each question must have its answer, and change nothing."""
+
+from __future__ import annotations
+
+import abc
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dsparity.parity.expectations import Batch
+from dsparity.schemas.trait import KNOWN_DEFECT, awkward_option, loop_option
+from dsparity.schemas.verdict import Effect
+from dsparity.training.features.hooks import Hooks, Result, Step
+from dsparity.training.features.spec import Feature
+
+#: Each kind of optimizer wrapper and of engine answers with code of its own.
+_ENGINES = (
+    *("stage0", "stage0 bf16", "stage0 fp16", "stage0 fp16 deepspeed-adam", "stage1 bf16 fp32-accumulation"),
+    *("stage2 odd-sizes groups", "stage2 bf16 cpu-optimizer", "stage3 odd-sizes groups", "stage3 bf16 cpu-both"),
+    *("stage2 experts", "stage1 bf16 fp32-accumulation experts", "stage3 autoep"),
+    *("stage1 accumulation pipeline", "stage1 autotp", "stage2 ulysses"),
+)
+
+
+class Asking(Hooks, abc.ABC):
+    option: str
+
+    def start(self) -> None:
+        self._answered: dict[str, bool] = {}
+
+    def step(self, inner: Step) -> Step:
+        from dsparity.capture import engine_state
+
+        def and_then_ask(micro_batches: list[Batch]) -> list[Result]:
+            results = inner(micro_batches)
+            for statement, holds in self.questions().items() if engine_state.has_stepped(self.engine) else ():
+                try:
+                    answered = holds()
+                except (AttributeError, TypeError):  # as a crash, it would hide the other answers
+                    answered = False
+                self._answered[statement] = answered and self._answered.get(statement, True)
+            return results
+
+        return and_then_ask
+
+    def evidence(self) -> Iterator[Effect]:
+        for statement, answered in self._answered.items():
+            shown = not self.rank.group.any(not answered)
+            yield Effect(option=self.option, statement=statement, shown=shown, required=True)
+
+    @abc.abstractmethod
+    def questions(self) -> dict[str, Callable[[], bool]]:
+        """By what each should show."""
+
+
+class Inspected(Asking):
+    option = "inspected"
+
+    def questions(self) -> dict[str, Callable[[], bool]]:
+        from dsparity.capture import engine_state
+
+        engine, wrapper, basic = self.engine, self.engine.optimizer, engine_state.basic_optimizer(self.engine)
+        return {
+            "`optimizer.state` has the optimizer's state": lambda: len(wrapper.state) == len(basic.state),
+            "`optimizer.param_groups` are the optimizer's own": lambda: wrapper.param_groups is basic.param_groups,
+            "`optimizer.state_dict` answers": lambda: bool(wrapper.state_dict()),
+            "`get_lr` gives each group's rate": lambda: engine.get_lr() == [one["lr"] for one in basic.param_groups],
+            "the engine can be printed": lambda: bool(repr(engine)),
+            "`safe_get_full_fp32_param` gives what the optimizer steps": self._gives_masters,
+        }
+
+    def _gives_masters(self) -> bool:
+        from deepspeed.utils import safe_get_full_fp32_param
+
+        from dsparity.capture import shards
+
+        agrees = True
+        for shard in shards.of(self.engine) if shards.is_known(self.engine) and shards.is_sharded(self.engine) else ():
+            whole = safe_get_full_fp32_param(shard.parameter) if shards.size(shard.parameter) else None
+            if whole is not None and shard.is_in_memory:
+                own = whole.flatten()[shard.span.start :][: shard.span.count]
+                agrees &= own.cpu().equal(shard.cut(shard.master).float().cpu())
+        return agrees
+
+
+class BatchInfo(Asking):
+    option = "batch-info"
+
+    def questions(self) -> dict[str, Callable[[], bool]]:
+        engine = self.engine
+        sizes = engine.train_batch_size(), engine.train_micro_batch_size_per_gpu(), self.training.accumulation
+        return {"`get_batch_info` gives the batch's sizes": lambda: tuple(engine.get_batch_info()) == sizes}
+
+
+class Copied(Asking):
+    """As for an average of the weights, or a reference model."""
+
+    option = "copied"
+
+    def questions(self) -> dict[str, Callable[[], bool]]:
+        return {"a deep copy of the model has its weights": self._copies}
+
+    def _copies(self) -> bool:
+        import deepspeed
+
+        model: Any = self.engine.module
+        with deepspeed.zero.GatheredParameters(list(model.parameters())):
+            pairs = zip(copy.deepcopy(model).parameters(), model.parameters(), strict=True)
+            return all(one is not own and one.equal(own) for one, own in pairs)
+
+
+FEATURES = (
+    Feature(
+        awkward_option("inspected", "the engine and its optimizer questioned between steps", *_ENGINES),
+        clashes={"round-robin inspected": KNOWN_DEFECT},
+        hooks=Inspected,
+    ),
+    Feature(
+        loop_option("batch-info", "the batch's sizes read", excluded=KNOWN_DEFECT, tried_with=("stage2",)),
+        hooks=BatchInfo,
+    ),
+    Feature(
+        awkward_option(
+            "copied",
+            "the model copied between steps",
+            *("stage2 bf16", "stage3", "stage3 zero-init", "stage3 leaf-modules"),
+            any_model=False,
+        ),
+        hooks=Copied,
+    ),
+)
