@@ -36,7 +36,7 @@ _PATHS = (
 #: Three or more traits that together reach code of their own, which no pair of them does.
 _TOGETHER = (
     *(f"stage{stage} {path} ulysses" for stage in (1, 2) for path in ("no-reduce-scatter", "scattered-gradients")),
-    "stage2 no-reduce-scatter predivide ulysses",
+    *("stage2 no-reduce-scatter predivide ulysses", "stage2 no-reduce-scatter tiny-buckets"),
     *(f"stage{stage} cpu-optimizer accumulation sometimes-unused clipping" for stage in (1, 2, 3)),
     *(f"stage{stage} cpu-optimizer clipping {mesh}" for stage in (2, 3) for mesh in ("autotp", "autoep")),
     "stage2 cpu-optimizer accumulation sometimes-unused clipping retained-partition",

@@ -45,6 +45,8 @@ _UNFIT = (
     "universal-warm-start resume|universal|grown|reshaped|reloading|rolled-back|earlier-engine|critic",
     "offloaded-later nvme-optimizer|reflow|superoffload|zenflow|retained-partition|partial-offload",
     "restaged universal",
+    "eval-mode dropout|running-statistics",
+    "copied autotp|autoep|ulysses|parametrized|outside-loss",
     "adagrad|amsgrad rewrite-weights|offload-states|edit-shards",
 )
 #: Each takes the loop or the model over, so that the harness follows it only with its own partners.

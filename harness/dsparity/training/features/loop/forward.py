@@ -42,6 +42,13 @@ class NoGradForward(Hooks):
         return and_without_gradients
 
 
+class EvalMode(Hooks):
+    """As when dropout is turned off for RLHF, or a frozen tower is kept so."""
+
+    def before_step(self, batch: Batch) -> None:
+        self.engine.eval()
+
+
 class OutsideLoss(Hooks):
     def forward(self, inner: Forward) -> Forward:
         from dsparity.parity.replay import autocast
@@ -80,6 +87,17 @@ FEATURES = (
         ),
         clashes={"no-grad-forward nothing-kept": KNOWN_DEFECT},
         hooks=NoGradForward,
+    ),
+    Feature(
+        awkward_option(
+            "eval-mode",
+            "trained in evaluation mode",
+            "stage2",
+            "stage3",
+            "stage3 accumulation checkpointing",
+            any_model=False,
+        ),
+        hooks=EvalMode,
     ),
     Feature(
         model_option("outside-loss", "a loss term computed outside the engine", tried_with=ACCUMULATING[:3]),
