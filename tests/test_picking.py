@@ -26,10 +26,12 @@ UNSCALING = "runtime/fp16/unfused_optimizer.py", "combined_scale = self.loss_sca
 def edit(tmp_path):
     """Gives the difference that a replacement makes to a copy of one of the pinned release's files."""
 
-    def edited(file, old, new):
-        text = (specs.resolve(None, None).package / file).read_text()
-        assert old in text
-        for side, source in (("base", text), ("head", text.replace(old, new))):
+    def edited(file, *pairs):
+        changed = text = (specs.resolve(None, None).package / file).read_text()
+        for old, new in zip(pairs[::2], pairs[1::2], strict=True):
+            assert old in text
+            changed = changed.replace(old, new)
+        for side, source in (("base", text), ("head", changed)):
             (tmp_path / side / file).parent.mkdir(parents=True)
             (tmp_path / side / file).write_text(source)
         return Difference.between(tmp_path / "base", tmp_path / "head")
@@ -66,6 +68,11 @@ def test_a_change_to_a_stream_picks_emulated_scenarios(edit):
 def test_a_change_to_native_code_picks_the_trainings_that_load_it(edit):
     picked = first(edit("ops/csrc/adagrad/cpu_adagrad.cpp", "#include", "# include"), 1)
     assert "adagrad" in picked[0].id
+
+
+def test_a_changed_statement_that_only_dear_scenarios_run_is_soon_picked_beside_a_common_one(edit):
+    picked = first(edit("runtime/engine.py", "offload_ckpt_dir", "offload_folder", "self.global_steps += 1", "pass"), 6)
+    assert any(getattr(one.workload, "swaps", False) for one in picked)
 
 
 def test_a_change_that_no_training_reaches_gets_the_quick_suite(edit):
@@ -109,6 +116,19 @@ def test_within_a_budget_a_later_pick_is_run_on_the_base_only_if_it_fails_on_the
     found = gate.comparison(())
     assert [one.scenario for one in found.findings] == ["life/stage1-unfreezing-anew"] and not found.unmeasured
     assert len(found.passed_on_head) >= 2 and len(found.passed_on_head) + len(found.scenarios) == 4
+
+
+def test_a_rare_habit_is_crossed_with_common_ones_which_finds_what_needs_both(copy_with, launcher, target):
+    line = "        self.optimizer.reload_states(non_blocking=non_blocking)\n"
+    head = copy_with("runtime/engine.py", line, f"{line}        assert len(self.optimizer.param_groups) == 1\n")
+    gate = Gate(select("full"), time.monotonic() + 600, explores=True)
+    with open_target(launcher, tree.of_directory(head)) as changed:
+        found = next(one for _ in gate.run(target, changed, None, Unwatched()) if (one := gate.comparison(())).findings)
+    name = found.findings[0].scenario
+    assert "--with-" in name and "groups" in name
+    assert [one.fingerprint for one in select(None, [name])] == [
+        one.fingerprint for one in found.scenarios if one.id == name
+    ]
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import get_args
 
-from dsparity.catalogue import upstream, workarounds
+from dsparity.catalogue import crossings, upstream, workarounds
 from dsparity.catalogue.families import FAMILIES, built_in
 from dsparity.schemas.errors import UsageError
 from dsparity.schemas.scenario import Scenario, Suite
@@ -50,7 +50,7 @@ def select(suite: str | None = None, globs: Sequence[str] = ()) -> list[Scenario
     if suite not in SUITES:
         raise UsageError(f"there is no suite {suite!r}: choose {', '.join(SUITES)}")
     members = [one for one in catalogue().values() if SUITES.index(one.suite) <= SUITES.index(suite)]
-    members += filter(None, map(_worked_around, globs))
+    members += filter(None, map(_derived, globs))
     for glob in globs:
         if not any(fnmatchcase(one.id, glob) for one in members):
             raise UsageError(f"no scenario of the {suite} suite matches {glob!r}; {_hint(glob)}")
@@ -77,10 +77,13 @@ def tests_of(tree: Tree, globs: Sequence[str]) -> list[Scenario]:
     return [one for one in tests if any(fnmatchcase(one.id, glob) for glob in globs)]
 
 
-def _worked_around(name: str) -> Scenario | None:
+def _derived(name: str) -> Scenario | None:
     """The one that `compare` gave this id, if it is such an id."""
     own, *defects = name.split(workarounds.WITHOUT)
-    found = catalogue().get(own) if defects else None
+    own, _, traits = own.partition(crossings.WITH)
+    found = catalogue().get(own) if defects or traits else None
+    if found and traits:
+        found = crossings.crossed(found, traits.split(crossings.AND))
     for defect in defects:
         found = found and workarounds.without(found, defect)
     return found

@@ -1,8 +1,10 @@
 """Picks the scenarios that are likeliest to show what a change has done, for as long as there is time."""
 
+import itertools
 import re
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -23,6 +25,8 @@ _FOR_GPUS = 6.0
 _QUICK_EVERY = 6
 #: And one in so many is a plain training, for as long as any reaches the change.
 _PLAIN_EVERY = 3
+#: One in so many is for a changed statement that none has run, whatever it costs.
+_NEEDED_EVERY = 3
 #: A comparison runs both sides, and counts their work.
 _RUNS = 2.5
 #: Of a scenario that the map lacks; and what is added to each, so that the very cheapest do not win by that alone.
@@ -40,6 +44,11 @@ _IF_FAILING = 0.5
 #: Beside a changed statement, what it is worth that the map does not say.
 _UNMAPPED = 0.02
 _AFTER_A_WASTE = 0.3
+#: A statement is rare if no more than this share of the scenarios run it. So many that run one are crossed.
+_RARE, _MOST_CROSSED = 0.06, 3
+
+#: Gives the scenarios that cross one with other traits, or None if it cannot be crossed.
+Cross = Callable[[Scenario], Iterator[Scenario] | None]
 
 
 class Picks:
@@ -51,6 +60,7 @@ class Picks:
         candidates: Sequence[Scenario],
         deadline: float,
         tests: Mapping[str, Collection[str]] = {},
+        cross: Cross = lambda _: None,
     ) -> None:
         """`deadline` is by `time.monotonic`. `tests` has the words in the code of each of DeepSpeed's own."""
         known = reach.with_tests() if any(one.family == UPSTREAM for one in candidates) else reach.shipped()
@@ -64,11 +74,17 @@ class Picks:
             _members(known, list(map(known.members, own)), candidates) for own in (found.direct, found.around)
         )
         unmapped = np.array([[_may_reach_anything(one, known)] for one in candidates], dtype=np.float32)
-        #: For each candidate, whether it is in each group that matters, and whether it enters each changed function.
+        #: For each candidate, whether it is in each group that matters, and whether it runs each part of the change.
         self._runs = np.hstack(
             [unmapped, direct, naming, around * np.hstack([direct, naming]).any(axis=1, keepdims=True)]
         )
-        self._enters = _members(known, found.entering, candidates)
+        running, is_own = _members(known, found.running, candidates) > 0, [one.family != UPSTREAM for one in candidates]
+        self._enters = np.hstack([_members(known, found.entering, candidates) > 0, running])
+        self._has_failed = np.zeros(len(candidates), dtype=bool)
+        #: For each candidate, whether it runs each rare statement that no crossed one does yet.
+        self._runs_rare = running[:, running[is_own].sum(axis=0) <= _RARE * sum(is_own)]
+        self._cross, self._crossed = cross, 0
+        self._rows = deque[tuple[int, Iterator[Scenario]]]()
         rarity = np.log1p(len(candidates) / np.maximum(self._runs.sum(axis=0), 1))
         weights = [_UNMAPPED, *found.direct.values(), *[relevance.BESIDE] * naming.shape[1], *found.around.values()]
         self._worth = (np.array(weights) * rarity).astype(np.float32)
@@ -89,28 +105,56 @@ class Picks:
         self.started: list[Scenario] = []
 
     def __iter__(self) -> Iterator[Scenario]:
+        """Every other one is a crossing, while there are any."""
+        for one in self._listed():
+            yield one
+            yield from itertools.islice(self._crossings(), 1)
+        yield from self._crossings()
+
+    def _crossings(self) -> Iterator[Scenario]:
+        while self._rows:
+            place, rows = self._rows.popleft()
+            if self.has_time_for(self._candidates[place].id) and (row := next(rows, None)):
+                self._rows.append((place, rows))
+                self._places[row.id] = place
+                self.started.append(row)
+                yield row
+
+    def _listed(self) -> Iterator[Scenario]:
         yield from (self._take(index) for index, one in enumerate(self._candidates) if one.family == "project")
         is_quick = np.array([one.quick and not one.workload.compiles for one in self._candidates])
         is_plain = np.array([bool(PLAIN.fullmatch(one.id)) for one in self._candidates])
         while True:
-            fits = self._is_left & self._fits()
+            fits, taken = self._is_left & self._fits(), np.count_nonzero(~self._is_left)
             scores, quick = self._scores() * fits, np.flatnonzero(is_quick & fits)
-            if len(quick) and (not scores.any() or len(self.started) % _QUICK_EVERY == _QUICK_EVERY - 1):
+            if len(quick) and (not scores.any() or taken % _QUICK_EVERY == _QUICK_EVERY - 1):
                 yield self._take(max(map(int, quick), key=lambda index: (scores[index], self._freshness()[index])))
-            elif (scores * is_plain).any() and len(self.started) % _PLAIN_EVERY == 1:
+            elif (scores * is_plain).any() and taken % _PLAIN_EVERY == 1:
                 yield self._take(int((scores * is_plain).argmax()))
+            elif (needed := scores * self._is_needed()).any() and taken % _NEEDED_EVERY == _NEEDED_EVERY - 1:
+                yield self._take(int(needed.argmax()))
             elif scores.any():
                 yield self._take(int(scores.argmax()))
             else:
                 return
 
     def learn(self, name: str, has_judged: bool) -> None:
-        """What is skipped or crashes on both sides says nothing, and its likes are then picked less."""
-        if name in self._places and has_judged:
-            self._is_sound |= self._has[self._places[name]] > 0
-        elif name in self._places:
-            suspects = self._has[self._places[name]] * ~self._is_sound
+        """What is skipped or crashes on both sides says nothing, and its likes are then picked less.
+
+        The first that has judged a rare statement is crossed with other traits.
+        """
+        if (place := self._places.get(name)) is None or self._candidates[place].id != name:
+            return
+        if not has_judged:
+            self._has_failed[place] = True
+            suspects = self._has[place] * ~self._is_sound
             self._wasted += suspects / max(suspects.sum(), 1) ** 0.5
+            return
+        self._is_sound |= self._has[place] > 0
+        is_wanted = self._runs_rare[place].any() and self._crossed < _MOST_CROSSED
+        if is_wanted and (rows := self._cross(self._candidates[place])):
+            self._runs_rare, self._crossed = self._runs_rare[:, ~self._runs_rare[place]], self._crossed + 1
+            self._rows.append((place, rows))
 
     def has_time_for(self, name: str) -> bool:
         return bool(time.monotonic() + _RUNS * self._seconds[self._places[name]] <= self._deadline)
@@ -130,13 +174,14 @@ class Picks:
         return 0.25 + (self._has @ self._novelty) / self._has.sum(axis=1)
 
     def _fits(self) -> NDArray[np.bool_]:
-        """One that takes too long is still started early on, if it enters a changed function that none has yet."""
-        now = time.monotonic()
         if not self.started:
             return np.ones_like(self._is_left)
-        unentered = ~self._enters[~self._is_left].any(axis=0)
-        is_needed = self._enters[:, unentered].any(axis=1) & (now < self._halfway)
-        return (now + _RUNS * self._seconds <= self._deadline) | is_needed
+        return (time.monotonic() + _RUNS * self._seconds <= self._deadline) | self._is_needed()
+
+    def _is_needed(self) -> NDArray[np.bool_]:
+        """Early on, those that run a part of the change which none has judged, however long they take."""
+        unentered = ~self._enters[~(self._is_left | self._has_failed)].any(axis=0)
+        return self._enters[:, unentered].any(axis=1) & (time.monotonic() < self._halfway)
 
     def _take(self, index: int) -> Scenario:
         self._is_left[index] = False

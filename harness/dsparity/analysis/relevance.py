@@ -23,19 +23,22 @@ class Relevance:
     around: dict[int, float]
     #: For each changed function, the scenarios that enter it.
     entering: list[int]
+    #: Those that run each changed statement; or that enter its function, where the map has none of the statements.
+    running: list[int]
 
 
 def of(difference: Difference, known: ReachMap) -> Relevance:
-    found = Relevance({}, {}, [])
+    found = Relevance({}, {}, [], [])
     for file in difference.files:
         functions = known.functions.get(file, {})
         changed = [*difference.base.get(file, ()), *difference.head.get(file, ())]
         names = {one.function for one in changed} & functions.keys()
         for name in sorted(names):
             keys = {reach.key_of(one) for one in changed if one.function == name}
-            _spread(found.direct, {group for key, group in functions[name].items() if key in keys}, 1.0)
+            _spread(found.direct, exact := {group for key, group in functions[name].items() if key in keys}, 1.0)
             _spread(found.direct, groups := set(functions[name].values()), BESIDE)
             found.entering.append(_union(known, groups))
+            found.running.extend(map(known.members, sorted(exact)) if exact else found.entering[-1:])
         if not names:
             _spread(found.direct, _groups(known, _akin(file, known)), BESIDE)
         _spread(found.around, _groups(known, [file] if names else []), _IN_ITS_FILE)

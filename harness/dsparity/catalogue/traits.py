@@ -52,6 +52,7 @@ def scenario_of(scenario_id: str, names: Sequence[str], words: Iterable[str]) ->
         id=scenario_id,
         description=about[0].upper() + about[1:],
         workload=compose(" ".join(names)),
+        traits=tuple(names),
         ranks=next((trait.ranks for trait in traits if trait.ranks), None),
         cuda_only=any(trait.cuda_only for trait in traits),
         gpu_branches=any(trait.gpu_branches for trait in traits),

@@ -45,6 +45,7 @@ _UNFIT = (
     "universal-warm-start resume|universal|grown|reshaped|reloading|rolled-back|earlier-engine|critic",
     "offloaded-later nvme-optimizer|reflow|superoffload|zenflow|retained-partition|partial-offload",
     "restaged universal",
+    "offload-states|offload-some-states cpu-both",
     "eval-mode dropout|running-statistics",
     "copied autotp|autoep|ulysses|parametrized|outside-loss",
     "adagrad|amsgrad rewrite-weights|offload-states|edit-shards",

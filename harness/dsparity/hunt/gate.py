@@ -13,8 +13,9 @@ from dsparity.analysis.picking import Picks
 from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.screening import Screening
 from dsparity.catalogue import upstream
+from dsparity.catalogue.crossings import WITH
 from dsparity.catalogue.workarounds import WITHOUT
-from dsparity.hunt import posting
+from dsparity.hunt import crossing, posting
 from dsparity.hunt.hunting import Hunt, with_patience
 from dsparity.hunt.notebook import Notebook
 from dsparity.processes.job import Failure
@@ -32,7 +33,7 @@ _SECONDS_OF_A_DRAW = 20.0
 class Gate:
     """A comparison under way. With a deadline its scenarios are picked.
 
-    With `explores`, DeepSpeed's own tests are picked beside them, and the time left is hunted in.
+    With `explores`, DeepSpeed's own tests and crossings are picked beside them, and the time left is hunted in.
     """
 
     def __init__(self, scenarios: Sequence[Scenario], deadline: float | None, *, explores: bool) -> None:
@@ -40,6 +41,7 @@ class Gate:
         self._picks: Picks | None = None
         self._screening: Screening | None = None
         self._found: list[Contrast] = []
+        self._dropped: set[str] = set()
         self._regressions: list[Contrast] = []
         self._book = Notebook()
         self._lines: LinesRun | None = None
@@ -48,8 +50,11 @@ class Gate:
         """Yields whenever there is a further result."""
         difference = Difference.between(base.tree.package, head.tree.package)
         for one in self._contrasts(base, head, difference, reuse, watcher):
-            self._found.append(one)
-            yield
+            if _says_nothing(one):
+                self._dropped.add(one.head.id)
+            else:
+                self._found.append(one)
+                yield
         left = (self._deadline or 0.0) - time.monotonic() - _SECONDS_OF_A_DRAW
         can_hunt = self._explores and difference.training and not isinstance(head.parent, Failure)
         if can_hunt and left > _SECONDS_OF_A_DRAW:
@@ -75,7 +80,8 @@ class Gate:
         tests = list(upstream.scenarios(folder)) if folder else []
         runnable = [one for one in (*self._scenarios, *(one for one, _ in tests)) if _can_run(one, head.launcher)]
         words = {one.id: test.words for one, test in tests}
-        self._picks = picks = Picks(difference, runnable or self._scenarios, deadline, words)
+        cross = functools.partial(crossing.rows, sides=(base, head)) if self._explores else lambda _: None
+        self._picks = picks = Picks(difference, runnable or self._scenarios, deadline, words, cross)
         self._screening = Screening(head, picks.learn)
         for one in of(picks, screening=self._screening):
             picks.learn(one.head.id, has_judged=one.has_judged)
@@ -86,6 +92,7 @@ class Gate:
     def comparison(self, accepted: Sequence[Acknowledgement]) -> Comparison:
         picks, by_id = self._picks, {one.head.id: one for one in self._found}
         due = [one.id for one in (picks.started if picks else () if self._deadline else self._scenarios)]
+        due = [name for name in due if name not in self._dropped]
         place = {name: index for index, name in enumerate(due)}
         found = sorted(self._found, key=lambda one: place.get(one.head.id.partition(WITHOUT)[0], len(due)))
         found += self._regressions
@@ -93,6 +100,12 @@ class Gate:
         whole = Comparison.of(found, accepted, [name for name in due if name not in by_id and name not in passed])
         left_out = picks.left_out if picks else ()
         return whole.replace(lines=self._lines, left_out=left_out, passed_on_head=passed, hunted=self._book.drawn)
+
+
+def _says_nothing(found: Contrast) -> bool:
+    """Of a crossing that the base does not pass, which may be a training that dsparity cannot judge."""
+    is_worse = found.has_judged and any(one.direction == "worse" for one in found.changes)
+    return WITH in found.head.id and found.base.status != "pass" and not (is_worse and found.base.faults)
 
 
 def _can_run(scenario: Scenario, launcher: Launcher) -> bool:

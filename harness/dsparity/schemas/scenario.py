@@ -51,6 +51,8 @@ class Scenario(Data):
     id: str = Field(pattern=r"^[a-z]+/[a-z0-9][a-z0-9-]*$")
     description: str
     workload: Workload
+    #: Those that its workload was first made of, if any.
+    traits: tuple[str, ...] = ()
     #: The run that DeepSpeed's own tests compare with, where that is not plain PyTorch.
     counterpart: Training | None = None
     #: None follows `--ranks`.
