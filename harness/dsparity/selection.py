@@ -80,10 +80,10 @@ def tests_of(tree: Tree, globs: Sequence[str]) -> list[Scenario]:
 def _derived(name: str) -> Scenario | None:
     """The one that `compare` gave this id, if it is such an id."""
     own, *defects = name.split(workarounds.WITHOUT)
-    own, _, traits = own.partition(crossings.WITH)
+    own, traits = crossings.parts(own)
     found = catalogue().get(own) if defects or traits else None
     if found and traits:
-        found = crossings.crossed(found, traits.split(crossings.AND))
+        found = crossings.crossed(found, traits)
     for defect in defects:
         found = found and workarounds.without(found, defect)
     return found

@@ -25,8 +25,8 @@ _FOR_GPUS = 6.0
 _QUICK_EVERY = 6
 #: And one in so many is a plain training, for as long as any reaches the change.
 _PLAIN_EVERY = 3
-#: One in so many is for a changed statement that none has run, whatever it costs.
-_NEEDED_EVERY = 3
+#: One in so many is for changed statements that none has run: for this share of them, if it takes as long as a build.
+_NEEDED_EVERY, _WORTH_A_BUILD = 3, 0.25
 #: A comparison runs both sides, and counts their work.
 _RUNS = 2.5
 #: Of a scenario that the map lacks; and what is added to each, so that the very cheapest do not win by that alone.
@@ -74,12 +74,13 @@ class Picks:
             _members(known, list(map(known.members, own)), candidates) for own in (found.direct, found.around)
         )
         unmapped = np.array([[_may_reach_anything(one, known)] for one in candidates], dtype=np.float32)
-        #: For each candidate, whether it is in each group that matters, and whether it runs each part of the change.
+        #: For each candidate, whether it is in each group that matters, enters each changed function, and runs each
+        #: changed statement.
         self._runs = np.hstack(
             [unmapped, direct, naming, around * np.hstack([direct, naming]).any(axis=1, keepdims=True)]
         )
         running, is_own = _members(known, found.running, candidates) > 0, [one.family != UPSTREAM for one in candidates]
-        self._enters = np.hstack([_members(known, found.entering, candidates) > 0, running])
+        self._enters, self._running = _members(known, found.entering, candidates) > 0, running
         self._has_failed = np.zeros(len(candidates), dtype=bool)
         #: For each candidate, whether it runs each rare statement that no crossed one does yet.
         self._runs_rare = running[:, running[is_own].sum(axis=0) <= _RARE * sum(is_own)]
@@ -156,6 +157,10 @@ class Picks:
             self._runs_rare, self._crossed = self._runs_rare[:, ~self._runs_rare[place]], self._crossed + 1
             self._rows.append((place, rows))
 
+    def follow(self, name: str, rows: Iterator[Scenario]) -> None:
+        """Crossings to try next, in place of this one."""
+        self._rows.appendleft((self._places[name], rows))
+
     def has_time_for(self, name: str) -> bool:
         return bool(time.monotonic() + _RUNS * self._seconds[self._places[name]] <= self._deadline)
 
@@ -180,8 +185,10 @@ class Picks:
 
     def _is_needed(self) -> NDArray[np.bool_]:
         """Early on, those that run a part of the change which none has judged, however long they take."""
-        unentered = ~self._enters[~(self._is_left | self._has_failed)].any(axis=0)
-        return self._enters[:, unentered].any(axis=1) & (time.monotonic() < self._halfway)
+        judging = ~(self._is_left | self._has_failed)
+        functions, statements = (one[:, ~one[judging].any(axis=0)].sum(axis=1) for one in (self._enters, self._running))
+        least = np.where(self._seconds < _SECONDS_OF_A_BUILD, 0, _WORTH_A_BUILD * self._running.shape[1])
+        return ((functions > 0) | (statements > least)) & (time.monotonic() < self._halfway)
 
     def _take(self, index: int) -> Scenario:
         self._is_left[index] = False

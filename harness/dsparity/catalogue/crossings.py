@@ -17,6 +17,12 @@ def is_of_traits(scenario: Scenario) -> bool:
     return is_plain and compose(" ".join(scenario.traits)) == scenario.workload
 
 
+def parts(scenario_id: str) -> tuple[str, list[str]]:
+    """The id of the scenario that is crossed, and the further traits."""
+    own, _, traits = scenario_id.partition(WITH)
+    return own, traits.split(AND) if traits else []
+
+
 def draw_of(scenario: Scenario, names: Collection[str]) -> Draw:
     """Each of the names takes the place of a default on its axis, such as `fp32`."""
     axes = {TRAITS[name].axis for name in names}

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 from dsparity.catalogue import crossings
+from dsparity.catalogue.families import built_in
 from dsparity.catalogue.traits import CORE, TRAITS
 from dsparity.hunt import drawing
 from dsparity.runner import expected_defects
@@ -17,6 +18,7 @@ from dsparity.schemas.scenario import Scenario
 
 #: Beyond the core: a scenario with more has been crossed already; and so many are added at once.
 _MOST_OWN, _MOST_ADDED = 4, 9
+_FEWEST_HALVED = 4
 _COMMON = [name for name, one in TRAITS.items() if one.change and not (one.excluded or one.model or one.ranks)]
 
 
@@ -24,7 +26,16 @@ def rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario] | No
     """None if it cannot be crossed. A trait is left out where either side lacks it, or has a listed defect with it."""
     is_small = len(set(scenario.traits) - CORE) <= _MOST_OWN and not (scenario.is_slow or scenario.large)
     is_valid = is_small and crossings.is_of_traits(scenario) and drawing.is_valid(crossings.draw_of(scenario, ()))
-    return _rows(scenario, sides) if is_valid else None
+    return _rows(scenario, sides) if is_valid and scenario.id in built_in() else None
+
+
+def halves(row_id: str) -> Iterator[Scenario]:
+    """For a row that fails on both sides, so that one trait does not hide the others."""
+    own, names = crossings.parts(row_id)
+    for half in (names[::2], names[1::2]) if len(names) >= _FEWEST_HALVED else ():
+        seed = built_in()[own]
+        if drawing.is_valid(crossings.draw_of(seed, half)) and (row := crossings.crossed(seed, half)):
+            yield row
 
 
 def _rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario]:

@@ -52,6 +52,8 @@ class Gate:
         for one in self._contrasts(base, head, difference, reuse, watcher):
             if _says_nothing(one):
                 self._dropped.add(one.head.id)
+                if self._picks and WITHOUT not in one.head.id:
+                    self._picks.follow(one.head.id, crossing.halves(one.head.id))
             else:
                 self._found.append(one)
                 yield
