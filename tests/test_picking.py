@@ -131,6 +131,13 @@ def test_a_rare_habit_is_crossed_with_common_ones_which_finds_what_needs_both(co
     ]
 
 
+def test_a_crossing_that_the_user_names_is_reported_though_the_base_fails_it(target, faulty):
+    chosen = select(None, ["training/stage2-accumulation--with-groups"])
+    gate = Gate(chosen, time.monotonic() + 600, explores=False)
+    list(gate.run(faulty(("all_scaled", 0.05)), target, None, Unwatched()))
+    assert [one.scenario for one in gate.comparison(()).mended if one.kind == "parity"] == [chosen[0].id]
+
+
 @pytest.mark.slow
 def test_time_that_is_left_goes_to_a_hunt_which_finds_what_no_scenario_has(copy_with, launcher, target):
     line = "        self.global_steps += 1\n"

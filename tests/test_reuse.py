@@ -170,6 +170,14 @@ def test_what_the_import_runs_is_traced_once_and_followed_as_its_lines_move(targ
     assert Reuse.between(*versions[1:]).obstacle == "what constants.py runs on import has changed"
 
 
+def test_an_import_that_fails_halfway_is_not_taken_for_all_that_it_runs(target, checkout, tmp_path):
+    with (checkout / "deepspeed/constants.py").open("a") as file:
+        file.write("raise MemoryError\n")
+    break_stage_3(later := shutil.copytree(checkout, tmp_path / "later", symlinks=True))
+    reuse = Reuse.between(*(target.replace(tree=tree.of_directory(root)) for root in (checkout, later)))
+    assert (reuse.obstacle, reuse.base.traces.get_import()) == ("BASE's import could not be traced", None)
+
+
 @pytest.mark.slow
 def test_track_reuses_results_from_commit_to_commit_until_told_to_run_all(tmp_path, monkeypatch):
     root = shutil.copytree(specs.resolve(PINNED, None).root, tmp_path / "fork", symlinks=True)

@@ -57,9 +57,11 @@ def compared(commit: dict[str, str], repo: str, out: Path) -> dict[str, Any]:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         seconds = round(time.monotonic() - started)
         process.send_signal(signal.SIGTERM)
+    if not file.exists():
+        raise SystemExit(f"`compare` measured nothing for {name}: see {log.name}")
     found = [f"{one['kind']}: {one['scenario']}: {one['reason']}" for one in _findings(file)]
     raised = any(one.startswith(f"{kind}:" if kind else "") for one in found)
-    return commit | {"raised": raised, "seconds": seconds, "findings": found}
+    return commit | {"raised": raised, "exit": process.returncode, "seconds": seconds, "findings": found}
 
 
 def main(
@@ -75,7 +77,7 @@ def main(
     for commit in left[:most]:
         outcomes.append(one := compared(commit, repo, out))
         said = "".join(f"\n    {finding[:300]}" for finding in one["findings"][:3]) or "\n    nothing"
-        print(f"{one['commit']}, {one['seconds']} s: {one['about']}{said}", flush=True)
+        print(f"{one['commit']}, {one['seconds']} s, exit {one.get('exit')}: {one['about']}{said}", flush=True)
         with file.open("a") as kept:
             print(json.dumps(one), file=kept)
     raised = Counter(one.get("kind", "no fix") for one in outcomes if one["raised"])

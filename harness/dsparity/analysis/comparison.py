@@ -1,5 +1,6 @@
 """Two DeepSpeeds over some scenarios: the gate's result."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from fnmatch import fnmatchcase
@@ -207,17 +208,18 @@ def contrasts(
         tried.add(scenario.fingerprint)
         is_early = scenario.has_steps and next(begun) < _ALWAYS_TIMED
         is_wanted = not are_picked or is_early or scenario.large or scenario.family == "project"
-        found = _of_either_kind(scenario, base, head, watcher, reuse, screening)
-        if past_defects and found.wants_a_gpu and head.launcher.emulates_at_need:
-            watcher.note("trying it on an emulated GPU")
-            with emulating(base) as old, emulating(head) as new:
-                if (emulated := _of_either_kind(scenario, old, new, watcher)).has_judged:
-                    return emulated.replace(changes=attributed(emulated.changes, scenario, old, new))
-        if worse := [one for one in found.changes if one.direction == "worse" and one.measure == "status"]:
-            watcher.tell(f"{scenario.id} got worse: {worse[0].reason}")
-        if timed and (is_wanted or any(change.kind == "time" for change in found.changes)):
-            found = with_time(found, scenario, base, head, watcher.note, among=among)
-        return found.replace(changes=attributed(found.changes, scenario, base, head))
+        sides, found = (base, head), _of_either_kind(scenario, base, head, watcher, reuse, screening)
+        with contextlib.ExitStack() as stack:
+            if past_defects and found.wants_a_gpu and head.launcher.emulates_at_need and not scenario.cuda_only:
+                watcher.note("trying it on an emulated GPU")
+                twins = stack.enter_context(emulating(base)), stack.enter_context(emulating(head))
+                if (emulated := _of_either_kind(scenario, *twins, watcher)).has_judged:
+                    sides, found = twins, emulated
+            if worse := [one for one in found.changes if one.direction == "worse" and one.measure == "status"]:
+                watcher.tell(f"{scenario.id} got worse: {worse[0].reason}")
+            if timed and (is_wanted or any(change.kind == "time" for change in found.changes)):
+                found = with_time(found, scenario, *sides, watcher.note, among=among)
+            return found.replace(changes=attributed(found.changes, scenario, *sides))
 
     for found in scheduling.side_by_side(with_workarounds, scenarios, scheduling.job_count(head.launcher)):
         if found:

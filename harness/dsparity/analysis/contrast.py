@@ -57,11 +57,14 @@ class Contrast(Data):
 
     @property
     def wants_a_gpu(self) -> bool:
-        """Whether neither side came to a verdict on the CPU, for a reason that names the device."""
+        """Whether neither side came to a verdict on the CPU, and DeepSpeed's words on the base name the device."""
         said = " ".join((self.base.reason, *self.base.notes))
         on_cpu = self.head.provenance.placement.device == "cpu" and self.base.stopped_by != "version"
-        is_worse = any(one.direction == "worse" for one in self.changes)
-        return on_cpu and not (self.has_judged or is_worse) and bool(_OF_THE_DEVICE.search(said))
+        is_told = any(one.direction == "worse" for one in self.changes) or "error" in (
+            self.base.status,
+            self.head.status,
+        )
+        return on_cpu and not (self.has_judged or is_told) and bool(_OF_THE_DEVICE.search(said))
 
     @property
     def standing_defect(self) -> str | None:

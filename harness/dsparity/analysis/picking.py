@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -84,7 +85,7 @@ class Picks:
         self._has_failed = np.zeros(len(candidates), dtype=bool)
         #: For each candidate, whether it runs each rare statement that no crossed one does yet.
         self._runs_rare = running[:, running[is_own].sum(axis=0) <= _RARE * sum(is_own)]
-        self._cross, self._crossed = cross, 0
+        self._cross, self._crossed, self._crossing = cross, 0, threading.Lock()
         self._rows = deque[tuple[int, Iterator[Scenario]]]()
         rarity = np.log1p(len(candidates) / np.maximum(self._runs.sum(axis=0), 1))
         weights = [_UNMAPPED, *found.direct.values(), *[relevance.BESIDE] * naming.shape[1], *found.around.values()]
@@ -109,10 +110,10 @@ class Picks:
         """Every other one is a crossing, while there are any."""
         for one in self._listed():
             yield one
-            yield from itertools.islice(self._crossings(), 1)
-        yield from self._crossings()
+            yield from itertools.islice(self.crossings(), 1)
+        yield from self.crossings()
 
-    def _crossings(self) -> Iterator[Scenario]:
+    def crossings(self) -> Iterator[Scenario]:
         while self._rows:
             place, rows = self._rows.popleft()
             if self.has_time_for(self._candidates[place].id) and (row := next(rows, None)):
@@ -152,14 +153,24 @@ class Picks:
             self._wasted += suspects / max(suspects.sum(), 1) ** 0.5
             return
         self._is_sound |= self._has[place] > 0
-        is_wanted = self._runs_rare[place].any() and self._crossed < _MOST_CROSSED
-        if is_wanted and (rows := self._cross(self._candidates[place])):
-            self._runs_rare, self._crossed = self._runs_rare[:, ~self._runs_rare[place]], self._crossed + 1
-            self._rows.append((place, rows))
+        with self._crossing:
+            is_wanted = self._runs_rare[place].any() and self._crossed < _MOST_CROSSED
+            if is_wanted and (rows := self._cross(self._candidates[place])):
+                self._runs_rare, self._crossed = self._runs_rare[:, ~self._runs_rare[place]], self._crossed + 1
+                self._rows.append((place, rows))
 
     def follow(self, name: str, rows: Iterator[Scenario]) -> None:
         """Crossings to try next, in place of this one."""
         self._rows.appendleft((self._places[name], rows))
+
+    @property
+    def has_crossings(self) -> bool:
+        return bool(self._rows)
+
+    def has_crossed(self, name: str) -> bool:
+        """Whether it is one of the crossings, or such a one with a workaround."""
+        own = name.partition(WITHOUT)[0]
+        return own in self._places and self._candidates[self._places[own]].id != own
 
     def has_time_for(self, name: str) -> bool:
         return bool(time.monotonic() + _RUNS * self._seconds[self._places[name]] <= self._deadline)

@@ -4,6 +4,7 @@ import functools
 import importlib.metadata
 import os
 import re
+import threading
 from collections.abc import Mapping
 
 from dsparity.analysis.changes import crashed
@@ -38,6 +39,7 @@ class Version:
     def __init__(self, tree: Tree, launcher: Launcher) -> None:
         self.tree, self.launcher, self.sources = tree, launcher, sources.read(tree.package)
         self.traces = Traces(sources.digest({"": self._surroundings().encode(), **self.sources}))
+        self._tracing = threading.Lock()
 
     def measure(
         self, scenario: Scenario, target: Target, notify: Notify, *, timed: bool, lines: Lines | None = None
@@ -61,8 +63,11 @@ class Version:
         )
 
     def imported(self) -> Lines:
-        if not (found := self.traces.get_import()):
-            self.traces.put_import(found := lines_of_import(self.launcher, self.tree))
+        with self._tracing:
+            if (found := self.traces.get_import()) is None:
+                found = lines_of_import(self.launcher, self.tree)
+                if found and UNSEEN not in found:
+                    self.traces.put_import(found)
         return found
 
     def parts(self, file: str) -> Mapping[str, Part]:

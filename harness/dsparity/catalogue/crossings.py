@@ -38,4 +38,4 @@ def crossed(scenario: Scenario, names: Collection[str]) -> Scenario | None:
         found = draw_of(scenario, names).scenario(f"{scenario.id}{WITH}{AND.join(ordered(names))}")
     except UsageError:
         return None
-    return found.replace(gpu_branches=found.gpu_branches or scenario.gpu_branches)
+    return found.replace(ranks=scenario.ranks, gpu_branches=found.gpu_branches or scenario.gpu_branches)

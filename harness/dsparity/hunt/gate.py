@@ -6,14 +6,13 @@ import time
 from collections.abc import Iterator, Sequence
 
 from dsparity.analysis.acknowledgements import Acknowledgement
-from dsparity.analysis.comparison import Comparison, Watcher, contrasts, lines_run
+from dsparity.analysis.comparison import Comparison, Watcher, contrasts, lines_run, lost_verdict
 from dsparity.analysis.contrast import Contrast, contrast
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.picking import Picks
 from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.screening import Screening
 from dsparity.catalogue import upstream
-from dsparity.catalogue.crossings import WITH
 from dsparity.catalogue.workarounds import WITHOUT
 from dsparity.hunt import crossing, posting
 from dsparity.hunt.hunting import Hunt, with_patience
@@ -50,9 +49,9 @@ class Gate:
         """Yields whenever there is a further result."""
         difference = Difference.between(base.tree.package, head.tree.package)
         for one in self._contrasts(base, head, difference, reuse, watcher):
-            if _says_nothing(one):
+            if self._picks and self._picks.has_crossed(one.head.id) and _says_nothing(one):
                 self._dropped.add(one.head.id)
-                if self._picks and WITHOUT not in one.head.id:
+                if WITHOUT not in one.head.id:
                     self._picks.follow(one.head.id, crossing.halves(one.head.id))
             else:
                 self._found.append(one)
@@ -88,6 +87,8 @@ class Gate:
         for one in of(picks, screening=self._screening):
             picks.learn(one.head.id, has_judged=one.has_judged)
             yield one
+        while picks.has_crossings:  # those that the last results have called for
+            yield from of(picks.crossings(), screening=self._screening)
         unmetered = [one for one in self._screening.passed.values() if one.has_steps]
         yield from of(one for one in unmetered if picks.has_time_for(one.id))
 
@@ -106,8 +107,8 @@ class Gate:
 
 def _says_nothing(found: Contrast) -> bool:
     """Of a crossing that the base does not pass, which may be a training that dsparity cannot judge."""
-    is_worse = found.has_judged and any(one.direction == "worse" for one in found.changes)
-    return WITH in found.head.id and found.base.status != "pass" and not (is_worse and found.base.faults)
+    is_worse = found.base.status != "skip" and any(one.direction == "worse" for one in found.changes)
+    return not (found.base.status == "pass" or is_worse or lost_verdict(found.base, found.head))
 
 
 def _can_run(scenario: Scenario, launcher: Launcher) -> bool:

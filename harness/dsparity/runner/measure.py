@@ -24,7 +24,7 @@ from dsparity.runner.plan import Costs, Launches, plan
 from dsparity.runner.requirements import require
 from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.fault import Fault
-from dsparity.schemas.lines import Lines, add
+from dsparity.schemas.lines import UNSEEN, Lines, add
 from dsparity.schemas.provenance import Provenance
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Device, Scenario, Workload
@@ -161,15 +161,17 @@ def _persistently(scenario: Scenario, target: Target, asked: _Asked) -> Record:
 
 
 def lines_of_import(launcher: Launcher, tree: Tree) -> Lines:
-    """A warm parent has run these before any rank could note them."""
+    """A warm parent has run these before any rank could note them. They have `UNSEEN` if the import failed."""
     with launcher.parent.folder() as folder:
         payload: JsonValue = {
             "tree": tree.model_dump(mode="json"),
             "device": launcher.place().device,
             "folder": str(folder),
         }
-        launcher.parent.run([Process(name=IMPORT, entry="dsparity.rank.warm_up:trace_import", payload=payload)], 300)
-        return collected(folder)
+        importing = Process(name=IMPORT, entry="dsparity.rank.warm_up:trace_import", payload=payload)
+        with scheduling.machine(alone=False):
+            failure = launcher.parent.run([importing], 300).failure
+        return collected(folder) | ({UNSEEN: set()} if failure else {})
 
 
 def time_launch(scenario: Scenario, target: Target, notify: Notify = lambda _: None) -> tuple[float, ...]:

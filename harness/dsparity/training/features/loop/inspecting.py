@@ -44,8 +44,8 @@ class Asking(Hooks, abc.ABC):
         return and_then_ask
 
     def evidence(self) -> Iterator[Effect]:
-        for statement, answered in self._answered.items():
-            shown = not self.rank.group.any(not answered)
+        for statement in self.questions():
+            shown = not self.rank.group.any(not self._answered.get(statement))
             yield Effect(option=self.option, statement=statement, shown=shown, required=True)
 
     @abc.abstractmethod
@@ -76,10 +76,9 @@ class Inspected(Asking):
 
         agrees = True
         for shard in shards.of(self.engine) if shards.is_known(self.engine) and shards.is_sharded(self.engine) else ():
-            whole = safe_get_full_fp32_param(shard.parameter) if shards.size(shard.parameter) else None
-            if whole is not None and shard.is_in_memory:
-                own = whole.flatten()[shard.span.start :][: shard.span.count]
-                agrees &= own.cpu().equal(shard.cut(shard.master).float().cpu())
+            if shards.size(shard.parameter):
+                own = safe_get_full_fp32_param(shard.parameter).flatten()[shard.span.start :][: shard.span.count]
+                agrees &= not shard.is_in_memory or own.cpu().equal(shard.cut(shard.master).float().cpu())
         return agrees
 
 

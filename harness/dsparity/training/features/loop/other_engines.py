@@ -66,24 +66,26 @@ class EarlierEngine(Hooks):
         import deepspeed
         import torch
 
-        from dsparity.capture import engine_state, shards
+        from dsparity.capture import shards
 
         deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
         engine = _engine(self.rank)
         for _ in range(self.training.accumulation):
             engine.backward(_loss(engine))
             engine.step()
-        groups = engine_state.basic_optimizer(engine).param_groups if shards.is_wrapped(engine) else ()
-        self._model, masters = engine.module, [weakref.ref(one) for group in groups for one in group["params"]]
+        has_masters = shards.is_wrapped(engine) and shards.is_known(engine)
+        masters = [weakref.ref(one.master) for one in (shards.of(engine) if has_masters else ())]
+        self._model = engine.module
         engine.destroy()
         engine.destroy()  # as the collector does after a script has
-        del engine, groups
+        del engine
         gc.collect()
         self._freed = [one() is None for one in masters]
 
     def evidence(self) -> Iterator[Effect]:
         statement = "a destroyed engine's master weights are freed, though its model is kept"
-        yield Effect(option="", statement=statement, shown=any(self._freed), required=bool(self._freed))
+        shown = not self.rank.group.any(not (self._freed and all(self._freed)))
+        yield Effect(option="", statement=statement, shown=shown, required=bool(self._freed))
 
 
 class Critic(Hooks):

@@ -75,7 +75,7 @@ class Saving(ProbeWork):
             **{"report_to": "none", "disable_tqdm": True, "dataloader_pin_memory": False, "seed": self._context.seed},
             remove_unused_columns=False,
             deepspeed=config,
-            use_cpu=config is None,
+            use_cpu=config is None and self._context.group.device.type == "cpu",
         )
         model = architectures.class_of(self._name).from_pretrained("start")
         if self._adapter:
