@@ -75,6 +75,11 @@ def test_a_changed_statement_that_only_dear_scenarios_run_is_soon_picked_beside_
     assert any(getattr(one.workload, "swaps", False) for one in picked)
 
 
+def test_a_change_to_the_script_that_a_checkpoint_carries_picks_those_that_run_its_copy(edit):
+    picked = first(edit("utils/zero_to_fp32.py", "del shard_state_dict\n", "pass\n"), 3)
+    assert any("export-script" in one.id for one in picked)
+
+
 def test_a_change_that_no_training_reaches_gets_the_quick_suite(edit):
     picked = first(edit("launcher/runner.py", "result.wait()", "result.wait(1)"), 100)
     assert picked and all(one.quick and not one.workload.compiles for one in picked)

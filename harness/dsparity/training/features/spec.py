@@ -60,7 +60,7 @@ class Feature:
     needs_zero: bool = False
     #: Whether it writes files that another rank reads.
     needs_shared_folder: bool = False
-    #: False where it runs a copy of one of DeepSpeed's files, whose lines are not seen.
+    #: False where it runs a copy of one of DeepSpeed's files, whose lines may not be the original's.
     is_traced: bool = True
     #: False where the counts of steps cannot be moved ahead, so that only the first steps are judged.
     can_leap: bool = True

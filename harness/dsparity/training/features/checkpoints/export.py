@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import runpy
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -56,6 +55,7 @@ class ExportScript(Hooks):
     """The `zero_to_fp32.py` that a checkpoint carries, run as its users run it. A plain model must load its files."""
 
     def end_judged_run(self, trained: Snapshot, checker: Checker) -> None:
+        from deepspeed.utils import zero_to_fp32
         from safetensors.torch import load_file
 
         rank, quantity = self.rank, "zero_to_fp32's weight"
@@ -66,7 +66,9 @@ class ExportScript(Hooks):
         if rank.group.rank > 0:
             return
         sys.argv[1:] = [str(folder), str(folder / "out"), "--safe_serialization", "--max_shard_size", "30KB"]
-        runpy.run_path(str(folder / "zero_to_fp32.py"), run_name="__main__")
+        # Under the name of the file that it is a copy of, so that `compare` knows what reaches that file.
+        script = compile((folder / "zero_to_fp32.py").read_bytes(), zero_to_fp32.__file__, "exec", dont_inherit=True)
+        exec(script, {"__name__": "__main__", "__file__": str(folder / "zero_to_fp32.py")})
         found = {name: one for file in (folder / "out").glob("*.safetensors") for name, one in load_file(file).items()}
         first_names = {id(one): name for name, one in rank.parameters.items()}
         state = rank.model.state_dict(keep_vars=True).items()
