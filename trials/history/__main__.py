@@ -38,7 +38,7 @@ def _listed(commits: Commits) -> list[dict[str, str]]:
         return _rows("quiet")
     fixes = _rows("fixes")
     aside = [one for one in fixes if one["needs"] == "gpu" and one["commit"] >= "8" and one["commit"][:8] not in _RACES]
-    return [*_rows("blind"), *aside] if commits is Commits.blind else [one for one in fixes if one not in aside]
+    return aside if commits is Commits.blind else [*_rows("blind"), *(one for one in fixes if one not in aside)]
 
 
 def _findings(file: Path) -> list[dict[str, Any]]:
