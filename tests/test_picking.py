@@ -123,6 +123,7 @@ def test_within_a_budget_a_later_pick_is_run_on_the_base_only_if_it_fails_on_the
     assert len(found.passed_on_head) >= 2 and len(found.passed_on_head) + len(found.scenarios) == 4
 
 
+@pytest.mark.slow
 def test_a_rare_habit_is_crossed_with_common_ones_which_finds_what_needs_both(copy_with, launcher, target):
     line = "        self.optimizer.reload_states(non_blocking=non_blocking)\n"
     head = copy_with("runtime/engine.py", line, f"{line}        assert len(self.optimizer.param_groups) == 1\n")

@@ -104,7 +104,7 @@ def test_a_renamed_private_name_or_a_moved_class_is_an_error(launcher, tmp_path)
     (folder / "ulysses_sp.py").rename(folder / "moved.py")
 
     with open_target(launcher, copy.tree) as target:
-        names = ("zero/stage0-bf16-mlp-torch-adam", "ulysses/stage1-fp32", "ulysses/hf-stage1-fp32")
+        names = ("zero/stage0-bf16-mlp-torch-adam", "ulysses/mesh", "ulysses/hf-stage1-fp32")
         records = [untimed(name, target) for name in names]
 
     assert [record.status for record in records] == ["error"] * 3

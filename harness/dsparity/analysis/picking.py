@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from dsparity.analysis import relevance
 from dsparity.analysis.difference import Difference
 from dsparity.catalogue import reach
+from dsparity.catalogue.crossings import WITH
 from dsparity.catalogue.reach import ReachMap
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
 from dsparity.catalogue.workarounds import WITHOUT
@@ -218,8 +219,9 @@ def _seconds(scenario: Scenario, known: ReachMap) -> float:
 
 
 def _may_reach_anything(scenario: Scenario, known: ReachMap) -> bool:
-    """The map lacks DeepSpeed's newer tests, and scenarios with a workaround."""
-    return scenario.id not in known.seconds and (scenario.family == UPSTREAM or WITHOUT in scenario.id)
+    """The map lacks DeepSpeed's newer tests, crossings, and scenarios with a workaround."""
+    is_derived = WITH in scenario.id or WITHOUT in scenario.id
+    return scenario.id not in known.seconds and (scenario.family == UPSTREAM or is_derived)
 
 
 def _naming(
