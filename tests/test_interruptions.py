@@ -15,6 +15,7 @@ from asv.results import Results
 
 from commands import DSPARITY, eventually, is_gone
 from dsparity.asv_plugin import upkeep
+from dsparity.processes import leftovers
 from dsparity.schemas.record import Record
 from dsparity.storage.files import cache_dir
 from dsparity.versions import releases
@@ -214,3 +215,14 @@ def test_a_second_track_into_one_folder_waits_for_the_first(host):
     eventually(lambda: any(host.temporary.glob("*/parent.log")))
     second.terminate()
     second.communicate()
+
+
+def test_a_clearing_that_is_interrupted_is_ended_by_the_next_run(tmp_path, monkeypatch):
+    def interrupted(_folder):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), leftovers.temporary_folder(tmp_path):
+        patch.setattr(leftovers, "_end_processes_in", interrupted)
+    with leftovers.temporary_folder(tmp_path):
+        pass
+    assert list(tmp_path.iterdir()) == []

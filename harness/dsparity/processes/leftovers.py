@@ -44,7 +44,7 @@ def _clear(folder: Path) -> None:
     with contextlib.suppress(OSError):
         lease = leases.file_of(folder).lstat()
         if lease.st_uid == os.getuid():
-            with leases.exclusive(folder):
+            with leases.exclusive(folder, removing=True):
                 _end_processes_in(folder)
                 _remove_segments(since=lease.st_mtime)
                 shutil.rmtree(folder, ignore_errors=True)

@@ -29,13 +29,17 @@ def share_with(owner: object, folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Have the folder alone, and leave no lease file. Without `wait`, raises BlockingIOError if it is in use."""
+def exclusive(folder: Path, *, wait: bool = False, removing: bool = False) -> Iterator[None]:
+    """Have the folder alone, and leave no lease file. Without `wait`, raises BlockingIOError if it is in use.
+
+    With `removing` the file stays for as long as the folder does, so that a later run ends a removal that was cut off.
+    """
     descriptor = _lock(folder, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     try:
         yield
     finally:
-        file_of(folder).unlink(missing_ok=True)
+        if not (removing and folder.exists()):
+            file_of(folder).unlink(missing_ok=True)
         os.close(descriptor)
 
 
