@@ -146,7 +146,7 @@ class Picks:
 
         The first that has judged a rare statement is crossed with other traits.
         """
-        if (place := self._places.get(name)) is None or self._candidates[place].id != name:
+        if (place := self._places.get(name)) is None or self.has_crossed(name):
             return
         if not has_judged:
             self._has_failed[place] = True

@@ -33,9 +33,13 @@ def halves(row_id: str) -> Iterator[Scenario]:
     """For a row that fails on both sides, so that one trait does not hide the others."""
     own, names = crossings.parts(row_id)
     for half in (names[::2], names[1::2]) if len(names) >= _FEWEST_HALVED else ():
-        seed = built_in()[own]
-        if drawing.is_valid(crossings.draw_of(seed, half)) and (row := crossings.crossed(seed, half)):
+        if row := _crossed(built_in()[own], half):
             yield row
+
+
+def _crossed(scenario: Scenario, names: list[str]) -> Scenario | None:
+    """None also where a hunt would not draw them together."""
+    return crossings.crossed(scenario, names) if drawing.is_valid(crossings.draw_of(scenario, names)) else None
 
 
 def _rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario]:
@@ -43,7 +47,7 @@ def _rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario]:
     known = _defects(scenario, sides)
 
     def row_of(names: list[str]) -> Scenario | None:
-        row = crossings.crossed(scenario, names) if drawing.is_valid(crossings.draw_of(scenario, names)) else None
+        row = _crossed(scenario, names)
         return row if row and not row.is_slow and _can_run(row, sides) and _defects(row, sides) <= known else None
 
     left = [name for name in _COMMON if name not in scenario.traits and TRAITS[name].axis != "stage"]
