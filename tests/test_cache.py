@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -246,6 +247,30 @@ def test_the_limit_removes_what_was_used_longest_ago(own, fork, monkeypatch):
     assert not list(own.glob(f"trees/{roots['b'].name}*"))
     assert (stranger.exists(), killed.exists()) == (True, False)
     assert specs.resolve("b", str(fork)).mentions("__init__.py", "bbb")
+
+
+def test_runs_share_a_trim_until_the_limit_changes(own, fork, monkeypatch):
+    monkeypatch.setenv("DSPARITY_CACHE_GIB", "0")
+    cache.tend()
+    root = specs.resolve("a", str(fork)).root
+    gc.collect()
+    cache.tend()
+    assert root.exists()
+    monkeypatch.setenv("DSPARITY_CACHE_GIB", "0.000001")
+    cache.tend()
+    assert not root.exists()
+
+
+def test_a_removal_that_was_interrupted_is_ended_by_the_next(own, fork, monkeypatch):
+    root = specs.resolve("a", str(fork)).root
+    gc.collect()
+    monkeypatch.setenv("DSPARITY_CACHE_GIB", "0")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "rmtree", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+        cache.trim()
+    assert partial_of(root).exists()
+    cache.trim()
+    assert not partial_of(root).exists()
 
 
 def test_the_limit_spares_what_another_run_is_using_until_that_run_dies(own, fork, monkeypatch):

@@ -4,7 +4,6 @@ import contextlib
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -26,7 +25,6 @@ from dsparity.storage.series import Series, series_of
 from dsparity.versions.tree import Tree
 
 _IMPORT_SECONDS = 300.0
-_SECONDS_BETWEEN_TRIMS = 300.0
 UNUSED_GPU = "this machine has a GPU that torch cannot use, so scenarios run on the CPU: see `dsparity doctor`"
 
 
@@ -87,7 +85,7 @@ def start_launcher(settings: Settings, python: Path | None = None) -> Iterator[C
 
 
 def _ready(warm: WarmParent, settings: Settings) -> Launcher:
-    _tend_cache(warm)  # while it imports
+    cache.tend()  # while it imports
     outcome = _probe(warm, settings.device)
     if outcome.failure:
         raise HarnessError(outcome.failure.shortage or f"cannot use torch: {outcome.failure.message}")
@@ -113,7 +111,7 @@ def open_target(launcher: Launcher, tree: Tree) -> Iterator[Target]:
     device = launcher.place().device
     payload: JsonValue = {"tree": tree.model_dump(mode="json"), "device": device}
     timeout = max(launcher.settings.timeout, 60.0) if launcher.settings.timeout else _IMPORT_SECONDS
-    _tend_cache(launcher.parent)
+    cache.tend()
     with contextlib.ExitStack() as stack:
         for name in cache.COMPILED:
             stack.enter_context(leases.shared(cache_dir(name)))
@@ -170,15 +168,6 @@ def _probe(warm: WarmParent, device: Device | None) -> Outcome:
 def _is_meant_for_a_gpu(hardware: Hardware) -> bool:
     """NVML may not answer where there is one, so the user's choice of a device counts too."""
     return bool(hardware.gpus) or os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1")
-
-
-def _tend_cache(warm: WarmParent) -> None:
-    """Not at every commit of a range, since measuring a full cache takes seconds."""
-    stamp = warm.scratch / "trimmed"
-    if not stamp.exists() or time.time() - stamp.stat().st_mtime > _SECONDS_BETWEEN_TRIMS:
-        cache.trim()
-        cache.drop_cut_kernels()
-        stamp.touch()
 
 
 def _forks_with_cuda(branch: WarmParent) -> bool:

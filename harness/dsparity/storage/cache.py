@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import struct
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +14,10 @@ from filelock import FileLock
 
 from dsparity.schemas.errors import UsageError
 from dsparity.storage import leases
-from dsparity.storage.files import cache_dir, partial_of, replacing
+from dsparity.storage.files import cache_dir, partial_of, replacing, write_whole
 
 _DEFAULT_GIB = 5.0
+_SECONDS_BETWEEN_TRIMS = 300.0
 
 #: Entries that torch fills by itself, each kept or removed whole.
 COMPILED = ("inductor", "triton")
@@ -62,6 +64,17 @@ def limit() -> int:
     raise UsageError(f"DSPARITY_CACHE_GIB is {given!r}: give the cache's limit in GiB, such as 5 or 0.5")
 
 
+def tend() -> None:
+    """Before a run, and each commit of it. Measuring a full cache takes seconds, so runs share one trim."""
+    drop_cut_kernels()
+    stamp, allowed = cache_dir("trees") / "trimmed", str(limit())
+    with contextlib.suppress(OSError):
+        if stamp.read_text() == allowed and time.time() - stamp.stat().st_mtime < _SECONDS_BETWEEN_TRIMS:
+            return
+    trim()
+    write_whole(stamp, allowed)
+
+
 def trim() -> None:
     """Remove the entries that were last used longest ago, and that no run is using, until the rest fit the limit."""
     allowed = limit()
@@ -75,7 +88,7 @@ def trim() -> None:
     total = sum(size for _, size, _ in found)
     for _, size, entry in found:
         if total > allowed:
-            with contextlib.suppress(OSError), leases.exclusive(entry):
+            with contextlib.suppress(OSError), leases.exclusive(entry, removing=True):
                 _remove(entry)
                 total -= size
 
@@ -112,6 +125,6 @@ def _remove(entry: Path) -> None:
     partial = partial_of(entry)
     with contextlib.suppress(FileNotFoundError):
         entry.rename(partial)
-    shutil.rmtree(partial, ignore_errors=True)
     for kind in ("lock", "checksum"):
         beside(entry, kind).unlink(missing_ok=True)
+    shutil.rmtree(partial, ignore_errors=True)

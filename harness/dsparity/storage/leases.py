@@ -32,13 +32,14 @@ def share_with(owner: object, folder: Path) -> None:
 def exclusive(folder: Path, *, wait: bool = False, removing: bool = False) -> Iterator[None]:
     """Have the folder alone, and leave no lease file. Without `wait`, raises BlockingIOError if it is in use.
 
-    With `removing` the file stays for as long as the folder does, so that a later run ends a removal that was cut off.
+    With `removing` the file stays unless the removal ends well, so that a later run ends one that was cut off.
     """
     descriptor = _lock(folder, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     try:
         yield
+        removing = removing and folder.exists()
     finally:
-        if not (removing and folder.exists()):
+        if not removing:
             file_of(folder).unlink(missing_ok=True)
         os.close(descriptor)
 
