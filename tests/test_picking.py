@@ -13,6 +13,8 @@ from dsparity.analysis.comparison import Unwatched
 from dsparity.analysis.difference import Difference
 from dsparity.analysis.picking import Picks
 from dsparity.catalogue import reach
+from dsparity.catalogue.crossings import parts
+from dsparity.hunt import crossing
 from dsparity.hunt.gate import Gate
 from dsparity.runner.launcher import open_target
 from dsparity.selection import catalogue, select
@@ -120,6 +122,7 @@ def test_within_a_budget_a_later_pick_is_run_on_the_base_only_if_it_fails_on_the
         list(gate.run(target, changed, None, Unwatched()))
     found = gate.comparison(())
     assert [one.scenario for one in found.findings] == ["life/stage1-unfreezing-anew"] and not found.unmeasured
+    assert (found.lines.touched, found.lines.missed) == (found.lines.ran, ())
     assert len(found.passed_on_head) >= 2 and len(found.passed_on_head) + len(found.scenarios) == 4
 
 
@@ -135,6 +138,14 @@ def test_a_rare_habit_is_crossed_with_common_ones_which_finds_what_needs_both(co
     assert [one.fingerprint for one in select(None, [name])] == [
         one.fingerprint for one in found.scenarios if one.id == name
     ]
+
+
+def test_the_halves_of_a_crossing_keep_what_their_traits_need(target):
+    rows = list(crossing.rows(catalogue()["training/stage2-accumulation"], [target]))[:4]
+    for row in rows:
+        whole, halves = set(parts(row.id)[1]), [set(parts(one.id)[1]) for one in crossing.halves(row.id)]
+        assert len(halves) == 2 and set.union(*halves) == whole and whole not in halves
+    assert rows
 
 
 def test_a_crossing_that_the_user_names_is_reported_though_the_base_fails_it(target, faulty):

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from fnmatch import fnmatchcase
 from typing import Protocol, Self
 
@@ -180,12 +180,13 @@ def contrasts(
     reuse: Reuse | None = None,
     past_defects: bool = False,
     screening: Screening | None = None,
+    reached: Callable[[str], bool] = lambda _: False,
 ) -> Iterator[Contrast]:
     """As they come, so that a caller who is interrupted keeps what has been measured. They may be picked as they go.
 
     With `past_defects`, one that a listed defect stops on both sides is followed by one with its workaround,
     and one that both sides stop for want of a GPU is emulated.
-    One that `screening` clears gives no contrast.
+    One that `screening` clears gives no contrast. One that the change has `reached` is not traced for `reuse`.
     """
     watcher = watcher or Unwatched()
     are_picked, among = (False, len(scenarios)) if isinstance(scenarios, Sized) else (True, _TIMED_AMONG)
@@ -208,7 +209,8 @@ def contrasts(
         tried.add(scenario.fingerprint)
         is_early = scenario.has_steps and next(begun) < _ALWAYS_TIMED
         is_wanted = not are_picked or is_early or scenario.large or scenario.family == "project"
-        sides, found = (base, head), _of_either_kind(scenario, base, head, watcher, reuse, screening)
+        reusing = None if reached(scenario.id) else reuse
+        sides, found = (base, head), _of_either_kind(scenario, base, head, watcher, reusing, screening)
         with contextlib.ExitStack() as stack:
             if past_defects and found.wants_a_gpu and head.launcher.emulates_at_need and not scenario.cuda_only:
                 watcher.note("trying it on an emulated GPU")
@@ -236,7 +238,7 @@ def _of_either_kind(
     screening: Screening | None = None,
 ) -> Contrast:
     if scenario.family != UPSTREAM:
-        return contrast(scenario, base, head, watcher.note, reuse=reuse)
+        return contrast(scenario, base, head, watcher.note, reuse=reuse, traced=not screening or screening.is_tracing)
     known = screening.failed_tests.get(scenario.id) if screening else None
     return upstream.contrast(scenario, base, head, watcher.note, known)
 

@@ -89,9 +89,10 @@ def contrast(
     notify: Notify = lambda _: None,
     known: Record | None = None,
     reuse: Reuse | None = None,
+    traced: bool = True,
 ) -> Contrast:
     """All but time on the clock. `known` is the base's record, where the caller has it. Without `reuse`, both run."""
-    was, lines = known, Lines()
+    was, lines = known, Lines() if traced else None
     if reuse and not reuse.obstacle:
         if not reuse.base.traces.get(scenario, timed=False):
             was = reuse.base.measure(scenario, base, notify, timed=False)
@@ -109,7 +110,7 @@ def contrast(
                 one for one in changes if one.measure not in _SEEN_TWICE or (one.measure, one.direction) in recurring
             )
     changes += tuple(precision.losses(scenario, (was, now), (base, head), notify))
-    return Contrast(base=was, head=now, changes=changes, lines=lines)
+    return Contrast(base=was, head=now, changes=changes, lines=lines or {})
 
 
 def with_time(

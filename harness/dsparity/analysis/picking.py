@@ -1,11 +1,8 @@
 """Picks the scenarios that are likeliest to show what a change has done, for as long as there is time."""
 
-import itertools
 import re
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -46,11 +43,8 @@ _IF_FAILING = 0.5
 #: Beside a changed statement, what it is worth that the map does not say.
 _UNMAPPED = 0.02
 _AFTER_A_WASTE = 0.3
-#: A statement is rare if no more than this share of the scenarios run it. So many that run one are crossed.
-_RARE, _MOST_CROSSED = 0.06, 3
-
-#: Gives the scenarios that cross one with other traits, or None if it cannot be crossed.
-Cross = Callable[[Scenario], Iterator[Scenario] | None]
+#: A statement is rare if no more than this share of the scenarios run it.
+_RARE = 0.06
 
 
 class Picks:
@@ -62,7 +56,6 @@ class Picks:
         candidates: Sequence[Scenario],
         deadline: float,
         tests: Mapping[str, Collection[str]] = {},
-        cross: Cross = lambda _: None,
     ) -> None:
         """`deadline` is by `time.monotonic`. `tests` has the words in the code of each of DeepSpeed's own."""
         known = reach.with_tests() if any(one.family == UPSTREAM for one in candidates) else reach.shipped()
@@ -84,10 +77,8 @@ class Picks:
         running, is_own = _members(known, found.running, candidates) > 0, [one.family != UPSTREAM for one in candidates]
         self._enters, self._running = _members(known, found.entering, candidates) > 0, running
         self._has_failed = np.zeros(len(candidates), dtype=bool)
-        #: For each candidate, whether it runs each rare statement that no crossed one does yet.
+        #: For each candidate, whether it runs each rare statement.
         self._runs_rare = running[:, running[is_own].sum(axis=0) <= _RARE * sum(is_own)]
-        self._cross, self._crossed, self._crossing = cross, 0, threading.Lock()
-        self._rows = deque[tuple[int, Iterator[Scenario]]]()
         rarity = np.log1p(len(candidates) / np.maximum(self._runs.sum(axis=0), 1))
         weights = [_UNMAPPED, *found.direct.values(), *[relevance.BESIDE] * naming.shape[1], *found.around.values()]
         self._worth = (np.array(weights) * rarity).astype(np.float32)
@@ -108,22 +99,6 @@ class Picks:
         self.started: list[Scenario] = []
 
     def __iter__(self) -> Iterator[Scenario]:
-        """Every other one is a crossing, while there are any."""
-        for one in self._listed():
-            yield one
-            yield from itertools.islice(self.crossings(), 1)
-        yield from self.crossings()
-
-    def crossings(self) -> Iterator[Scenario]:
-        while self._rows:
-            place, rows = self._rows.popleft()
-            if self.has_time_for(self._candidates[place].id) and (row := next(rows, None)):
-                self._rows.append((place, rows))
-                self._places[row.id] = place
-                self.started.append(row)
-                yield row
-
-    def _listed(self) -> Iterator[Scenario]:
         yield from (self._take(index) for index, one in enumerate(self._candidates) if one.family == "project")
         is_quick = np.array([one.quick and not one.workload.compiles for one in self._candidates])
         is_plain = np.array([bool(PLAIN.fullmatch(one.id)) for one in self._candidates])
@@ -142,45 +117,36 @@ class Picks:
                 return
 
     def learn(self, name: str, has_judged: bool) -> None:
-        """What is skipped or crashes on both sides says nothing, and its likes are then picked less.
-
-        The first that has judged a rare statement is crossed with other traits.
-        """
-        if (place := self._places.get(name)) is None or self.has_crossed(name):
+        """What is skipped or crashes on both sides says nothing, and its likes are then picked less."""
+        if (place := self._places.get(name)) is None:
             return
-        if not has_judged:
+        if has_judged:
+            self._is_sound |= self._has[place] > 0
+        else:
             self._has_failed[place] = True
             suspects = self._has[place] * ~self._is_sound
             self._wasted += suspects / max(suspects.sum(), 1) ** 0.5
-            return
-        self._is_sound |= self._has[place] > 0
-        with self._crossing:
-            is_wanted = self._runs_rare[place].any() and self._crossed < _MOST_CROSSED
-            if is_wanted and (rows := self._cross(self._candidates[place])):
-                self._runs_rare, self._crossed = self._runs_rare[:, ~self._runs_rare[place]], self._crossed + 1
-                self._rows.append((place, rows))
 
-    def follow(self, name: str, rows: Iterator[Scenario]) -> None:
-        """Crossings to try next, in place of this one."""
-        self._rows.appendleft((self._places[name], rows))
+    def rare_statements(self, name: str) -> set[int]:
+        """A number for each changed statement that it runs, and that few others do."""
+        return set(np.flatnonzero(self._runs_rare[self._places[name]]).tolist()) if name in self._places else set()
 
-    @property
-    def has_crossings(self) -> bool:
-        return bool(self._rows)
-
-    def has_crossed(self, name: str) -> bool:
-        """Whether it is one of the crossings, or such a one with a workaround."""
-        own = name.partition(WITHOUT)[0]
-        return own in self._places and self._candidates[self._places[own]].id != own
+    def enters_the_change(self, name: str) -> bool:
+        return bool(self._enters[self._place(name)].any())
 
     def has_time_for(self, name: str) -> bool:
-        return bool(time.monotonic() + _RUNS * self._seconds[self._places[name]] <= self._deadline)
+        return bool(time.monotonic() + _RUNS * self._seconds[self._place(name)] <= self._deadline)
 
     @property
     def left_out(self) -> tuple[str, ...]:
         """Those that reach the change and were not started, the likeliest first."""
         scores = self._scores() * self._is_left
         return tuple(self._candidates[index].id for index in np.argsort(-scores, kind="stable") if scores[index])
+
+    def _place(self, name: str) -> int:
+        """A crossing, or one with a workaround, goes by the candidate that it was made from."""
+        own = name.partition(WITHOUT)[0]
+        return self._places[next(one for one in (name, own, own.partition(WITH)[0]) if one in self._places)]
 
     def _scores(self) -> NDArray[np.float64]:
         promise = _AFTER_A_WASTE ** (self._has @ (self._wasted * ~self._is_sound))

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable
 
 from dsparity.analysis import upstream
+from dsparity.analysis.difference import Difference
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
 from dsparity.catalogue.zero import PLAIN
 from dsparity.processes.parent import Notify
@@ -20,33 +21,36 @@ _FIRST_IN_FULL, _IN_FULL_EVERY = 7, 7
 
 
 class Screening:
-    def __init__(self, head: Target, learn: Callable[[str, bool], None]) -> None:
-        """`learn` is as `Picks.learn`."""
+    def __init__(self, head: Target, learn: Callable[[str, bool], None], difference: Difference, lines: Lines) -> None:
+        """`learn` is as `Picks.learn`. `lines` are those of the head that have run, and gain more."""
         self._head, self._learn, self._count = head, learn, itertools.count()
-        self._asked = itertools.count()
+        self._asked, self._difference, self._lines = itertools.count(), difference, lines
         self.passed: dict[str, Scenario] = {}
         self.failed_tests: dict[str, upstream.Outcome] = {}
-        #: Those of the head that they ran.
-        self.lines = Lines()
+
+    @property
+    def is_tracing(self) -> bool:
+        """Until every changed statement has run. Under Python 3.11 a traced run takes up to twice as long."""
+        return not self._difference.has_all_run(self._lines)
 
     def clears(self, scenario: Scenario, notify: Notify) -> bool:
         """False if it is to be compared in full."""
-        if next(self._asked) == 0:  # a comparison has at least one pair of records
+        if next(self._asked) == 0 or scenario.id in self.passed:  # a comparison has at least one pair of records
             return False
+        ran = Lines() if self.is_tracing else None
         if scenario.family == UPSTREAM:
-            record, ran = upstream.outcome(scenario, self._head, notify)
+            record = upstream.tried(scenario, self._head, notify, ran)
             if not (has_passed := record.status == "pass"):
-                self.failed_tests[scenario.id] = record, ran
+                self.failed_tests[scenario.id] = record, ran or {}
         elif self._is_wanted_in_full(scenario):
             return False
         else:
-            ran = Lines()
             record = measure(scenario, self._head, notify, timed=False, metered=False, controlled=False, lines=ran)
             has_passed = record.status == "pass" and not (record.stopped_by or record.evidence.absent)
         if has_passed:
             self.passed[scenario.id] = scenario
             self._learn(scenario.id, True)
-            add(self.lines, ran)
+            add(self._lines, ran or {})
         return has_passed
 
     def _is_wanted_in_full(self, scenario: Scenario) -> bool:

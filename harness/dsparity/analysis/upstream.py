@@ -27,24 +27,24 @@ def contrast(scenario: Scenario, base: Target, head: Target, notify: Notify, kno
 
     `known` is the head's outcome, where the caller has it.
     """
-    was = measure(scenario, _hurried(base), notify)
+    was = tried(scenario, base, notify)
     if not upstream.has_run(was):
         return _set_aside(was, head, _NOT_HERE)
     head = _hurried(head, _SLOWER * was.seconds)
     was_hurried = known and any(fault.symptom == "deadline" for fault in known[0].faults)
-    now, lines = known if known and not was_hurried else outcome(scenario, head, notify)
+    lines = Lines()
+    now, lines = known if known and not was_hurried else (tried(scenario, head, notify, lines), lines)
     if not upstream.has_run(now) or any(change.direction == "worse" for change in compare_records(was, now)):
         repeated = scenario if upstream.has_run(now) else _as_in(head, scenario, was.proofs[0])
         if repeated is None or upstream.has_run(again := measure(repeated, head, notify)) != upstream.has_run(now):
             return _set_aside(was, head, _UNSTEADY if repeated == scenario else _CHANGED)
-        if (measure(scenario, _hurried(base), notify).status, again.status) != (was.status, now.status):
+        if (tried(scenario, base, notify).status, again.status) != (was.status, now.status):
             return _set_aside(was, head, _UNSTEADY)
     return Contrast(base=was, head=now, changes=compare_records(was, now), lines=lines)
 
 
-def outcome(scenario: Scenario, target: Target, notify: Notify) -> Outcome:
-    lines = Lines()
-    return measure(scenario, _hurried(target), notify, lines=lines), lines
+def tried(scenario: Scenario, target: Target, notify: Notify, lines: Lines | None = None) -> Record:
+    return measure(scenario, _hurried(target), notify, lines=lines)
 
 
 def _hurried(target: Target, least: float = 0.0) -> Target:

@@ -3,14 +3,19 @@
 The covering array pairs the common traits with each other, but a rare one has only a few scenarios of its own.
 """
 
+import itertools
+import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from random import Random
 
+from dsparity.analysis.picking import Picks
 from dsparity.catalogue import crossings
 from dsparity.catalogue.families import built_in
 from dsparity.catalogue.traits import CORE, TRAITS
+from dsparity.catalogue.workarounds import WITHOUT
 from dsparity.hunt import drawing
-from dsparity.runner import expected_defects
+from dsparity.runner import emulation, expected_defects
 from dsparity.runner.blame import Stopped
 from dsparity.runner.launcher import Target
 from dsparity.runner.requirements import require
@@ -18,23 +23,72 @@ from dsparity.schemas.scenario import Scenario
 
 #: Beyond the core: a scenario with more has been crossed already; and so many are added at once.
 _MOST_OWN, _MOST_ADDED = 4, 9
-_FEWEST_HALVED = 4
+_FEWEST_HALVED, _MOST_CROSSED = 4, 3
 _COMMON = [name for name, one in TRAITS.items() if one.change and not (one.excluded or one.model or one.ranks)]
+
+
+class Crossings:
+    """Those that are yet to be tried. Iterating takes one from each crossed scenario in turn, while there is time."""
+
+    def __init__(self, picks: Picks, sides: Sequence[Target]) -> None:
+        self._picks, self._sides, self._lock = picks, sides, threading.Lock()
+        #: By the id of each scenario that is crossed, the rare statements that it runs.
+        self._crossed: dict[str, set[int]] = {}
+        self._waiting = deque[Iterator[Scenario]]()
+        self.started: list[str] = []
+
+    def __iter__(self) -> Iterator[Scenario]:
+        while self._waiting:
+            if (row := next(own := self._waiting.popleft(), None)) and self._picks.has_time_for(row.id):
+                self._waiting.append(own)
+                self.started.append(row.id)
+                yield row
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def __contains__(self, name: str) -> bool:
+        """Also with a workaround."""
+        return name.partition(WITHOUT)[0] in self.started
+
+    def between_picks(self) -> Iterator[Scenario]:
+        for one in self._picks:
+            yield one
+            yield from itertools.islice(self, 1)
+        yield from self
+
+    def offer(self, name: str) -> None:
+        """A scenario that has been judged. It is crossed if it is the first to run some rare statement."""
+        with self._lock:
+            rare = self._picks.rare_statements(name).difference(*self._crossed.values())
+            is_wanted = rare and len(self._crossed) < _MOST_CROSSED and name in built_in()
+            if is_wanted and (found := rows(built_in()[name], self._sides)):
+                self._crossed[name] = rare
+                self._waiting.append(found)
+
+    def halve(self, name: str) -> None:
+        """Next come the halves of one that fails on both sides, so that one trait does not hide the others."""
+        if WITHOUT not in name:
+            self._waiting.appendleft(halves(name))
 
 
 def rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario] | None:
     """None if it cannot be crossed. A trait is left out where either side lacks it, or has a listed defect with it."""
     is_small = len(set(scenario.traits) - CORE) <= _MOST_OWN and not (scenario.is_slow or scenario.large)
     is_valid = is_small and crossings.is_of_traits(scenario) and drawing.is_valid(crossings.draw_of(scenario, ()))
-    return _rows(scenario, sides) if is_valid and scenario.id in built_in() else None
+    return _rows(scenario, sides) if is_valid else None
 
 
 def halves(row_id: str) -> Iterator[Scenario]:
-    """For a row that fails on both sides, so that one trait does not hide the others."""
+    """Each lacks every other trait, but for those that the rest need."""
     own, names = crossings.parts(row_id)
-    for half in (names[::2], names[1::2]) if len(names) >= _FEWEST_HALVED else ():
-        if row := _crossed(built_in()[own], half):
-            yield row
+    for others in (names[1::2], names[::2]) if len(names) >= _FEWEST_HALVED else ():
+        kept, half = names, None
+        for name in others * 2:  # one may be needed by a later one
+            if row := _crossed(built_in()[own], fewer := [one for one in kept if one != name]):
+                kept, half = fewer, row
+        if half and kept != names:
+            yield half
 
 
 def _crossed(scenario: Scenario, names: list[str]) -> Scenario | None:
@@ -43,7 +97,7 @@ def _crossed(scenario: Scenario, names: list[str]) -> Scenario | None:
 
 
 def _rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario]:
-    sides = [one.with_settings(device="emulated") if _is_emulated(scenario, one) else one for one in sides]
+    sides = [one.with_settings(device="emulated") if emulation.is_needed(scenario, one) else one for one in sides]
     known = _defects(scenario, sides)
 
     def row_of(names: list[str]) -> Scenario | None:
@@ -61,10 +115,6 @@ def _rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario]:
             return
         left = [name for name in left if name not in added]
         yield row
-
-
-def _is_emulated(scenario: Scenario, target: Target) -> bool:
-    return scenario.gpu_branches and target.launcher.emulates_at_need
 
 
 def _can_run(scenario: Scenario, sides: Sequence[Target]) -> bool:

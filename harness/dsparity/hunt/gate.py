@@ -14,13 +14,14 @@ from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.screening import Screening
 from dsparity.catalogue import upstream
 from dsparity.catalogue.workarounds import WITHOUT
-from dsparity.hunt import crossing, posting
+from dsparity.hunt import posting
+from dsparity.hunt.crossing import Crossings
 from dsparity.hunt.hunting import Hunt, with_patience
 from dsparity.hunt.notebook import Notebook
 from dsparity.processes.job import Failure
 from dsparity.runner import reproduce
 from dsparity.runner.launcher import Launcher, Target, emulating
-from dsparity.schemas.lines import Lines, LinesRun
+from dsparity.schemas.lines import Lines, LinesRun, add
 from dsparity.schemas.scenario import Scenario
 from dsparity.storage.files import cache_dir, write_whole
 from dsparity.versions import own_tests
@@ -38,22 +39,25 @@ class Gate:
     def __init__(self, scenarios: Sequence[Scenario], deadline: float | None, *, explores: bool) -> None:
         self._scenarios, self._deadline, self._explores = scenarios, deadline, explores
         self._picks: Picks | None = None
+        self._crossings: Crossings | None = None
         self._screening: Screening | None = None
         self._found: list[Contrast] = []
         self._dropped: set[str] = set()
         self._regressions: list[Contrast] = []
         self._book = Notebook()
+        #: The head's lines that have run, and at the end what that says of the change.
+        self._ran = Lines()
         self._lines: LinesRun | None = None
 
     def run(self, base: Target, head: Target, reuse: Reuse | None, watcher: Watcher) -> Iterator[None]:
         """Yields whenever there is a further result."""
         difference = Difference.between(base.tree.package, head.tree.package)
         for one in self._contrasts(base, head, difference, reuse, watcher):
-            if self._picks and self._picks.has_crossed(one.head.id) and _says_nothing(one):
+            if self._crossings is not None and one.head.id in self._crossings and _says_nothing(one):
                 self._dropped.add(one.head.id)
-                if WITHOUT not in one.head.id:
-                    self._picks.follow(one.head.id, crossing.halves(one.head.id))
+                self._crossings.halve(one.head.id)
             else:
+                add(self._ran, one.lines)
                 self._found.append(one)
                 yield
         left = (self._deadline or 0.0) - time.monotonic() - _SECONDS_OF_A_DRAW
@@ -63,11 +67,7 @@ class Gate:
                 is_emulated = difference.is_for_gpus and head.launcher.emulates_at_need
                 old, new = (stack.enter_context(emulating(one)) if is_emulated else one for one in (base, head))
                 self._regressions += _hunted(old, new, difference.first_lines, left, self._book, watcher)
-        ran = [
-            self._book.lines,
-            self._screening.lines if self._screening else {},
-            *(one.lines for one in (*self._found, *self._regressions)),
-        ]
+        ran = [self._ran, self._book.lines, *(one.lines for one in self._regressions)]
         self._lines = lines_run(ran, difference, head)
 
     def _contrasts(
@@ -81,21 +81,29 @@ class Gate:
         tests = list(upstream.scenarios(folder)) if folder else []
         runnable = [one for one in (*self._scenarios, *(one for one, _ in tests)) if _can_run(one, head.launcher)]
         words = {one.id: test.words for one, test in tests}
-        cross = functools.partial(crossing.rows, sides=(base, head)) if self._explores else lambda _: None
-        self._picks = picks = Picks(difference, runnable or self._scenarios, deadline, words, cross)
-        self._screening = Screening(head, picks.learn)
-        for one in of(picks, screening=self._screening):
-            picks.learn(one.head.id, has_judged=one.has_judged)
+        self._picks = picks = Picks(difference, runnable or self._scenarios, deadline, words)
+        self._crossings = crossings = Crossings(picks, (base, head))
+
+        def learn(name: str, has_judged: bool) -> None:
+            picks.learn(name, has_judged)
+            if has_judged and self._explores:
+                crossings.offer(name)
+
+        self._screening = screening = Screening(head, learn, difference, self._ran)
+        of = functools.partial(of, screening=screening, reached=picks.enters_the_change)
+        for one in of(crossings.between_picks()):
+            learn(one.head.id, one.has_judged)
             yield one
-        while picks.has_crossings:  # those that the last results have called for
-            yield from of(picks.crossings(), screening=self._screening)
-        unmetered = [one for one in self._screening.passed.values() if one.has_steps]
+        while crossings:  # those that the last results have called for
+            yield from of(iter(crossings))
+        unmetered = [one for one in screening.passed.values() if one.has_steps]
         yield from of(one for one in unmetered if picks.has_time_for(one.id))
 
     def comparison(self, accepted: Sequence[Acknowledgement]) -> Comparison:
         picks, by_id = self._picks, {one.head.id: one for one in self._found}
         due = [one.id for one in (picks.started if picks else () if self._deadline else self._scenarios)]
-        due = [name for name in due if name not in self._dropped]
+        crossed = () if self._crossings is None else self._crossings.started
+        due += [name for name in crossed if name not in self._dropped]
         place = {name: index for index, name in enumerate(due)}
         found = sorted(self._found, key=lambda one: place.get(one.head.id.partition(WITHOUT)[0], len(due)))
         found += self._regressions

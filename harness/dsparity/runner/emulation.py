@@ -11,10 +11,13 @@ from dsparity.verdicts.derivation import derived
 LABEL = "on an emulated GPU"
 
 
+def is_needed(scenario: Scenario, target: Target) -> bool:
+    return scenario.gpu_branches and target.launcher.emulates_at_need
+
+
 def suited(scenario: Scenario, target: Target) -> contextlib.AbstractContextManager[Target]:
     """The target on the device that the scenario runs on."""
-    is_needed = scenario.gpu_branches and target.launcher.emulates_at_need
-    return emulating(target) if is_needed else contextlib.nullcontext(target)
+    return emulating(target) if is_needed(scenario, target) else contextlib.nullcontext(target)
 
 
 def joined(record: Record, emulated: Record) -> Record:
