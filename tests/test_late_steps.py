@@ -43,6 +43,11 @@ def test_a_pass_says_what_it_covered(target, name, covered):
     assert judged(name, target).reason == f"within every bound in {covered}"
 
 
+def test_a_loss_scale_that_has_strayed_adds_no_fault_to_the_step_in_which_it_grows(faulty):
+    record = judged("training/stage2-fp16-overflow", faulty("hysteresis_ignored"))
+    assert [fault.symptom for fault in record.faults] == ["scale-moved"]
+
+
 def test_a_check_says_what_it_covered_and_what_growing_the_loss_scale_did(target):
     outcome = check(target, {"zero_optimization": {"stage": 2}, "fp16": {"enabled": True, "initial_scale_power": 8}})
     assert summary(outcome).startswith(f"In {COVERED}, DeepSpeed"), summary(outcome)

@@ -18,6 +18,7 @@ DEFAULTS: dict[str, Any] = {
     "gradient_clipping": 0,
     "gradient_predivide_factor": 1,
     "managed_gradient_accumulation": True,
+    "fp16.hysteresis": 2,
     "fp16.loss_scale": 0,
     "fp16.loss_scale_window": 1000,
     "optimizer.params.adam_w_mode": True,

@@ -68,7 +68,7 @@ class LossScaling(Expects):
 
     def check_step(self, checker: Checker, step: int, before: Snapshot, after: Snapshot, skipped: bool) -> None:
         was, scales = self.loss_scale(), [view.loss_scale for view in after.ranks]
-        self._grew = scales[0] == 2 * was
+        self._grew = scales[0] == 2 * (before.ranks[0].loss_scale or was)  # it may have strayed, which is told once
         for scaler in self._scalers:
             scaler.update(skipped)
         if None in scales:  # a loop that has no engine to ask
