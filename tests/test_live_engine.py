@@ -1,4 +1,4 @@
-"""Faults that leave the training right, and break what a script asks of its engine."""
+"""Faults that only a script's own use of its engine shows."""
 
 import pytest
 
@@ -13,7 +13,15 @@ CASES = {
     "training/stage1-accumulation-pipeline-inspected": "`get_lr`",
     "training/stage3-copied": "a deep copy",
     "training/stage2-earlier-engine": "master weights are freed",
+    "training/stage2-eval-mode": "is scaled by 0.5",
+    "training/stage2-step-lr-overruled-schedule": "update of",
+    "training/stage1-accumulation-pipeline-short-evaluation": "gradient of embedding.weight is wrong",
+    "life/stage3-llama-saved": "saved weight",
 }
+HALVED_IN_EVALUATION_MODE = """
+    sound = DeepSpeedEngine.backward
+    DeepSpeedEngine.backward = lambda self, loss, **more: sound(self, loss / (2 - self.module.training), **more)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +33,12 @@ def broken(launcher, tmp_path_factory):
     copy.replace("runtime/bf16_optimizer.py", "def state(self)", "def _state(self)")
     copy.replace("runtime/zero/parameter_offload.py", "+ tuple(r2)", "+ r2")
     copy.append("runtime/pipe/engine.py", "PipelineEngine.get_lr = lambda self: [0.0]")
+    evaluating = "micro_batches = self.micro_batches if num_micro_batches is None"
+    copy.replace("runtime/pipe/engine.py", evaluating, f"self.micro_batches = {evaluating}")
+    engine = "runtime/engine.py"
+    copy.replace(engine, "if self.client_lr_scheduler:", "if self.client_lr_scheduler and not self.scheduler_name():")
+    copy.replace(engine, "state_dict[key] = param.detach().cpu()", "state_dict[key] = param.detach().cpu() * 0.99")
+    copy.append(engine, HALVED_IN_EVALUATION_MODE)
     with open_target(launcher, copy.tree) as target:
         yield target
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dsparity.parity.expectations import Batch
 from dsparity.schemas.trait import ACCUMULATING, KNOWN_DEFECT, awkward_option, loop_option, model_option
+from dsparity.schemas.verdict import Effect
 from dsparity.training.features.hooks import Forward, Hooks, Result, plain_forward
 from dsparity.training.features.spec import Feature
 
@@ -47,6 +49,10 @@ class EvalMode(Hooks):
 
     def before_step(self, batch: Batch) -> None:
         self.engine.eval()
+
+    def evidence(self) -> Iterator[Effect]:
+        shown = not any(one.training for one in self.rank.model.modules())
+        yield Effect(option="eval-mode", statement="the model stays in evaluation mode", shown=shown, required=True)
 
 
 class OutsideLoss(Hooks):
