@@ -27,5 +27,6 @@ def measure(reduced: bool) -> list[Row]:
         ]
         seconds = commands.timed(words, folder).seconds
         document = json.loads((folder / "out.json").read_text())
-    measured = f"{seconds:.0f} s for {len(document['scenarios'])} scenarios, with {len(document['findings'])} findings"
+    both, screened, findings = (len(document[key]) for key in ("scenarios", "passed_on_head", "findings"))
+    measured = f"{seconds:.0f} s for {both} scenarios on both sides and {screened} on HEAD, with {findings} findings"
     return [Row("`compare` of one commit", f"{_MOST_SECONDS} s", measured, seconds <= _MOST_SECONDS)]

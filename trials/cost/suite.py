@@ -33,13 +33,13 @@ def measure(reduced: bool) -> list[Row]:
             return done.until(f"[{len(sample)}/") - done.until("[1/"), {one["id"]: one["status"] for one in records}
 
         (before, were), (now, are), (traced, _) = run(env=older), run(), run("--coverage")
-    same = len(were.items() & are.items())
+    changed = [f"{name} went from {was} to {are[name]}" for name, was in were.items() if was != are[name]]
     return [
         Row(
             f"{len(sample)} scenarios of the standard suite, untimed, against {_RELEASE}",
             f"{_GAIN:g} times as fast",
-            f"{before / now:.2f} ({now:.0f} s, {before:.0f} s); {same} have the same status",
-            before >= _GAIN * now and same == len(sample),
+            f"{before / now:.2f} ({now:.0f} s, {before:.0f} s); {', '.join(changed) or 'no status changed'}",
+            before >= _GAIN * now and not changed,
         ),
         Row(
             "the same with lines traced",

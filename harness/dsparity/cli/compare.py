@@ -35,6 +35,8 @@ Budget = Annotated[
     ),
 ]
 _USUAL_BUDGET = "5m"
+#: The rest is left for the last scenarios, which may be measured again, and for the report.
+_PLANNED_SHARE = 0.95
 
 
 def compare(
@@ -64,7 +66,7 @@ def compare(
         raise UsageError(f"{'HEAD' if base else 'BASE'} is empty: give a release, a directory or a git ref")
     is_chosen = bool(suite or globs)
     budget = budget or (None if is_chosen else _USUAL_BUDGET)
-    deadline = None if budget is None else time.monotonic() + options.seconds("--budget", budget)
+    deadline = None if budget is None else time.monotonic() + _PLANNED_SHARE * options.seconds("--budget", budget)
     scenarios, of_tests = selection.split(suite if is_chosen else "full", globs or ())
     settings = options.settings(device, ranks, seed, timeout, jobs)
     accepted = acknowledgements.read(acknowledged) if acknowledged else ()
