@@ -149,6 +149,21 @@ def test_bisect_takes_a_config_or_a_script(fork, tmp_path, what):
     assert json.loads((tmp_path / "out.json").read_text())["first_bad"] == git(fork, "rev-parse", "c19")
 
 
+@pytest.mark.slow
+def test_bisect_emulates_what_no_commit_runs_on_the_cpu(launcher, tmp_path):
+    copy = planting.Copy(tmp_path / "fork")
+    line = "        self.global_steps += 1\n"
+    copy.replace("runtime/engine.py", line, f"{line}        assert self.device.type != 'cpu', 'needs a GPU'\n")
+    git(copy.root, "init")
+    for number, faults in enumerate(((), (), (WRONG,), (WRONG,))):
+        copy.turn_on(*faults)
+        git(copy.root, "add", "--", ".", ":!*.pyc")
+        git(copy.root, "commit", "--allow-empty", "-m", f"Change {number}")
+    anywhere = launcher.replace(settings=launcher.settings.replace(device=None))
+    found = bisect(lineage.between("HEAD~3", "HEAD", str(copy.root)), select(None, [CHEAP]), anywhere, "parity")
+    assert found.first_bad == git(copy.root, "rev-parse", "HEAD^")
+
+
 def test_bisect_follows_a_cost(search, fork):
     assert search("c2", "c4", "traffic").first_bad == git(fork, "rev-parse", "c3")
 

@@ -13,7 +13,7 @@ from dsparity.analysis.contrast import Contrast, contrast, with_time
 from dsparity.analysis.lineage import Commit, Lineage, Releases
 from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.timing import Timing
-from dsparity.runner.launcher import Launcher, Target, open_target
+from dsparity.runner.launcher import Launcher, Target, emulating, open_target
 from dsparity.schemas.errors import HarnessError, UsageError
 from dsparity.schemas.record import Document
 from dsparity.schemas.scenario import Probe, Scenario
@@ -132,7 +132,8 @@ def _confirm(
 ) -> Comparison:
     reuse = Reuse.between(good, bad) if reusing else None
     is_script = any(one.family == "check" and isinstance(one.workload, Probe) for one in scenarios)
-    ends = compare(scenarios, good, bad, watcher, timed=kind in (None, "time") and not is_script, reuse=reuse)
+    timed = kind in (None, "time") and not is_script
+    ends = compare(scenarios, good, bad, watcher, timed=timed, reuse=reuse, emulates=True)
     for side, record in ends.errors:
         version = (good if side == "BASE" else bad).tree.revision.spec
         raise HarnessError(f"{record.id} could not be run at {version}, an end of the range: {record.reason}")
@@ -171,8 +172,11 @@ class _Follower:
         watcher: Watcher,
         reusing: bool,
     ) -> None:
-        self._scenarios = {scenario.id: scenario for scenario in scenarios}
         self._records = {record.id: record for record in ends.base_scenarios}
+        self._scenarios = {one.id: one for one in scenarios}
+        self._emulated = {
+            name for name, one in self._records.items() if one.is_emulated and good.launcher.emulates_at_need
+        }
         self._findings, self._good, self._watcher, self._reusing = findings, good, watcher, reusing
         alike = [one for one in findings if (one.kind, one.cause) == (findings[0].kind, findings[0].cause)]
         #: Timing is dear and noisy, so only the clearest slowdown is followed.
@@ -199,7 +203,12 @@ class _Follower:
         for name in dict.fromkeys(change.scenario for change in wanted):
             self._watcher.begin(f"{label} {name}")
             scenario, note = self._scenarios[name], self._watcher.note
-            found = contrast(scenario, base, head, note, self._records[name] if base is self._good else None, reuse)
+            known = self._records[name] if base is self._good else None
+            if name in self._emulated:
+                with emulating(base) as older, emulating(head) as newer:
+                    found = contrast(scenario, older, newer, note, known)
+            else:
+                found = contrast(scenario, base, head, note, known, reuse)
             if any(change.scenario == name and _needs_timing(change) for change in wanted):
                 found = with_time(found, scenario, base, head, note)
             yield name, found

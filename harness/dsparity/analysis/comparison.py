@@ -179,13 +179,14 @@ def contrasts(
     timed: bool = True,
     reuse: Reuse | None = None,
     past_defects: bool = False,
+    emulates: bool = False,
     screening: Screening | None = None,
     reached: Callable[[str], bool] = lambda _: False,
 ) -> Iterator[Contrast]:
     """As they come, so that a caller who is interrupted keeps what has been measured. They may be picked as they go.
 
-    With `past_defects`, one that a listed defect stops on both sides is followed by one with its workaround,
-    and one that both sides stop for want of a GPU is emulated.
+    With `past_defects`, one that a listed defect stops on both sides is followed by one with its workaround.
+    With `emulates`, one that both sides stop for want of a GPU is emulated.
     One that `screening` clears gives no contrast. One that the change has `reached` is not traced for `reuse`.
     """
     watcher = watcher or Unwatched()
@@ -212,7 +213,7 @@ def contrasts(
         reusing = None if reached(scenario.id) else reuse
         sides, found = (base, head), _of_either_kind(scenario, base, head, watcher, reusing, screening)
         with contextlib.ExitStack() as stack:
-            if past_defects and found.wants_a_gpu and head.launcher.emulates_at_need and not scenario.cuda_only:
+            if emulates and found.wants_a_gpu and head.launcher.emulates_at_need and not scenario.cuda_only:
                 watcher.note("trying it on an emulated GPU")
                 twins = stack.enter_context(emulating(base)), stack.enter_context(emulating(head))
                 if (emulated := _of_either_kind(scenario, *twins, watcher)).has_judged:
@@ -251,12 +252,16 @@ def compare(
     *,
     timed: bool = True,
     reuse: Reuse | None = None,
+    emulates: bool = False,
 ) -> Comparison:
-    return Comparison.among(scenarios, contrasts(scenarios, base, head, watcher, timed=timed, reuse=reuse))
+    found = contrasts(scenarios, base, head, watcher, timed=timed, reuse=reuse, emulates=emulates)
+    return Comparison.among(scenarios, found)
 
 
 def lines_run(found: Iterable[Lines], difference: Difference, head: Target) -> LinesRun:
-    ran = lines_of_import(head.launcher, head.tree) if difference.training else {}
+    ran = Lines()
     for one in found:
         add(ran, one)
+    if difference.lines_run(ran).missed:
+        add(ran, lines_of_import(head.launcher, head.tree))
     return difference.lines_run(ran)

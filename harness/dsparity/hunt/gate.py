@@ -73,7 +73,9 @@ class Gate:
     def _contrasts(
         self, base: Target, head: Target, difference: Difference, reuse: Reuse | None, watcher: Watcher
     ) -> Iterator[Contrast]:
-        of = functools.partial(contrasts, base=base, head=head, watcher=watcher, reuse=reuse, past_defects=True)
+        of = functools.partial(
+            contrasts, base=base, head=head, watcher=watcher, reuse=reuse, past_defects=True, emulates=True
+        )
         if (deadline := self._deadline) is None:
             yield from of(self._scenarios)
             return
