@@ -49,7 +49,7 @@ upstream: .venv/installed
 	$(BIN)/python -m trials.upstream $(REF) $(if $(REPO),--repo '$(REPO)')
 
 mutants: .venv/installed
-	$(BIN)/python -m trials.mutants $(if $(SEED),--seed $(SEED))
+	$(BIN)/python -m trials.mutants $(if $(SEED),--seed $(SEED)) $(if $(REPO),--repo '$(REPO)')
 
 history: .venv/installed
 	$(BIN)/python -m trials.history $(COMMITS) $(if $(REPO),--repo '$(REPO)')
