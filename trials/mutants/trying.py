@@ -14,6 +14,7 @@ from dsparity.runner.launcher import Target, emulating
 from dsparity.runner.measure import measure
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
+from dsparity.versions import statements
 from dsparity.versions.statements import Statement
 from dsparity.versions.tree import Tree
 from trials.mutants import changes, peer
@@ -39,7 +40,8 @@ class Trial:
 
     def outcome(self, mutant: Mutant) -> dict[str, Any]:
         source = (self._target.tree.package / mutant.file).read_bytes()
-        _, statement, before, after = changes.mutated(source, mutant)
+        statement = statements.of_source(source)[mutant.statement]
+        *_, before, after = changes.mutated(source, mutant)
         found = {**dataclasses.asdict(mutant), "line": statement.first, "function": statement.function}
         found |= {"before": before, "after": after}
         try:
