@@ -52,12 +52,13 @@ def _device(one: Reach) -> Device:
 def main(
     count: int = 300,
     seed: int = 0,
-    most: Annotated[int, typer.Option(help="Try no more of the scenarios that reach a mutant.")] = 8,
+    most: Annotated[int, typer.Option(help="So many scenarios, and as many of DeepSpeed's tests.")] = 8,
+    further: Annotated[int, typer.Option(help="Try so many more on a survivor, as `compare` would pick them.")] = 32,
     repo: Annotated[str, typer.Option(envvar="DSPARITY_REPO")] = specs.UPSTREAM,
     jobs: int | None = None,
     out: Path = Path("dsparity-out/mutants"),
 ) -> None:
-    file, settings = out / f"seed{seed}-most{most}.jsonl", Settings(device="cpu", jobs=jobs)
+    file, settings = out / f"seed{seed}-most{most}-further{further}.jsonl", Settings(device="cpu", jobs=jobs)
     out.mkdir(parents=True, exist_ok=True)
     file.touch()
     found = [json.loads(line) for line in file.read_text().splitlines()]
@@ -66,7 +67,7 @@ def main(
         passing = (one for one in reach.of_suite(target) if one.status == "pass")
         suite = [one for one in passing if not expected_defects.names(one.scenario, PINNED, _device(one))]
         wanted = [one for _, one in zip(range(count), drawn(target.tree.package, suite, seed), strict=False)]
-        trial = Trial(target.with_settings(timeout=_HANG_SECONDS), suite, specs.resolve(_TESTED, repo), most)
+        trial = Trial(target.with_settings(timeout=_HANG_SECONDS), suite, specs.resolve(_TESTED, repo), most, further)
         left = [mutant for mutant in wanted if mutant not in done]
         for one in scheduling.side_by_side(trial.outcome, left, scheduling.job_count(launcher)):
             print(f"{one['outcome']:9}{one['file']}:{one['line']}: {one['before']}  ->  {one['after']}", flush=True)

@@ -4,10 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from dsparity.analysis.changes import compare_records, crashed
+from dsparity.analysis.difference import Difference
+from dsparity.analysis.picking import Picks
 from dsparity.catalogue.upstream import has_run
 from dsparity.processes.job import Failure
 from dsparity.runner.launcher import Target, emulating
@@ -33,8 +36,9 @@ class NotMade(Exception):
 
 
 class Trial:
-    def __init__(self, target: Target, suite: list[Reach], tested: Tree, most: int) -> None:
-        """`tested` is the commit whose tests are tried. Scenarios and tests alike get `most` tries."""
+    def __init__(self, target: Target, suite: list[Reach], tested: Tree, most: int, further: int) -> None:
+        """`tested` is the commit whose tests are tried. Tests and scenarios get `most` tries, and scenarios `further`."""
+        self._further = further
         self._target, self._suite, self._tested, self._most = target, suite, tested, most
         self._tests, self._records = peer.suite(tested, target.tree.package), dict[str, Record]()
 
@@ -53,13 +57,21 @@ class Trial:
             return found | {"outcome": "not made", "reason": str(error)}
 
     def _in_scenarios(self, file: str, statement: Statement, mutated: Mutated) -> dict[str, Any]:
-        for tried, one in enumerate(itertools.islice(_most_unlike(self._suite, file, statement), self._most)):
+        for tried, one in enumerate(self._scenarios(file, statement)):
             metered = tried < _METERED
             record = measure(one, mutated(one.gpu_branches), timed=False, metered=metered)
             if reason := self._objection(one, record, metered):
                 sort = "crash" if crashed(record) else "silent" if record.status in ("pass", "fail") else "lost"
                 return {"outcome": sort, "scenario": one.id, "tried": tried + 1, "reason": reason}
         return {"outcome": "survived"}
+
+    def _scenarios(self, file: str, statement: Statement) -> Iterator[Scenario]:
+        """The further ones come in the order in which `compare` picks them."""
+        first = list(itertools.islice(_most_unlike(self._suite, file, statement), self._most))
+        yield from first
+        if left := [one.scenario for one in _reaching(self._suite, file, statement) if one.scenario not in first]:
+            changed = {file: [statement]}
+            yield from itertools.islice(Picks(Difference(changed, changed, ()), left, math.inf), self._further)
 
     def _in_tests(self, file: str, statement: Statement, mutated: Mutated) -> str:
         """By their own checks, whatever the watch finds. One that the release itself fails takes no try."""
@@ -97,9 +109,13 @@ class Trial:
 
 def _most_unlike(suite: list[Reach], file: str, statement: Statement) -> Iterator[Scenario]:
     """Of those that run it, next is always the one that adds most lines of the file, for its time."""
-    left, seen = [one for one in suite if not one.lines.get(file, set()).isdisjoint(statement.lines)], set[int]()
+    left, seen = _reaching(suite, file, statement), set[int]()
     while left:
         best = max(left, key=lambda one: (len(one.lines[file] - seen) + 1) / (one.seconds + 2))
-        left.remove(best)
+        left = [one for one in left if one is not best]
         seen |= best.lines[file]
         yield best.scenario
+
+
+def _reaching(suite: list[Reach], file: str, statement: Statement) -> list[Reach]:
+    return [one for one in suite if not one.lines.get(file, set()).isdisjoint(statement.lines)]
