@@ -37,7 +37,7 @@ class NotMade(Exception):
 
 class Trial:
     def __init__(self, target: Target, suite: list[Reach], tested: Tree, most: int, further: int) -> None:
-        """`tested` is the commit whose tests are tried. Tests and scenarios get `most` tries, and scenarios `further`."""
+        """`tested` is the commit of the tests. They and the scenarios get `most` tries, and scenarios `further`."""
         self._further = further
         self._target, self._suite, self._tested, self._most = target, suite, tested, most
         self._tests, self._records = peer.suite(tested, target.tree.package), dict[str, Record]()

@@ -42,6 +42,11 @@ class NamedOutput(Around):
         return self.inner(hidden_BSW).sample
 
 
+class KeyedOutput(Around):
+    def branch(self, hidden_BSW: Tensor) -> Tensor:
+        return self.inner(hidden_BSW)["sample"]
+
+
 class ChannelsFirst(Around):
     def branch(self, hidden_BSW: Tensor) -> Tensor:
         return self.inner(hidden_BSW.mT).mT
@@ -122,6 +127,11 @@ class TupleReturning(nn.Linear):
         return self.Output(super().forward(input))
 
 
+class DictReturning(nn.Linear):
+    def forward(self, input: Tensor) -> Any:
+        return {"sample": super().forward(input)}
+
+
 class ObjectReturning(nn.Sequential):
     def forward(self, input: Tensor) -> Any:
         return types.SimpleNamespace(sample=super().forward(input))
@@ -175,6 +185,10 @@ def unusual_layers(spec: Blocks) -> nn.Sequential:
         layers.add_module("returned", SummedOutputs(BiasReturning(width, width)))
     if "named-output" in options:
         layers.add_module("named", NamedOutput(TupleReturning(width, width)))
+    if "dict-output" in options:
+        layers.add_module("keyed", KeyedOutput(DictReturning(width, width)))
+    if "skipped-init" in options:
+        layers.add_module("skipped", Around(nn.utils.skip_init(nn.Linear, width, width)))
     if "object-output" in options:
         layers.add_module("object", NamedOutput(ObjectReturning(nn.Linear(width, width))))
     if "unused-output" in options:

@@ -36,7 +36,7 @@ class Export(Hooks):
         folder = rank.empty_folder("export")
         rank.engine.save_checkpoint(str(folder), _TAG, client_state={})
         rank.group.barrier()
-        rank.engine.save_16bit_model(str(folder), "working.pt")
+        rank.engine.save_16bit_model(str(folder / "new"), "working.pt")
         if rank.group.rank > 0:
             return
         masters, working = {}, {}
@@ -47,7 +47,7 @@ class Export(Hooks):
         else:
             _check_equal(checker, "zero_to_fp32's weight", masters, trained.masters, rank)
         with contextlib.suppress(FileNotFoundError):
-            working = torch.load(folder / "working.pt")
+            working = torch.load(folder / "new" / "working.pt")
         _check_equal(checker, "save_16bit_model's weight", working, trained.weights, rank)
 
 

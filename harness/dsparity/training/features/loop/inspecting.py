@@ -5,13 +5,16 @@ from __future__ import annotations
 import abc
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dsparity.parity.expectations import Batch
 from dsparity.schemas.trait import KNOWN_DEFECT, awkward_option, loop_option
 from dsparity.schemas.verdict import Effect
-from dsparity.training.features.hooks import Hooks, Result, Step
+from dsparity.training.features.hooks import Hooks, MicroBatch, Result, Step
 from dsparity.training.features.spec import Feature
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 #: Each kind of optimizer wrapper and of engine answers with code of its own.
 _ENGINES = (
@@ -82,6 +85,38 @@ class Inspected(Asking):
         return agrees
 
 
+class StepsCounted(Asking):
+    """Trainers move a schedule, log or save only after a step that the engine says it has applied."""
+
+    option = "steps-counted"
+
+    def start(self) -> None:
+        super().start()
+        self._counts, self._agrees = self._counted(), True
+
+    def micro_batch(self, inner: MicroBatch) -> MicroBatch:
+        def asking_first(batch: Batch, last: bool) -> tuple[Tensor, Result]:
+            self._ask()
+            return inner(batch, last)
+
+        return asking_first
+
+    def leap(self) -> None:
+        self._counts = self._counted()
+
+    def questions(self) -> dict[str, Callable[[], bool]]:
+        return {"`was_step_applied` tells an update from any other call of `step`": self._ask}
+
+    def _ask(self) -> bool:
+        (calls, updates), self._counts = self._counts, self._counted()
+        if self._counts[0] > calls:
+            self._agrees &= self.engine.was_step_applied() == (self._counts[1] > updates)
+        return self._agrees
+
+    def _counted(self) -> tuple[int, int]:
+        return self.engine.micro_steps, self.engine.global_steps - self.engine.skipped_steps
+
+
 class BatchInfo(Asking):
     option = "batch-info"
 
@@ -113,6 +148,14 @@ FEATURES = (
         awkward_option("inspected", "the engine and its optimizer questioned between steps", *_ENGINES),
         clashes={"round-robin inspected": KNOWN_DEFECT},
         hooks=Inspected,
+    ),
+    Feature(
+        awkward_option(
+            "steps-counted",
+            "the engine asked whether it has stepped",
+            *("stage0 accumulation", "stage2 fp16 accumulation overflow", "stage3 fp16 accumulation overflow"),
+        ),
+        hooks=StepsCounted,
     ),
     Feature(
         loop_option("batch-info", "the batch's sizes read", excluded=KNOWN_DEFECT, tried_with=("stage2",)),

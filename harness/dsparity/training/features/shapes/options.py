@@ -109,6 +109,15 @@ FEATURES = (
                 }.items()
             ),
             model_option(
+                "dict-output",
+                "a layer that has weights and returns a dict",
+                excluded=AWKWARD,
+                tried_with=("stage3 nothing-kept",),
+            ),
+            model_option(
+                "skipped-init", "a layer made by `skip_init`", excluded=AWKWARD, tried_with=("stage3 zero-init",)
+            ),
+            model_option(
                 "attention",
                 "torch's TransformerEncoderLayer",
                 excluded=AWKWARD,

@@ -152,6 +152,14 @@ FEATURES = (
                 excluded="it needs DeepSpeed's own optimizer",
                 tried_with=("stage3 bf16 cpu-optimizer deepspeed-adam",),
             ),
+            setting(
+                "mostly-on-device",
+                "partial-offload",
+                {"zero_optimization.offload_optimizer.ratio": 0.1},
+                "or a tenth, so that every parameter group has some on the device",
+                excluded="it needs DeepSpeed's own optimizer",
+                tried_with=(),
+            ),
             recent_setting(
                 "retained-partition",
                 zero(retain_gpu_grad_partition_until_step=True),
