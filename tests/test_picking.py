@@ -87,6 +87,13 @@ def test_a_change_that_no_training_reaches_gets_the_quick_suite(edit):
     assert picked and all(one.quick and not one.workload.compiles for one in picked)
 
 
+@pytest.mark.parametrize("own", ["", "--with-groups", "--without-a", "--with-groups--without-a"])
+def test_one_with_a_further_workaround_goes_by_the_candidate_that_it_was_made_from(edit, own):
+    plain = catalogue()["training/stage2-accumulation"]
+    picks = Picks(edit(*UNSCALING, "combined_scale = 1.0"), [plain.replace(id=plain.id + own)], math.inf)
+    assert picks.has_time_for(f"{plain.id}{own}--without-b--without-c")
+
+
 def test_out_of_time_the_likeliest_still_runs_and_the_rest_is_named(edit):
     picks = Picks(edit(*UNSCALING, "combined_scale = 1.0"), select("full"), time.monotonic())
     [only] = picks

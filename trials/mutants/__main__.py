@@ -77,7 +77,8 @@ def main(
     print(f"\n{len(found)} mutants. `later` is a statement that the commit of DeepSpeed's tests lacks.")
     for outcome, number in Counter(one["outcome"] for one in found).most_common():
         theirs = Counter(one.get("their_tests") for one in found if one["outcome"] == outcome)
-        print(f"{number} {outcome}; in DeepSpeed's tests: {dict(theirs)}")
+        later = sum(one["outcome"] == outcome and one.get("tried", 0) > most for one in found)
+        print(f"{number} {outcome}, {later} of them after {most} tries; in DeepSpeed's tests: {dict(theirs)}")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,10 @@ class Trial:
             yield from itertools.islice(Picks(Difference(changed, changed, ()), left, math.inf), self._further)
 
     def _in_tests(self, file: str, statement: Statement, mutated: Mutated) -> str:
-        """By their own checks, whatever the watch finds. One that the release itself fails takes no try."""
+        """By their own checks, whatever the watch finds. One that the release itself fails takes no try.
+
+        A mutant that no test reaches has survived them.
+        """
         if not peer.has(self._tested, file, statement):
             return "later"
         held = (one for one in _most_unlike(self._tests, file, statement) if has_run(self._sound(one)))

@@ -61,9 +61,9 @@ class Difference:
         words = [one.words for side in (self.base, self.head) for found in side.values() for one in found]
         return sum(bool(_OF_GPUS.search(one)) for one in words) > len(words) / 10
 
-    def has_all_run(self, ran: Lines) -> bool:
-        """But for what the import runs, which is traced apart."""
-        return all(one.function == statements.AT_IMPORT for one in self.lines_run(ran).missed)
+    @property
+    def touches_imports(self) -> bool:
+        return any(one.function == statements.AT_IMPORT for own in self.training.values() for one in own)
 
     def lines_run(self, ran: Lines) -> LinesRun:
         missed: dict[tuple[str, str], list[int]] = defaultdict(list)

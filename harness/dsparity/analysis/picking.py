@@ -145,8 +145,9 @@ class Picks:
 
     def _place(self, name: str) -> int:
         """A crossing, or one with a workaround, goes by the candidate that it was made from."""
-        own = name.partition(WITHOUT)[0]
-        return self._places[next(one for one in (name, own, own.partition(WITH)[0]) if one in self._places)]
+        while name not in self._places and WITHOUT in name:
+            name = name.rpartition(WITHOUT)[0]
+        return self._places[name if name in self._places else name.partition(WITH)[0]]
 
     def _scores(self) -> NDArray[np.float64]:
         promise = _AFTER_A_WASTE ** (self._has @ (self._wasted * ~self._is_sound))

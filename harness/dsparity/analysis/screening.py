@@ -31,7 +31,7 @@ class Screening:
     @property
     def is_tracing(self) -> bool:
         """Until every changed statement has run. Under Python 3.11 a traced run takes up to twice as long."""
-        return not self._difference.has_all_run(self._lines)
+        return bool(self._difference.lines_run(self._lines).missed)
 
     def clears(self, scenario: Scenario, notify: Notify) -> bool:
         """False if it is to be compared in full."""

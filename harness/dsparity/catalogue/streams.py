@@ -23,10 +23,7 @@ _OFFLOADS = ("", "bf16 accumulation", "accumulation clipping tiny-buckets", "sca
 #: What else reads or moves gradients and state.
 _BESIDE = ("muon", "read-gradients", "edit-gradients", "bf16 deepspeed-adam offload-some-states")
 #: On a CPU, the optimizer of the part that is not offloaded never steps.
-_PARTLY_OFFLOADED = (
-    *(f"partial-offload {more}" for more in ("bf16", "clipping accumulation", "bf16 resume")),
-    "tenth-offloaded groups warmup",
-)
+_PARTLY_OFFLOADED = ("bf16", "clipping accumulation", "bf16 resume", "groups warmup")
 _BY_STAGE = {
     "stage1 overlap": ("", "tight-buckets", "bf16 accumulation", "side-stream", "cpu-optimizer accumulation"),
     "stage2 overlap": (
@@ -40,7 +37,7 @@ _BY_STAGE = {
         *("checkpointing", "bf16 zero-init hpz", "offload-states deepspeed-adam", "bf16 cpu-both accumulation"),
         *(*_BESIDE, "edit-together", "reordered everything-kept", "unused", "bf16 cpu-optimizer deepspeed-adam"),
         *(f"cpu-optimizer {more}" for more in _OFFLOADS),
-        *(f"cpu-optimizer deepspeed-adam {more}" for more in _PARTLY_OFFLOADED),
+        *(f"cpu-optimizer deepspeed-adam partial-offload {more}" for more in _PARTLY_OFFLOADED),
     ),
 }
 #: It has no biases, so backward allocates between the reductions of two weights that are larger than a bucket.

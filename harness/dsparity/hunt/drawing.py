@@ -46,7 +46,8 @@ _UNFIT = (
     "offloaded-later nvme-optimizer|reflow|superoffload|zenflow|retained-partition|partial-offload",
     "restaged universal",
     "offload-states|offload-some-states cpu-both",
-    "eval-mode dropout|running-statistics",
+    "eval-mode dropout|running-statistics|cast-inputs",
+    "steps-counted rolled-back",
     "copied autotp|autoep|ulysses|parametrized|outside-loss",
     "adagrad|amsgrad rewrite-weights|offload-states|edit-shards",
 )

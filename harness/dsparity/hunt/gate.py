@@ -21,6 +21,7 @@ from dsparity.hunt.notebook import Notebook
 from dsparity.processes.job import Failure
 from dsparity.runner import reproduce
 from dsparity.runner.launcher import Launcher, Target, emulating
+from dsparity.runner.measure import lines_of_import
 from dsparity.schemas.lines import Lines, LinesRun, add
 from dsparity.schemas.scenario import Scenario
 from dsparity.storage.files import cache_dir, write_whole
@@ -91,6 +92,7 @@ class Gate:
             if has_judged and self._explores:
                 crossings.offer(name)
 
+        add(self._ran, lines_of_import(head.launcher, head.tree) if difference.touches_imports else {})
         self._screening = screening = Screening(head, learn, difference, self._ran)
         of = functools.partial(of, screening=screening, reached=picks.enters_the_change)
         for one in of(crossings.between_picks()):

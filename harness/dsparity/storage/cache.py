@@ -67,9 +67,9 @@ def limit() -> int:
 def tend() -> None:
     """Before a run, and each commit of it. Measuring a full cache takes seconds, so runs share one trim."""
     drop_cut_kernels()
-    stamp, allowed = cache_dir("trees") / "trimmed", str(limit())
+    stamp, allowed = cache_dir("trees") / "trimmed", b"%d" % limit()
     with contextlib.suppress(OSError):
-        if stamp.read_text() == allowed and time.time() - stamp.stat().st_mtime < _SECONDS_BETWEEN_TRIMS:
+        if stamp.read_bytes() == allowed and 0 <= time.time() - stamp.stat().st_mtime < _SECONDS_BETWEEN_TRIMS:
             return
     trim()
     write_whole(stamp, allowed)

@@ -132,10 +132,11 @@ class OffloadStates(Hooks):
 def _evaluate(rank: RankState, batch: Batch, mode: contextlib.AbstractContextManager[Any]) -> None:
     if rank.training.model.kind != "user":  # whose inputs need not all go by row
         batch = {name: value[:1] if value.dim() else value for name, value in batch.items()}
+    was_training = rank.engine.module.training
     rank.engine.eval()
     with mode:
         rank.engine(**batch)
-    rank.engine.train()
+    rank.engine.train(was_training)
 
 
 def _require_offload_states(training: Training, tree: Tree) -> None:

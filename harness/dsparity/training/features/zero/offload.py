@@ -152,14 +152,6 @@ FEATURES = (
                 excluded="it needs DeepSpeed's own optimizer",
                 tried_with=("stage3 bf16 cpu-optimizer deepspeed-adam",),
             ),
-            setting(
-                "tenth-offloaded",
-                "",
-                {"zero_optimization.offload_optimizer.ratio": 0.1, **zero(sub_group_size=1024)},
-                "a tenth of the optimizer on the CPU",
-                excluded="it needs DeepSpeed's own optimizer",
-                tried_with=(),
-            ),
             recent_setting(
                 "retained-partition",
                 zero(retain_gpu_grad_partition_until_step=True),
