@@ -185,7 +185,7 @@ def test_one_that_does_not_run_here_says_nothing(listed, targets):
 def test_one_that_wants_a_gpu_is_compared_on_the_emulated_one_unless_the_user_chose_the_cpu(listed, targets):
     def changes(device):
         sides = (targets[name].with_settings(device=device) for name in ("sound", "broken"))
-        [found] = contrasts([listed["upstream/device-it-runs"]], *sides, timed=False, past_defects=True)
+        [found] = contrasts([listed["upstream/device-it-runs"]], *sides, timed=False, emulates=True)
         return found.head.is_emulated, [(one.direction, one.kind) for one in found.changes]
 
     assert (changes(None), changes("cpu")) == ((True, [("worse", "parity")]), (False, []))
