@@ -43,7 +43,7 @@ exam: .venv/installed
 	$(BIN)/python -m trials.exam
 
 coverage: .venv/installed
-	$(BIN)/python -m trials.reach
+	$(BIN)/python -m trials.reach $(if $(NEW),--new)
 
 upstream: .venv/installed
 	$(BIN)/python -m trials.upstream $(REF) $(if $(REPO),--repo '$(REPO)')

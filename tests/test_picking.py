@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 import shutil
 import time
 
@@ -14,14 +15,15 @@ from dsparity.analysis.difference import Difference
 from dsparity.analysis.picking import Picks
 from dsparity.catalogue import reach
 from dsparity.catalogue.crossings import parts
-from dsparity.hunt import crossing
+from dsparity.hunt import crossing, piling
 from dsparity.hunt.gate import Gate
 from dsparity.runner.launcher import open_target
 from dsparity.selection import catalogue, select
-from dsparity.versions import specs, tree
+from dsparity.versions import specs, statements, tree
 from trials import PINNED
 
 UNSCALING = "runtime/fp16/unfused_optimizer.py", "combined_scale = self.loss_scale_config.cur_scale"
+FETCHING = "runtime/zero/parameter_offload.py", "FWD_MODULE_STACK.append(sub_module)"
 
 
 @pytest.fixture
@@ -46,10 +48,10 @@ def first(difference, count=5):
     return list(itertools.islice(Picks(difference, runnable, math.inf), count))
 
 
-def test_the_map_is_of_the_pinned_release_and_of_scenarios_that_exist():
+def test_the_map_is_of_the_pinned_release_and_of_every_scenario_that_runs_without_cuda():
     known = reach.shipped()
     assert known.release == PINNED, "run `make coverage`"
-    assert known.seconds.keys() <= catalogue().keys()
+    assert known.seconds.keys() == {name for name, one in catalogue().items() if not one.cuda_only}, "add `NEW=1`"
 
 
 def test_a_change_to_one_optimizer_picks_the_trainings_that_use_it(edit):
@@ -65,6 +67,39 @@ def test_a_change_that_all_trainings_reach_is_tried_at_every_stage_and_precision
 def test_a_change_to_a_stream_picks_emulated_scenarios(edit):
     picked = first(edit("runtime/zero/stage_1_and_2.py", "stream.wait_stream(producer_stream)", "pass"))
     assert picked[0].gpu_branches and picked[0].workload.stage in (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("file", "word"),
+    [
+        ("compile/passes/zero_1_and_2_compile.py", r"deepcompile-stage[12]"),
+        ("compile/passes/offload_parameters.py", "offload-parameters"),
+        ("compile/passes/offload_adam_states.py", "offload-optimizer"),
+    ],
+)
+def test_a_change_to_a_pass_of_deepcompile_picks_a_training_that_it_compiles(edit, file, word):
+    assert re.search(word, first(edit(file, "gm.graph", "gm.other"), 1)[0].id)
+
+
+def test_a_change_to_a_file_that_the_pinned_release_lacks_goes_by_its_folder():
+    changed = {"compile/init_z1.py": statements.of_source(b"def init_z1(engine):\n    engine.step()\n")}
+    picked = first(Difference(changed, changed, ()), 10)
+    assert any(re.search("deepcompile-stage[12]", one.id) for one in picked)
+
+
+def test_on_a_gpu_a_change_to_a_kernel_picks_the_scenarios_that_the_map_cannot_have(edit):
+    changed = edit("runtime/zero/partition_parameters.py", "get_weight_quantizer().dequantize", "get_weight_quantizer().restore")
+    picked = itertools.islice(Picks(changed, select("full"), math.inf), 20)
+    assert "training/stage3-fp16-quantized-weights" in {one.id for one in picked}
+
+
+def test_a_changed_default_picks_the_scenarios_that_run_the_code_which_reads_it(copy_with, target):
+    head = copy_with(
+        "runtime/zero/config.py", "zero_hpz_partition_size: int = Field(1,", "zero_hpz_partition_size: int = Field(2,"
+    )
+    changed = Difference.between(target.tree.package, head / "deepspeed")
+    assert "runtime/zero/partition_parameters.py" in changed.users
+    assert any("hpz" in one.id for one in first(changed, 12))
 
 
 def test_a_change_to_native_code_picks_the_trainings_that_load_it(edit):
@@ -97,7 +132,7 @@ def test_one_with_a_further_workaround_goes_by_the_candidate_that_it_was_made_fr
 def test_out_of_time_the_likeliest_still_runs_and_the_rest_is_named(edit):
     picks = Picks(edit(*UNSCALING, "combined_scale = 1.0"), select("full"), time.monotonic())
     [only] = picks
-    assert len(picks.left_out) > 10 and only.id not in picks.left_out
+    assert len(picks.chances) > 10 and only.id not in picks.chances
 
 
 @pytest.fixture
@@ -145,6 +180,49 @@ def test_a_rare_habit_is_crossed_with_common_ones_which_finds_what_needs_both(co
     assert [one.fingerprint for one in select(None, [name])] == [
         one.fingerprint for one in found.scenarios if one.id == name
     ]
+
+
+def piles_for(difference, target, seconds=280):
+    picks = Picks(difference, [one for one in select("full") if not one.cuda_only], time.monotonic() + seconds)
+    crossings = crossing.Crossings(picks, [target])
+    crossings.pile()
+    return picks, crossings
+
+
+def test_a_dozen_piles_have_most_habits_that_are_tried_at_stage_3(edit, target):
+    _, crossings = piles_for(edit(*FETCHING, "pass; " + FETCHING[1]), target)
+    inside = {name for one in itertools.islice(crossings, 12) for name in piling.inside(one.id)}
+    alone = {one.id for one in select("full", ["training/stage3-*"]) if len(one.traits) == 2}
+    alone = {name for name in alone - set(reach.shipped().failing) if not catalogue()[name].workload.settings}
+    assert len(alone & inside) > 0.8 * len(alone) > 40
+
+
+def test_nothing_is_piled_where_there_is_time_for_each_scenario(edit, target):
+    assert not list(piles_for(edit(*FETCHING, "pass; " + FETCHING[1]), target, seconds=10**6)[1])
+
+
+def test_the_scenarios_of_a_pile_come_next_if_it_got_worse_and_late_if_it_passed(edit, target):
+    picks, crossings = piles_for(edit(*FETCHING, "pass; " + FETCHING[1]), target)
+    passing, worse = itertools.islice(crossings, 2)
+    crossings.learn(passing.id, is_worse=False)
+    crossings.learn(worse.id, is_worse=True)
+    order, suspects = list(picks.chances), piling.inside(worse.id)
+    assert set(order[: len(suspects)]) == set(suspects)
+    assert min(map(order.index, set(piling.inside(passing.id)) - set(suspects))) > 100
+
+
+@pytest.mark.slow
+def test_a_change_that_all_trainings_reach_and_one_rare_habit_shows_is_found_and_named(copy_with, launcher, target):
+    line = "        self.global_steps += 1\n"
+    fault = "        assert not any(isinstance(one, torch.nn.GRU) for one in self.module.modules())\n"
+    head = copy_with("runtime/engine.py", line, line + fault)
+    gate = Gate(select("full"), time.monotonic() + 600, explores=True)
+    with open_target(launcher, tree.of_directory(head)) as changed:
+        named = (
+            {one.scenario for one in gate.comparison(()).findings} for _ in gate.run(target, changed, None, Unwatched())
+        )
+        found = next(one for one in named if "training/stage3-recurrent" in one)
+    assert any("--with-" in name for name in found)
 
 
 def test_the_halves_of_a_crossing_keep_what_their_traits_need(target):

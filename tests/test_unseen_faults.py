@@ -47,7 +47,7 @@ def test_what_judged_nothing_makes_its_likes_less_likely():
     picks = Picks(Difference(changed, changed, ()), select("full", ["training/*"]), math.inf)
 
     def place_of_muon():
-        return min(place for place, name in enumerate(picks.left_out) if "muon" in name)
+        return min(place for place, name in enumerate(picks.chances) if "muon" in name)
 
     before = place_of_muon()
     picks.learn("training/stage2-accumulation", has_judged=True)

@@ -61,7 +61,7 @@ def main(
     shares, counts = [], Counter[str]()
     with open_launcher(Settings(device="cpu")) as launcher:
         with open_target(launcher, specs.resolve(None, None)) as target:
-            suite = reach.of_standard_suite(target)
+            suite = reach.of_suite(target, lambda one: one.suite != "full" and reach.is_fast(one))
             pinned = Version(target.tree, launcher)
         paths = [pinned.entered(one.lines) if is_followed(one.scenario, timed=False) else None for one in suite]
         whole = sum(one.seconds for one in suite)

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
+from random import Random
 from typing import Annotated, Any
 
 import typer
@@ -38,7 +39,10 @@ def _listed(commits: Commits) -> list[dict[str, str]]:
         return _rows("quiet")
     fixes = _rows("fixes")
     aside = [one for one in fixes if one["needs"] == "gpu" and one["commit"] >= "8" and one["commit"][:8] not in _RACES]
-    return aside if commits is Commits.blind else [*_rows("blind"), *(one for one in fixes if one not in aside)]
+    if commits is Commits.blind:
+        return aside
+    spent = [*_rows("blind"), *(one for one in fixes if one not in aside)]
+    return Random(0).sample(spent, len(spent))  # so that the first few are a fair sample
 
 
 def _findings(file: Path) -> list[dict[str, Any]]:
@@ -67,13 +71,14 @@ def compared(commit: dict[str, str], repo: str, out: Path) -> dict[str, Any]:
 def main(
     commits: Commits,
     repo: str = specs.UPSTREAM,
+    skip: Annotated[int, typer.Option(help="Leave out the first so many, which were scored elsewhere.")] = 0,
     most: Annotated[int | None, typer.Option(help="Stop after so many more commits.")] = None,
     out: Path = Path("dsparity-out/history"),
 ) -> None:
     out.mkdir(parents=True, exist_ok=True)
     (file := out / f"{commits}.jsonl").touch()
     outcomes = [json.loads(line) for line in file.read_text().splitlines()]
-    left = [one for one in _listed(commits) if one["commit"] not in {own["commit"] for own in outcomes}]
+    left = [one for one in _listed(commits)[skip:] if one["commit"] not in {own["commit"] for own in outcomes}]
     for commit in left[:most]:
         outcomes.append(one := compared(commit, repo, out))
         said = "".join(f"\n    {finding[:300]}" for finding in one["findings"][:3]) or "\n    nothing"

@@ -64,7 +64,7 @@ def main(
     found = [json.loads(line) for line in file.read_text().splitlines()]
     done = {Mutant(one["file"], one["statement"], one["change"]) for one in found}
     with open_launcher(settings) as launcher, open_target(launcher, specs.resolve(None, None)) as target:
-        passing = (one for one in reach.of_suite(target) if one.status == "pass")
+        passing = (one for one in reach.of_suite(target, reach.is_fast) if one.status == "pass")
         suite = [one for one in passing if not expected_defects.names(one.scenario, PINNED, _device(one))]
         wanted = [one for _, one in zip(range(count), drawn(target.tree.package, suite, seed), strict=False)]
         trial = Trial(target.with_settings(timeout=_HANG_SECONDS), suite, specs.resolve(_TESTED, repo), most, further)

@@ -56,14 +56,15 @@ class Contrast(Data):
         return any(one.status not in ("skip", "error") and not crashed(one) for one in (self.base, self.head))
 
     @property
+    def is_worse(self) -> bool:
+        return any(one.direction == "worse" for one in self.changes)
+
+    @property
     def wants_a_gpu(self) -> bool:
         """Whether neither side came to a verdict on the CPU, and DeepSpeed's words on the base name the device."""
         said = " ".join((self.base.reason, *self.base.notes))
         on_cpu = self.head.provenance.placement.device == "cpu" and self.base.stopped_by != "version"
-        is_told = any(one.direction == "worse" for one in self.changes) or "error" in (
-            self.base.status,
-            self.head.status,
-        )
+        is_told = self.is_worse or "error" in (self.base.status, self.head.status)
         return on_cpu and not (self.has_judged or is_told) and bool(_OF_THE_DEVICE.search(said))
 
     @property

@@ -6,7 +6,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dsparity.schemas.lines import Lines, LinesRun, Missed
@@ -19,6 +19,8 @@ _NOT_TRAINING = (
     *("module_inject/containers/", "ops/transformer/inference/", "ops/op_builder/", "accelerator/", "nvme/"),
     *("env_report.py", "git_version_info"),
 )
+#: Names that more statements use say nothing of what a change reaches.
+_MOST_USERS = 100
 _OF_GPUS = re.compile(r"stream|event|synchronize|pin_memory|non_blocking|cuda|nccl|overlap_comm", re.IGNORECASE)
 
 
@@ -29,6 +31,8 @@ class Difference:
     base: Mapping[str, list[Statement]]
     head: Mapping[str, list[Statement]]
     native: tuple[str, ...]
+    #: By file, the head's statements that use a constant or a default whose definition has changed.
+    users: Mapping[str, list[Statement]] = field(default_factory=dict)
 
     @classmethod
     def between(cls, base: Path, head: Path) -> "Difference":
@@ -39,7 +43,8 @@ class Difference:
             name: _changed(before.get(name, b""), after.get(name, b"")) for name in changed if name.endswith(".py")
         }
         old, new = ({name: found[side] for name, found in sides.items() if found[side]} for side in (0, 1))
-        return cls(old, new, tuple(name for name in changed if name.endswith(sources.NATIVE)))
+        native = tuple(name for name in changed if name.endswith(sources.NATIVE))
+        return cls(old, new, native, _users(_defined(old) & _defined(new), after))
 
     @functools.cached_property
     def training(self) -> dict[str, list[Statement]]:
@@ -92,6 +97,27 @@ def _changed(before: bytes, after: bytes) -> tuple[list[Statement], list[Stateme
             lacking = functions - {one.function for one in own} - {statements.AT_IMPORT}
             found[side].update((one.first, one) for one in (*own, *(one for one in beside if one.function in lacking)))
     return [found[0][line] for line in sorted(found[0])], [found[1][line] for line in sorted(found[1])]
+
+
+def _defined(side: Mapping[str, list[Statement]]) -> set[str]:
+    """The names that are given a value on import."""
+    nodes = (one.node for own in side.values() for one in own if one.function == statements.AT_IMPORT)
+    targets = (getattr(one, "targets", None) or [getattr(one, "target", None)] for one in nodes)
+    return {one.id for own in targets for one in own if isinstance(one, ast.Name)}
+
+
+def _users(names: set[str], files: Mapping[str, bytes]) -> dict[str, list[Statement]]:
+    using = [
+        (file, one)
+        for file, source in files.items()
+        if file.endswith(".py") and any(name.encode() in source for name in names)
+        for one in statements.of_source(source)
+        if one.function != statements.AT_IMPORT and not names.isdisjoint(one.words.split())
+    ]
+    found = defaultdict[str, list[Statement]](list)
+    for file, one in using if len(using) <= _MOST_USERS else ():
+        found[file].append(one)
+    return found
 
 
 def _meaning(statement: Statement) -> str:

@@ -13,6 +13,7 @@ from dsparity.analysis.difference import Difference
 from dsparity.catalogue import reach
 from dsparity.catalogue.crossings import WITH
 from dsparity.catalogue.reach import ReachMap
+from dsparity.catalogue.traits import TRAITS
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
 from dsparity.catalogue.workarounds import WITHOUT
 from dsparity.catalogue.zero import PLAIN
@@ -40,8 +41,10 @@ _OF_A_TEST = 0.25
 _FEW_TESTS = 0.05
 #: One that fails in the map judges less, and must be run on both sides.
 _IF_FAILING = 0.5
-#: Beside a changed statement, what it is worth that the map does not say.
+#: Beside a changed statement, what it is worth that the map lacks a candidate.
 _UNMAPPED = 0.02
+#: So many letters make `quantized` and `quantizer` one word.
+_STEM = 7
 _AFTER_A_WASTE = 0.3
 #: A statement is rare if no more than this share of the scenarios run it.
 _RARE = 0.06
@@ -62,13 +65,16 @@ class Picks:
         self._candidates, self._deadline = candidates, deadline
         self._places = {one.id: index for index, one in enumerate(candidates)}
         self._halfway = (time.monotonic() + deadline) / 2
-        self._seconds = np.array([_seconds(one, known) for one in candidates])
+        #: The native op that each is yet to wait for, if it is a slow one.
+        self._builds = np.array(list(map(_build_of, candidates)))
+        self._running_seconds = np.array([_seconds(one, known) for one in candidates])
 
-        found, naming = relevance.of(difference, known), _naming(difference, candidates, tests)
+        found = relevance.of(difference, known)
+        naming = np.hstack([_naming(difference, candidates, tests), _naming_a_kernel(difference, candidates)])
         direct, around = (
             _members(known, list(map(known.members, own)), candidates) for own in (found.direct, found.around)
         )
-        unmapped = np.array([[_may_reach_anything(one, known)] for one in candidates], dtype=np.float32)
+        unmapped = np.array([[not (one.id in known.seconds or one.large)] for one in candidates], dtype=np.float32)
         #: For each candidate, whether it is in each group that matters, enters each changed function, and runs each
         #: changed statement.
         self._runs = np.hstack(
@@ -94,7 +100,7 @@ class Picks:
             suits = _FOR_GPUS if one.gpu_branches and difference.is_for_gpus else 1.0
             return suits * (_OF_A_TEST if one.family == UPSTREAM else 1.0) * (_IF_FAILING if one.id in failing else 1.0)
 
-        self._value = np.array(list(map(promise, candidates))) / (self._seconds + _OVERHEAD_SECONDS)
+        self._promise = np.array(list(map(promise, candidates)))
         self._is_left = np.ones(len(candidates), dtype=bool)
         self.started: list[Scenario] = []
 
@@ -122,10 +128,14 @@ class Picks:
             return
         if has_judged:
             self._is_sound |= self._has[place] > 0
+            self._builds[self._builds == self._builds[place]] = ""
         else:
             self._has_failed[place] = True
             suspects = self._has[place] * ~self._is_sound
             self._wasted += suspects / max(suspects.sum(), 1) ** 0.5
+
+    def weigh(self, names: Collection[str], factor: float) -> None:
+        self._promise[[self._places[name] for name in names if name in self._places]] *= factor
 
     def rare_statements(self, name: str) -> set[int]:
         """A number for each changed statement that it runs, and that few others do."""
@@ -135,13 +145,24 @@ class Picks:
         return bool(self._enters[self._place(name)].any())
 
     def has_time_for(self, name: str) -> bool:
-        return bool(time.monotonic() + _RUNS * self._seconds[self._place(name)] <= self._deadline)
+        return bool(self._ends()[self._place(name)] <= self._deadline)
+
+    def has_time_for_all(self) -> bool:
+        return bool(time.monotonic() + self._seconds[self._scores() * self._is_left > 0].sum() <= self._deadline)
 
     @property
-    def left_out(self) -> tuple[str, ...]:
-        """Those that reach the change and were not started, the likeliest first."""
+    def chances(self) -> dict[str, float]:
+        """The scores of those that reach the change and were not started, the likeliest first."""
         scores = self._scores() * self._is_left
-        return tuple(self._candidates[index].id for index in np.argsort(-scores, kind="stable") if scores[index])
+        return {self._candidates[one].id: scores[one] for one in np.argsort(-scores, kind="stable") if scores[one]}
+
+    @property
+    def _seconds(self) -> NDArray[np.float64]:
+        return self._running_seconds + _SECONDS_OF_A_BUILD * (self._builds != "")
+
+    def _ends(self) -> NDArray[np.float64]:
+        """When each would end if it were started now. The two sides mostly share a build."""
+        return time.monotonic() + (_RUNS - 1) * self._running_seconds + self._seconds
 
     def _place(self, name: str) -> int:
         """A crossing, or one with a workaround, goes by the candidate that it was made from."""
@@ -150,8 +171,8 @@ class Picks:
         return self._places[name if name in self._places else name.partition(WITH)[0]]
 
     def _scores(self) -> NDArray[np.float64]:
-        promise = _AFTER_A_WASTE ** (self._has @ (self._wasted * ~self._is_sound))
-        return (self._runs @ self._worth) * self._freshness() * self._value * promise
+        promise = self._promise * _AFTER_A_WASTE ** (self._has @ (self._wasted * ~self._is_sound))
+        return (self._runs @ self._worth) * self._freshness() * promise / (self._seconds + _OVERHEAD_SECONDS)
 
     def _freshness(self) -> NDArray[np.float64]:
         """By how often the words of its id have been picked already, so that the picks differ from each other."""
@@ -160,7 +181,7 @@ class Picks:
     def _fits(self) -> NDArray[np.bool_]:
         if not self.started:
             return np.ones_like(self._is_left)
-        return (time.monotonic() + _RUNS * self._seconds <= self._deadline) | self._is_needed()
+        return (self._ends() <= self._deadline) | self._is_needed()
 
     def _is_needed(self) -> NDArray[np.bool_]:
         """Early on, those that run a part of the change which none has judged, however long they take."""
@@ -179,16 +200,14 @@ class Picks:
 
 
 def _seconds(scenario: Scenario, known: ReachMap) -> float:
-    is_a_test = scenario.family == UPSTREAM
-    builds = "nvme" in scenario.id.replace("nv-me", "nvme") or (is_a_test and scenario.workload.compiles)
-    usual = _SECONDS_OF_A_TEST if is_a_test else _UNKNOWN_SECONDS
-    return known.seconds.get(scenario.id, usual) + (_SECONDS_OF_A_BUILD if builds else 0.0)
+    return known.seconds.get(scenario.id, _SECONDS_OF_A_TEST if scenario.family == UPSTREAM else _UNKNOWN_SECONDS)
 
 
-def _may_reach_anything(scenario: Scenario, known: ReachMap) -> bool:
-    """The map lacks DeepSpeed's newer tests, crossings, and scenarios with a workaround."""
-    is_derived = WITH in scenario.id or WITHOUT in scenario.id
-    return scenario.id not in known.seconds and (scenario.family == UPSTREAM or is_derived)
+def _build_of(scenario: Scenario) -> str:
+    if "nvme" in scenario.id.replace("nv-me", "nvme"):
+        return "nvme"
+    is_deep = scenario.family == UPSTREAM or getattr(scenario.workload, "compiler", None) == "deepcompile"
+    return "deepcompile" if scenario.workload.compiles and is_deep else ""
 
 
 def _naming(
@@ -202,6 +221,14 @@ def _naming(
         [[name in tests.get(one.id, ()) for name in sorted(names)] for one in candidates], dtype=np.float32
     )
     return found[:, found.sum(axis=0) <= _FEW_TESTS * len(tests)]
+
+
+def _naming_a_kernel(difference: Difference, candidates: Sequence[Scenario]) -> NDArray[np.float32]:
+    """The map is made without CUDA. So a trait that needs it has a column if the change has its name's stem."""
+    changed = (f"{one.function} {one.words}" for own in difference.head.values() for one in own)
+    text = " ".join((*difference.files, *changed)).lower()
+    named = [name for name, one in TRAITS.items() if one.cuda_only and name.partition("-")[0][:_STEM] in text]
+    return np.array([[name in one.traits for name in named] for one in candidates], dtype=np.float32)
 
 
 def _members(known: ReachMap, sets: Sequence[int], candidates: Sequence[Scenario]) -> NDArray[np.float32]:

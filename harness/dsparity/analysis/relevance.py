@@ -29,9 +29,9 @@ class Relevance:
 
 def of(difference: Difference, known: ReachMap) -> Relevance:
     found = Relevance({}, {}, [], [])
-    for file in difference.files:
+    for file in sorted({*difference.files, *difference.users}):
         functions = known.functions.get(file, {})
-        changed = [*difference.base.get(file, ()), *difference.head.get(file, ())]
+        changed = [one for side in (difference.base, difference.head, difference.users) for one in side.get(file, ())]
         names = {one.function for one in changed} & functions.keys()
         for name in sorted(names):
             keys = {reach.key_of(one) for one in changed if one.function == name}
@@ -39,7 +39,7 @@ def of(difference: Difference, known: ReachMap) -> Relevance:
             _spread(found.direct, groups := set(functions[name].values()), BESIDE)
             found.entering.append(_union(known, groups))
             found.running.extend(map(known.members, sorted(exact)) if exact else found.entering[-1:])
-        if not names:
+        if not names and file in difference.files:
             _spread(found.direct, _groups(known, _akin(file, known)), BESIDE)
         _spread(found.around, _groups(known, [file] if names else []), _IN_ITS_FILE)
     _spread(found.around, _called(difference, known), _CALLED)
@@ -68,12 +68,12 @@ def _called(difference: Difference, known: ReachMap) -> set[int]:
 
 
 def _akin(file: str, known: ReachMap) -> list[str]:
-    """For a change in no function that the map has: its own file, or for native code the Python of the same name."""
+    """For a change in no function that the map has: its file, or else its folder, or the Python of the same name."""
     path = PurePosixPath(file)
     if file in known.functions:
         return [file]
     if path.suffix == ".py" and "op_builder" not in path.parts:
-        return []
+        return [other for other in known.functions if PurePosixPath(other).parent == path.parent]
     names = {path.stem, *path.parts[2:-1]}
     return [other for other in known.functions if names & {PurePosixPath(other).stem, *PurePosixPath(other).parts}]
 

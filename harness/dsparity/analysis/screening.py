@@ -21,9 +21,9 @@ _FIRST_IN_FULL, _IN_FULL_EVERY = 7, 7
 
 
 class Screening:
-    def __init__(self, head: Target, learn: Callable[[str, bool], None], difference: Difference, lines: Lines) -> None:
-        """`learn` is as `Picks.learn`. `lines` are those of the head that have run, and gain more."""
-        self._head, self._learn, self._count = head, learn, itertools.count()
+    def __init__(self, head: Target, tell: Callable[[str], None], difference: Difference, lines: Lines) -> None:
+        """`tell` gets the id of each that passes. `lines` are those of the head that have run, and gain more."""
+        self._head, self._tell, self._count = head, tell, itertools.count()
         self._asked, self._difference, self._lines = itertools.count(), difference, lines
         self.passed: dict[str, Scenario] = {}
         self.failed_tests: dict[str, upstream.Outcome] = {}
@@ -49,7 +49,7 @@ class Screening:
             has_passed = record.status == "pass" and not (record.stopped_by or record.evidence.absent)
         if has_passed:
             self.passed[scenario.id] = scenario
-            self._learn(scenario.id, True)
+            self._tell(scenario.id)
             add(self._lines, ran or {})
         return has_passed
 

@@ -25,6 +25,10 @@ _OFFLOAD_PASSES = {
 _OF_REAL_RUNS = (
     *("stage1 accumulation", "stage2 accumulation tiny-buckets", "stage3 accumulation odd-sizes"),
     *("stage3 frozen tied", "stage3 autocast"),
+    *(f"stage{stage} {more}" for stage in (1, 3) for more in ("ragged", "checked-values self-taught", "evaluation")),
+    *("stage3 viewed-weight sliced-table attention", "stage3 checkpointing", "stage3 bf16 scalar one-element"),
+    *("stage2 bf16 clipping groups resume", "stage3 clipping groups resume", "stage3 sometimes-unused"),
+    *("stage1 fp16 overflow", "stage3 fp16 overflow"),
 )
 
 

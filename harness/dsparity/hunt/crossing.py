@@ -14,7 +14,7 @@ from dsparity.catalogue import crossings
 from dsparity.catalogue.families import built_in
 from dsparity.catalogue.traits import CORE, TRAITS
 from dsparity.catalogue.workarounds import WITHOUT
-from dsparity.hunt import drawing
+from dsparity.hunt import drawing, piling
 from dsparity.runner import emulation, expected_defects
 from dsparity.runner.blame import Stopped
 from dsparity.runner.launcher import Target
@@ -24,6 +24,8 @@ from dsparity.schemas.scenario import Scenario
 #: Beyond the core: a scenario with more has been crossed already; and so many are added at once.
 _MOST_OWN, _MOST_ADDED = 4, 9
 _FEWEST_HALVED, _MOST_CROSSED = 4, 3
+#: What a scenario is then worth, if a crossing that has all its traits has passed; and if one has got worse.
+_IF_PASSED, _IF_WORSE = 0.1, 100.0
 _COMMON = [name for name, one in TRAITS.items() if one.change and not (one.excluded or one.model or one.ranks)]
 
 
@@ -44,7 +46,8 @@ class Crossings:
                 self.started.append(row.id)
                 yield row
 
-    def __bool__(self) -> bool:
+    @property
+    def are_waiting(self) -> bool:
         return bool(self._waiting)
 
     def __contains__(self, name: str) -> bool:
@@ -66,6 +69,17 @@ class Crossings:
                 self._crossed[name] = rare
                 self._waiting.append(found)
 
+    def pile(self) -> None:
+        def crossing(first: Scenario) -> piling.Cross | None:
+            return None if _defects(first, self._sides) else _crossing(first, self._sides)
+
+        self._waiting.append(piling.piles(self._picks, crossing))
+
+    def learn(self, name: str, *, is_worse: bool) -> None:
+        """The scenarios inside a crossing that got worse are run next, so that a finding names its cause."""
+        if name in self.started:
+            self._picks.weigh(piling.inside(name), _IF_WORSE if is_worse else _IF_PASSED)
+
     def halve(self, name: str) -> None:
         """Next come the halves of one that fails on both sides, so that one trait does not hide the others."""
         if WITHOUT not in name:
@@ -73,10 +87,9 @@ class Crossings:
 
 
 def rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario] | None:
-    """None if it cannot be crossed. A trait is left out where either side lacks it, or has a listed defect with it."""
-    is_small = len(set(scenario.traits) - CORE) <= _MOST_OWN and not (scenario.is_slow or scenario.large)
-    is_valid = is_small and crossings.is_of_traits(scenario) and drawing.is_valid(crossings.draw_of(scenario, ()))
-    return _rows(scenario, sides) if is_valid else None
+    """None if it cannot be crossed."""
+    cross = _crossing(scenario, sides)
+    return _rows(scenario, cross, sides[0].launcher.settings.seed) if cross else None
 
 
 def halves(row_id: str) -> Iterator[Scenario]:
@@ -87,7 +100,7 @@ def halves(row_id: str) -> Iterator[Scenario]:
         for name in others * 2:  # one may be needed by a later one
             if row := _crossed(built_in()[own], fewer := [one for one in kept if one != name]):
                 kept, half = fewer, row
-        if half and kept != names:
+        if half:
             yield half
 
 
@@ -96,16 +109,23 @@ def _crossed(scenario: Scenario, names: list[str]) -> Scenario | None:
     return crossings.crossed(scenario, names) if drawing.is_valid(crossings.draw_of(scenario, names)) else None
 
 
-def _rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario]:
-    sides = [one.with_settings(device="emulated") if emulation.is_needed(scenario, one) else one for one in sides]
+def _crossing(scenario: Scenario, sides: Sequence[Target]) -> piling.Cross | None:
+    """It refuses a trait that either side lacks, or with which both have a listed defect."""
+    is_small = len(set(scenario.traits) - CORE) <= _MOST_OWN and not (scenario.is_slow or scenario.large)
+    if not (is_small and crossings.is_of_traits(scenario) and drawing.is_valid(crossings.draw_of(scenario, ()))):
+        return None
     known = _defects(scenario, sides)
 
     def row_of(names: list[str]) -> Scenario | None:
         row = _crossed(scenario, names)
         return row if row and not row.is_slow and _can_run(row, sides) and _defects(row, sides) <= known else None
 
+    return row_of
+
+
+def _rows(scenario: Scenario, row_of: piling.Cross, seed: int) -> Iterator[Scenario]:
     left = [name for name in _COMMON if name not in scenario.traits and TRAITS[name].axis != "stage"]
-    Random(sides[0].launcher.settings.seed).shuffle(left)
+    Random(seed).shuffle(left)
     while True:
         added, row = list[str](), None
         for name in left:
@@ -119,7 +139,7 @@ def _rows(scenario: Scenario, sides: Sequence[Target]) -> Iterator[Scenario]:
 
 def _can_run(scenario: Scenario, sides: Sequence[Target]) -> bool:
     try:
-        for one in sides:
+        for one in _placed(scenario, sides):
             require(scenario, scenario.workload, one)
     except Stopped:
         return False
@@ -128,5 +148,9 @@ def _can_run(scenario: Scenario, sides: Sequence[Target]) -> bool:
 
 def _defects(scenario: Scenario, sides: Sequence[Target]) -> set[str]:
     """Those that both have. One that a side alone has is what is looked for."""
-    each = (expected_defects.names(scenario, one.tree.revision.version, one.launcher.place().device) for one in sides)
-    return set.intersection(*map(set, each))
+    places = ((one.tree.revision.version, one.launcher.place().device) for one in _placed(scenario, sides))
+    return set.intersection(*(set(expected_defects.names(scenario, *place)) for place in places))
+
+
+def _placed(scenario: Scenario, sides: Sequence[Target]) -> list[Target]:
+    return [one.with_settings(device="emulated") if emulation.is_needed(scenario, one) else one for one in sides]

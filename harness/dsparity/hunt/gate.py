@@ -54,7 +54,7 @@ class Gate:
         """Yields whenever there is a further result."""
         difference = Difference.between(base.tree.package, head.tree.package)
         for one in self._contrasts(base, head, difference, reuse, watcher):
-            if self._crossings is not None and one.head.id in self._crossings and _says_nothing(one):
+            if self._crossings and one.head.id in self._crossings and _says_nothing(one):
                 self._dropped.add(one.head.id)
                 self._crossings.halve(one.head.id)
             else:
@@ -92,13 +92,22 @@ class Gate:
             if has_judged and self._explores:
                 crossings.offer(name)
 
+        def passed(name: str) -> None:
+            learn(name, True)
+            crossings.learn(name, is_worse=False)
+
+        if self._explores:
+            crossings.pile()
+
         add(self._ran, lines_of_import(head.launcher, head.tree) if difference.touches_imports else {})
-        self._screening = screening = Screening(head, learn, difference, self._ran)
+        self._screening = screening = Screening(head, passed, difference, self._ran)
         of = functools.partial(of, screening=screening, reached=picks.enters_the_change)
         for one in of(crossings.between_picks()):
             learn(one.head.id, one.has_judged)
+            if one.is_worse or one.head.status == "pass":
+                crossings.learn(one.head.id, is_worse=one.is_worse)
             yield one
-        while crossings:  # those that the last results have called for
+        while crossings.are_waiting:  # those that the last results have called for
             yield from of(iter(crossings))
         unmetered = [one for one in screening.passed.values() if one.has_steps]
         yield from of(one for one in unmetered if picks.has_time_for(one.id))
@@ -106,20 +115,20 @@ class Gate:
     def comparison(self, accepted: Sequence[Acknowledgement]) -> Comparison:
         picks, by_id = self._picks, {one.head.id: one for one in self._found}
         due = [one.id for one in (picks.started if picks else () if self._deadline else self._scenarios)]
-        crossed = () if self._crossings is None else self._crossings.started
+        crossed = self._crossings.started if self._crossings else ()
         due += [name for name in crossed if name not in self._dropped]
         place = {name: index for index, name in enumerate(due)}
         found = sorted(self._found, key=lambda one: place.get(one.head.id.partition(WITHOUT)[0], len(due)))
         found += self._regressions
         passed = tuple(name for name in list(self._screening.passed if self._screening else ()) if name not in by_id)
         whole = Comparison.of(found, accepted, [name for name in due if name not in by_id and name not in passed])
-        left_out = picks.left_out if picks else ()
+        left_out = tuple(picks.chances) if picks else ()
         return whole.replace(lines=self._lines, left_out=left_out, passed_on_head=passed, hunted=self._book.drawn)
 
 
 def _says_nothing(found: Contrast) -> bool:
     """Of a crossing that the base does not pass, which may be a training that dsparity cannot judge."""
-    is_worse = found.base.status != "skip" and any(one.direction == "worse" for one in found.changes)
+    is_worse = found.base.status != "skip" and found.is_worse
     return not (found.base.status == "pass" or is_worse or lost_verdict(found.base, found.head))
 
 

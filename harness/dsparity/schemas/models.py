@@ -13,7 +13,7 @@ MIXED_AFTER, EXPERT_WIDTH = (1, 4), 24
 _ONE_LINEAR_LAYER = (
     *("borrowed-weight", "returned-bias", "named-output", "object-output", "keyword-input", "bypassed-hooks"),
     *("vmapped", "inner-gradient", "self-taught", "aliased", "gradient-hook", "tiled-linear"),
-    *("dict-output", "skipped-init"),
+    *("dict-output", "skipped-init", "checked-values", "viewed-weight"),
 )
 _IRREGULAR = {"sometimes-unused", "unused-on-one-rank", "overflow", "ragged", "reordered", "frozen-for-a-step"}
 

@@ -110,6 +110,20 @@ class InItsOwnDtype(Around):
         return self.inner(hidden_BSW.to(self.inner.weight.dtype))
 
 
+class Checking(Around):
+    """A branch on a tensor's values breaks a compiled graph, as the clamps in T5 and BART do."""
+
+    def branch(self, hidden_BSW: Tensor) -> Tensor:
+        output_BSW = self.inner(hidden_BSW)
+        return output_BSW if output_BSW.isfinite().all() else output_BSW.nan_to_num()
+
+
+class Viewing(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        weight_BWW = self.weight.permute(1, 0).expand(len(input), -1, -1)
+        return input @ weight_BWW + self.bias.reshape(1, 1, -1).narrow(2, 0, self.out_features)
+
+
 class Table(nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
         return self.weight[: len(input)]
@@ -207,6 +221,10 @@ def unusual_layers(spec: Blocks) -> nn.Sequential:
         layers.add_module("aliased", Aliased(nn.Linear(width, width)))
     if "vector-input" in options:
         layers.add_module("prompted", Prompted(nn.Linear(width, width)))
+    if "checked-values" in options:
+        layers.add_module("checked", Checking(nn.Linear(width, width)))
+    if "viewed-weight" in options:
+        layers.add_module("viewed", Around(Viewing(width, width)))
     if "sliced-table" in options:
         layers.add_module("table", Positioned(Table(spec.length, width)))
     if "sparse" in options:

@@ -62,6 +62,15 @@ class AbandonedForward(Hooks):
         self.engine(**batch)
 
 
+class LateModule(Hooks):
+    def before_step(self, batch: Batch) -> None:
+        import torch
+
+        if self.engine.global_steps == 1:
+            self.rank.model.add_module("late", late := torch.nn.Identity())
+            self.rank.model.register_forward_pre_hook(lambda *_: late(None))
+
+
 class ZeroGrad(Hooks):
     def before_step(self, batch: Batch) -> None:
         self.engine.optimizer.zero_grad()
@@ -182,6 +191,7 @@ FEATURES = (
         requires=needs_name("runtime/zero/__init__.py", "unwrap_model_for_generation"),
     ),
     Feature(awkward_option("abandoned-forward", "a forward pass whose loss is dropped"), hooks=AbandonedForward),
+    Feature(awkward_option("late-module", "a module attached after the first step", "stage3"), hooks=LateModule),
     Feature(loop_option("zero-grad", "a needless zero_grad"), hooks=ZeroGrad),
     Feature(loop_option("evaluation", "evaluation between steps", tried_with=("stage3",)), hooks=Evaluation),
     Feature(loop_option("empty-cache", "empty_partition_cache between steps", needs="stage3"), hooks=EmptyCache),

@@ -8,10 +8,11 @@ from dsparity.capture.internals import Internals
 from dsparity.schemas.errors import Unsupported
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import Training
+from dsparity.schemas.trait import ZERO, awkward_option
 from dsparity.schemas.verdict import Claim
 from dsparity.training.features.expectations import Invariant
 from dsparity.training.features.hooks import Hooks
-from dsparity.training.features.spec import Feature
+from dsparity.training.features.spec import Feature, needs_key
 from dsparity.versions import marks, toolchain
 from dsparity.versions.tree import Tree
 
@@ -99,6 +100,17 @@ def _accommodations(training: Training, device: Device) -> Iterator[str]:
 
 
 FEATURES = (
+    Feature(
+        awkward_option(
+            "never-compiled",
+            "DeepCompile in the config, but `compile` never called",
+            *("stage1 accumulation", "stage3"),
+            needs=ZERO,
+            gpu_branches=True,
+        ),
+        config={"compile.deepcompile": True},
+        requires=needs_key("deepcompile"),
+    ),
     Feature(
         when=lambda training: training.compiles,
         hooks=Compiling,

@@ -74,6 +74,13 @@ class ThreeGroups(Expects):
         return spec.replace(lr=spec.lr / 2) if ".5." in name else spec
 
 
+class TinyGroup(Expects):
+    """As CLIP's temperature has. On most ranks its partition is all padding."""
+
+    def tensor_optimizer(self, spec: Optimizer, name: str) -> Optimizer:
+        return spec.replace(lr=spec.lr * 2, weight_decay=0.0) if name == "oddities.shift" else spec
+
+
 FEATURES = (
     Feature(
         awkward_option(
@@ -124,6 +131,17 @@ FEATURES = (
         hooks=TensorRate,
     ),
     Feature(awkward_option("empty-group", "a parameter group with nothing in it", "stage2"), hooks=EmptyGroup),
+    Feature(
+        awkward_option(
+            "tiny-group",
+            "that parameter in a group of its own",
+            *(f"{place} one-element" for place in ("stage1", "stage2 bf16 cpu-optimizer", "stage3")),
+            *(f"stage{stage} one-element tiny-group {more}" for stage in (2, 3) for more in ("universal", "export")),
+            needs="one-element",
+            any_model=False,
+        ),
+        expects=TinyGroup,
+    ),
     Feature(
         loop_option("groups", "three parameter groups", tried_with=("stage2", "stage3"), any_model=False),
         expects=ThreeGroups,

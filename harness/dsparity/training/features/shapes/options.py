@@ -105,6 +105,8 @@ FEATURES = (
                     "aliased": "a layer that has two names",
                     "vector-input": "a Linear that is given one vector",
                     "sliced-table": "a layer that returns a slice of its weight",
+                    "viewed-weight": "a layer that uses views of its weights",
+                    "checked-values": "a layer that branches on its output's values",
                     "gradient-hook": "a hook that masks a weight's gradient",
                 }.items()
             ),

@@ -143,6 +143,14 @@ FEATURES = (
                 excluded=AWKWARD,
                 tried_with=("stage3 cpu-optimizer fast-start nvme-optimizer",),
             ),
+            setting(
+                "pipelined-swapping",
+                "nvme-optimizer",
+                zero(**{f"offload_optimizer.pipeline_{way}": True for way in ("read", "write")}, sub_group_size=2**17),
+                "swapped while the optimizer steps",
+                excluded=AWKWARD,
+                tried_with=tuple(f"stage3 cpu-optimizer {more}nvme-optimizer" for more in ("", "resume ")),
+            ),
             setting("unpinned", "cpu-optimizer|cpu-both", {"zero_optimization.offload_optimizer.pin_memory": False}),
             setting(
                 "partial-offload",
