@@ -88,7 +88,9 @@ def test_a_change_to_a_file_that_the_pinned_release_lacks_goes_by_its_folder():
 
 
 def test_on_a_gpu_a_change_to_a_kernel_picks_the_scenarios_that_the_map_cannot_have(edit):
-    changed = edit("runtime/zero/partition_parameters.py", "get_weight_quantizer().dequantize", "get_weight_quantizer().restore")
+    changed = edit(
+        "runtime/zero/partition_parameters.py", "get_weight_quantizer().dequantize", "get_weight_quantizer().restore"
+    )
     picked = itertools.islice(Picks(changed, select("full"), math.inf), 20)
     assert "training/stage3-fp16-quantized-weights" in {one.id for one in picked}
 
