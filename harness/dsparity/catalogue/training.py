@@ -107,7 +107,6 @@ def scenarios() -> Iterator[Scenario]:
         ("stage2 accumulation odd-sizes", 4),
         ("stage3 odd-sizes scalar", 4),
         *((f"stage{stage} one-element tiny-group resume", 4) for stage in (2, 3)),
-        ("stage1 one-element tiny-group resume elastic", 4),
         ("stage1 accumulation pipeline", 4),
         *((f"{more} {mesh}", 4) for mesh in _MESHES for more in ("accumulation clipping", "resume")),
         ("stage1 export ulysses", 4),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 _SWAP_FOLDER = "swap"
 #: DeepSpeed keeps in memory a rank's part of a parameter, or of a group, that has fewer bytes.
 _LEAST_SWAPPED = 2**20
+#: Adam takes four buffers for each of the sub-groups that are read, stepped and written at once.
+_PIPELINED = zero(
+    **{"offload_optimizer.buffer_count": 12, "sub_group_size": _LEAST_SWAPPED // 4},
+    **{f"offload_optimizer.pipeline_{way}": True for way in ("read", "write")},
+)
 internals = Internals(
     __name__,
     shard="ds_tensor",
@@ -39,8 +45,15 @@ class Offloading(Hooks):
     def initialize(self, arguments: dict[str, Any]) -> None:
         given = arguments["model_parameters"]
         groups = [group["params"] for group in given] if isinstance(given[0], dict) else [given]
-        trained = (sum(getattr(one, "ds_numel", one.numel()) for one in group if one.requires_grad) for group in groups)
-        self._shares = [size // self.rank.group.size for size in trained]
+        enough = self.training.settings.get("zero_optimization.sub_group_size")
+        #: This rank's elements in each sub-group.
+        self._shares: list[int] = []
+        for group in groups:
+            self._shares.append(0)
+            for one in (one for one in group if one.requires_grad):
+                if isinstance(enough, int) and self._shares[-1] >= enough:
+                    self._shares.append(0)
+                self._shares[-1] += math.ceil(getattr(one, "ds_numel", one.numel()) / self.rank.group.size)
 
     def evidence(self) -> Iterator[Claim | Effect]:
         from dsparity.capture import engine_state
@@ -143,13 +156,14 @@ FEATURES = (
                 excluded=AWKWARD,
                 tried_with=("stage3 cpu-optimizer fast-start nvme-optimizer",),
             ),
-            setting(
+            Trait(
                 "pipelined-swapping",
-                "nvme-optimizer",
-                zero(**{f"offload_optimizer.pipeline_{way}": True for way in ("read", "write")}, sub_group_size=2**17),
                 "swapped while the optimizer steps",
+                {"settings": _PIPELINED, "model": {"shape": [48, 384, 384]}},  # three sub-groups are swapped
+                needs="nvme-optimizer",
                 excluded=AWKWARD,
-                tried_with=tuple(f"stage3 cpu-optimizer {more}nvme-optimizer" for more in ("", "resume ")),
+                tried_with=tuple(f"stage3 cpu-optimizer {more}nvme-optimizer" for more in ("", "accumulation ")),
+                any_model=False,
             ),
             setting("unpinned", "cpu-optimizer|cpu-both", {"zero_optimization.offload_optimizer.pin_memory": False}),
             setting(
