@@ -51,7 +51,8 @@ def first(difference, count=5):
 def test_the_map_is_of_the_pinned_release_and_of_every_scenario_that_runs_without_cuda():
     known = reach.shipped()
     assert known.release == PINNED, "run `make coverage`"
-    assert known.seconds.keys() == {name for name, one in catalogue().items() if not one.cuda_only}, "add `NEW=1`"
+    wanted = {name for name, one in catalogue().items() if not one.cuda_only}
+    assert known.seconds.keys() == wanted, "run `make coverage`, with `NEW=1` if scenarios were only added"
 
 
 def test_a_change_to_one_optimizer_picks_the_trainings_that_use_it(edit):
@@ -85,6 +86,11 @@ def test_a_change_to_a_file_that_the_pinned_release_lacks_goes_by_its_folder():
     changed = {"compile/init_z1.py": statements.of_source(b"def init_z1(engine):\n    engine.step()\n")}
     picked = first(Difference(changed, changed, ()), 10)
     assert any(re.search("deepcompile-stage[12]", one.id) for one in picked)
+
+
+def test_a_change_to_a_file_that_no_training_runs_does_not_go_by_its_folder(edit):
+    picks = Picks(edit("autotuning/autotuner.py", "self.args = args", "self.args = None"), select("standard"), math.inf)
+    assert not [name for name in picks.chances if not catalogue()[name].cuda_only]
 
 
 def test_on_a_gpu_a_change_to_a_kernel_picks_the_scenarios_that_the_map_cannot_have(edit):
@@ -206,11 +212,10 @@ def test_nothing_is_piled_where_there_is_time_for_each_scenario(edit, target):
 def test_the_scenarios_of_a_pile_come_next_if_it_got_worse_and_late_if_it_passed(edit, target):
     picks, crossings = piles_for(edit(*FETCHING, "pass; " + FETCHING[1]), target)
     passing, worse = itertools.islice(crossings, 2)
-    crossings.learn(passing.id, is_worse=False)
-    crossings.learn(worse.id, is_worse=True)
-    order, suspects = list(picks.chances), piling.inside(worse.id)
-    assert set(order[: len(suspects)]) == set(suspects)
-    assert min(map(order.index, set(piling.inside(passing.id)) - set(suspects))) > 100
+    picks.put_off(cleared := crossings.inside(passing.id))
+    assert min(map(list(picks.chances).index, cleared)) > 100
+    picks.suspect(suspects := crossings.inside(worse.id))
+    assert {one.id for one in itertools.islice(crossings.between_picks(), len(suspects))} == set(suspects)
 
 
 @pytest.mark.slow

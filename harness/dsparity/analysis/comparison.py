@@ -16,6 +16,7 @@ from dsparity.analysis.reuse import Reuse
 from dsparity.analysis.screening import Screening
 from dsparity.analysis.timing import Timing
 from dsparity.catalogue import workarounds
+from dsparity.catalogue.crossings import WITH
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target, emulating
@@ -208,7 +209,7 @@ def contrasts(
     def one(scenario: Scenario) -> Contrast:
         watcher.begin(scenario.id)
         tried.add(scenario.fingerprint)
-        is_early = scenario.has_steps and next(begun) < _ALWAYS_TIMED
+        is_early = scenario.has_steps and WITH not in scenario.id and next(begun) < _ALWAYS_TIMED
         is_wanted = not are_picked or is_early or scenario.large or scenario.family == "project"
         reusing = None if reached(scenario.id) else reuse
         sides, found = (base, head), _of_either_kind(scenario, base, head, watcher, reusing, screening)

@@ -4,7 +4,7 @@ import ast
 import difflib
 import functools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,7 @@ _NOT_TRAINING = (
     *("module_inject/containers/", "ops/transformer/inference/", "ops/op_builder/", "accelerator/", "nvme/"),
     *("env_report.py", "git_version_info"),
 )
-#: Names that more statements use say nothing of what a change reaches.
+#: A name that more statements use says nothing of what a change reaches.
 _MOST_USERS = 100
 _OF_GPUS = re.compile(r"stream|event|synchronize|pin_memory|non_blocking|cuda|nccl|overlap_comm", re.IGNORECASE)
 
@@ -49,7 +49,7 @@ class Difference:
     @functools.cached_property
     def training(self) -> dict[str, list[Statement]]:
         """The head's, in training code."""
-        return {file: found for file, found in self.head.items() if not file.startswith(_NOT_TRAINING)}
+        return {file: found for file, found in self.head.items() if is_of_training(file)}
 
     @property
     def files(self) -> list[str]:
@@ -99,6 +99,10 @@ def _changed(before: bytes, after: bytes) -> tuple[list[Statement], list[Stateme
     return [found[0][line] for line in sorted(found[0])], [found[1][line] for line in sorted(found[1])]
 
 
+def is_of_training(file: str) -> bool:
+    return not file.startswith(_NOT_TRAINING)
+
+
 def _defined(side: Mapping[str, list[Statement]]) -> set[str]:
     """The names that are given a value on import."""
     nodes = (one.node for own in side.values() for one in own if one.function == statements.AT_IMPORT)
@@ -114,9 +118,11 @@ def _users(names: set[str], files: Mapping[str, bytes]) -> dict[str, list[Statem
         for one in statements.of_source(source)
         if one.function != statements.AT_IMPORT and not names.isdisjoint(one.words.split())
     ]
+    uses = Counter(name for _, one in using for name in names.intersection(one.words.split()))
     found = defaultdict[str, list[Statement]](list)
-    for file, one in using if len(using) <= _MOST_USERS else ():
-        found[file].append(one)
+    for file, one in using:
+        if any(0 < uses[word] <= _MOST_USERS for word in one.words.split()):
+            found[file].append(one)
     return found
 
 

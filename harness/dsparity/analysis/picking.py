@@ -45,7 +45,7 @@ _IF_FAILING = 0.5
 _UNMAPPED = 0.02
 #: So many letters make `quantized` and `quantizer` one word.
 _STEM = 7
-_AFTER_A_WASTE = 0.3
+_AFTER_A_WASTE, _IF_PUT_OFF = 0.3, 0.1
 #: A statement is rare if no more than this share of the scenarios run it.
 _RARE = 0.06
 
@@ -101,7 +101,7 @@ class Picks:
             return suits * (_OF_A_TEST if one.family == UPSTREAM else 1.0) * (_IF_FAILING if one.id in failing else 1.0)
 
         self._promise = np.array(list(map(promise, candidates)))
-        self._is_left = np.ones(len(candidates), dtype=bool)
+        self._is_left, self._is_suspect = np.ones(len(candidates), dtype=bool), np.zeros(len(candidates), dtype=bool)
         self.started: list[Scenario] = []
 
     def __iter__(self) -> Iterator[Scenario]:
@@ -111,7 +111,9 @@ class Picks:
         while True:
             fits, taken = self._is_left & self._fits(), np.count_nonzero(~self._is_left)
             scores, quick = self._scores() * fits, np.flatnonzero(is_quick & fits)
-            if len(quick) and (not scores.any() or taken % _QUICK_EVERY == _QUICK_EVERY - 1):
+            if (suspects := scores * self._is_suspect).any():
+                yield self._take(int(suspects.argmax()))
+            elif len(quick) and (not scores.any() or taken % _QUICK_EVERY == _QUICK_EVERY - 1):
                 yield self._take(max(map(int, quick), key=lambda index: (scores[index], self._freshness()[index])))
             elif (scores * is_plain).any() and taken % _PLAIN_EVERY == 1:
                 yield self._take(int((scores * is_plain).argmax()))
@@ -134,8 +136,16 @@ class Picks:
             suspects = self._has[place] * ~self._is_sound
             self._wasted += suspects / max(suspects.sum(), 1) ** 0.5
 
-    def weigh(self, names: Collection[str], factor: float) -> None:
-        self._promise[[self._places[name] for name in names if name in self._places]] *= factor
+    def put_off(self, names: Collection[str]) -> None:
+        self._promise[[self._places[name] for name in names if name in self._places]] *= _IF_PUT_OFF
+
+    def suspect(self, names: Collection[str]) -> None:
+        """These come before all others."""
+        self._is_suspect[[self._places[name] for name in names if name in self._places]] = True
+
+    @property
+    def has_suspects(self) -> bool:
+        return bool((self._scores() * (self._is_suspect & self._is_left & self._fits())).any())
 
     def rare_statements(self, name: str) -> set[int]:
         """A number for each changed statement that it runs, and that few others do."""

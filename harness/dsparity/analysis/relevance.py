@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from dsparity.analysis.difference import Difference
+from dsparity.analysis.difference import Difference, is_of_training
 from dsparity.catalogue import reach
 from dsparity.catalogue.reach import ReachMap
 
@@ -31,7 +31,8 @@ def of(difference: Difference, known: ReachMap) -> Relevance:
     found = Relevance({}, {}, [], [])
     for file in sorted({*difference.files, *difference.users}):
         functions = known.functions.get(file, {})
-        changed = [one for side in (difference.base, difference.head, difference.users) for one in side.get(file, ())]
+        edited = [one for side in (difference.base, difference.head) for one in side.get(file, ())]
+        changed = [*edited, *difference.users.get(file, ())]
         names = {one.function for one in changed} & functions.keys()
         for name in sorted(names):
             keys = {reach.key_of(one) for one in changed if one.function == name}
@@ -39,7 +40,7 @@ def of(difference: Difference, known: ReachMap) -> Relevance:
             _spread(found.direct, groups := set(functions[name].values()), BESIDE)
             found.entering.append(_union(known, groups))
             found.running.extend(map(known.members, sorted(exact)) if exact else found.entering[-1:])
-        if not names and file in difference.files:
+        if file in difference.files and not any(one.function in functions for one in edited):
             _spread(found.direct, _groups(known, _akin(file, known)), BESIDE)
         _spread(found.around, _groups(known, [file] if names else []), _IN_ITS_FILE)
     _spread(found.around, _called(difference, known), _CALLED)
@@ -73,7 +74,7 @@ def _akin(file: str, known: ReachMap) -> list[str]:
     if file in known.functions:
         return [file]
     if path.suffix == ".py" and "op_builder" not in path.parts:
-        return [other for other in known.functions if PurePosixPath(other).parent == path.parent]
+        return [one for one in known.functions if is_of_training(file) and PurePosixPath(one).parent == path.parent]
     names = {path.stem, *path.parts[2:-1]}
     return [other for other in known.functions if names & {PurePosixPath(other).stem, *PurePosixPath(other).parts}]
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from dsparity.analysis import upstream
 from dsparity.analysis.difference import Difference
+from dsparity.catalogue.crossings import WITH
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
 from dsparity.catalogue.zero import PLAIN
 from dsparity.processes.parent import Notify
@@ -23,8 +24,11 @@ _FIRST_IN_FULL, _IN_FULL_EVERY = 7, 7
 class Screening:
     def __init__(self, head: Target, tell: Callable[[str], None], difference: Difference, lines: Lines) -> None:
         """`tell` gets the id of each that passes. `lines` are those of the head that have run, and gain more."""
-        self._head, self._tell, self._count = head, tell, itertools.count()
+        self._head, self._tell = head, tell
+        self._count, self._crossings = itertools.count(), itertools.count()
         self._asked, self._difference, self._lines = itertools.count(), difference, lines
+        #: The ids of those whose costs are in doubt.
+        self.for_costs: set[str] = set()
         self.passed: dict[str, Scenario] = {}
         self.failed_tests: dict[str, upstream.Outcome] = {}
 
@@ -42,7 +46,7 @@ class Screening:
             record = upstream.tried(scenario, self._head, notify, ran)
             if not (has_passed := record.status == "pass"):
                 self.failed_tests[scenario.id] = record, ran or {}
-        elif self._is_wanted_in_full(scenario):
+        elif scenario.id in self.for_costs or self._is_wanted_in_full(scenario):
             return False
         else:
             record = measure(scenario, self._head, notify, timed=False, metered=False, controlled=False, lines=ran)
@@ -56,5 +60,7 @@ class Screening:
     def _is_wanted_in_full(self, scenario: Scenario) -> bool:
         if scenario.family == "project" or scenario.large or PLAIN.fullmatch(scenario.id):
             return True
+        if WITH in scenario.id:
+            return next(self._crossings) % _IN_FULL_EVERY == 0
         place = next(self._count) if scenario.has_steps else None
         return place is not None and (place < _FIRST_IN_FULL or place % _IN_FULL_EVERY == 0)

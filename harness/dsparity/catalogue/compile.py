@@ -24,8 +24,8 @@ _OFFLOAD_PASSES = {
 #: What real models and loops do to a graph, as traits of the training family.
 _OF_REAL_RUNS = (
     *("stage1 accumulation", "stage2 accumulation tiny-buckets", "stage3 accumulation odd-sizes"),
-    *("stage3 frozen tied", "stage3 autocast"),
-    *(f"stage{stage} {more}" for stage in (1, 3) for more in ("ragged", "checked-values self-taught", "evaluation")),
+    *("stage3 frozen tied", "stage3 autocast", "stage3 ragged"),
+    *(f"stage{stage} {more}" for stage in (1, 3) for more in ("checked-values self-taught", "evaluation")),
     *("stage3 viewed-weight sliced-table attention", "stage3 checkpointing", "stage3 bf16 scalar one-element"),
     *("stage2 bf16 clipping groups resume", "stage3 clipping groups resume", "stage3 sometimes-unused"),
     *("stage1 fp16 overflow", "stage3 fp16 overflow"),
@@ -48,14 +48,18 @@ def scenarios() -> Iterator[Scenario]:
         fields = {"deepcompile_offload": key, "offload_optimizer": offload, "offload_parameters": offload}
         base = _deepcompiled(3, precision, model)
         yield variant(base, f"offload-{target}", f"with the pass that offloads {target}", **fields)
-    for names in _OF_REAL_RUNS:
-        eager = of_traits(names.split())
-        yield Scenario(
-            id=eager.id.replace("training/", "compile/deepcompile-"),
-            description=f"DeepCompile: {eager.description[0].lower()}{eager.description[1:]}",
-            workload=eager.workload.replace(compiler="deepcompile", steps=_DEEPCOMPILE_STEPS),
-            gpu_branches=True,
-        )
+    yield from map(_of_a_real_run, _OF_REAL_RUNS)
+    yield from on_ranks(_of_a_real_run("stage3 ragged"), 1)  # where dynamic shapes get past a defect
+
+
+def _of_a_real_run(names: str) -> Scenario:
+    eager = of_traits(names.split())
+    return Scenario(
+        id=eager.id.replace("training/", "compile/deepcompile-"),
+        description=f"DeepCompile: {eager.description[0].lower()}{eager.description[1:]}",
+        workload=eager.workload.replace(compiler="deepcompile", steps=_DEEPCOMPILE_STEPS),
+        gpu_branches=True,
+    )
 
 
 def _compiled(stage: int, precision: str, model: str, offload: str | None) -> Scenario:

@@ -106,7 +106,7 @@ def scenarios() -> Iterator[Scenario]:
         ("stage2 accumulation odd-sizes", 1),
         ("stage2 accumulation odd-sizes", 4),
         ("stage3 odd-sizes scalar", 4),
-        *((f"stage{stage} one-element tiny-group resume", 4) for stage in (2, 3)),
+        *((f"stage{stage} groups one-element tiny-group resume", 4) for stage in (2, 3)),
         ("stage1 accumulation pipeline", 4),
         *((f"{more} {mesh}", 4) for mesh in _MESHES for more in ("accumulation clipping", "resume")),
         ("stage1 export ulysses", 4),

@@ -24,8 +24,6 @@ from dsparity.schemas.scenario import Scenario
 #: Beyond the core: a scenario with more has been crossed already; and so many are added at once.
 _MOST_OWN, _MOST_ADDED = 4, 9
 _FEWEST_HALVED, _MOST_CROSSED = 4, 3
-#: What a scenario is then worth, if a crossing that has all its traits has passed; and if one has got worse.
-_IF_PASSED, _IF_WORSE = 0.1, 100.0
 _COMMON = [name for name, one in TRAITS.items() if one.change and not (one.excluded or one.model or one.ranks)]
 
 
@@ -57,7 +55,7 @@ class Crossings:
     def between_picks(self) -> Iterator[Scenario]:
         for one in self._picks:
             yield one
-            yield from itertools.islice(self, 1)
+            yield from itertools.islice(self, 0 if self._picks.has_suspects else 1)
         yield from self
 
     def offer(self, name: str) -> None:
@@ -75,10 +73,9 @@ class Crossings:
 
         self._waiting.append(piling.piles(self._picks, crossing))
 
-    def learn(self, name: str, *, is_worse: bool) -> None:
-        """The scenarios inside a crossing that got worse are run next, so that a finding names its cause."""
-        if name in self.started:
-            self._picks.weigh(piling.inside(name), _IF_WORSE if is_worse else _IF_PASSED)
+    def inside(self, name: str) -> list[str]:
+        """None unless it is a pile."""
+        return piling.inside(name) if name in self.started else []
 
     def halve(self, name: str) -> None:
         """Next come the halves of one that fails on both sides, so that one trait does not hide the others."""

@@ -14,9 +14,9 @@ from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, zero
 from dsparity.training.features.registry import Features
 
 #: These take minutes to compile or build, only ever show a known defect, or do not run DeepSpeed.
-_NEVER = {"autosp", "lion", "many-tensors", "overlapped-step", "growing-scale", "fsdp2", "client-state-kept"}
+NEVER = {"autosp", "lion", "many-tensors", "overlapped-step", "growing-scale", "fsdp2", "client-state-kept"}
 #: These change nothing that another trait could meet.
-_NEVER |= {"adam-defaults", "muon-defaults", "command-line"}
+NEVER |= {"adam-defaults", "muon-defaults", "command-line"}
 #: What the harness itself cannot put together.
 _UNFIT = (
     "running-statistics two-forwards|no-grad-forward|abandoned-forward|ragged|universal|grown",
@@ -190,7 +190,7 @@ def _pool(device: Device) -> list[str]:
     usable = (
         trait
         for name, trait in TRAITS.items()
-        if name not in _NEVER and trait.excluded != KNOWN_DEFECT and trait.runs_on(device)
+        if name not in NEVER and trait.excluded != KNOWN_DEFECT and trait.runs_on(device)
     )
     # The covering array has every pair of the others already.
     return [trait.name for trait in usable for _ in range(2 if trait.excluded == AWKWARD else 1)]

@@ -94,7 +94,7 @@ class Gate:
 
         def passed(name: str) -> None:
             learn(name, True)
-            crossings.learn(name, is_worse=False)
+            picks.put_off(crossings.inside(name))
 
         if self._explores:
             crossings.pile()
@@ -104,8 +104,12 @@ class Gate:
         of = functools.partial(of, screening=screening, reached=picks.enters_the_change)
         for one in of(crossings.between_picks()):
             learn(one.head.id, one.has_judged)
-            if one.is_worse or one.head.status == "pass":
-                crossings.learn(one.head.id, is_worse=one.is_worse)
+            inside, has_passed = crossings.inside(one.head.id), one.head.status == "pass"
+            if one.is_worse:  # so that a finding names its cause
+                screening.for_costs.update(inside if has_passed else ())
+                picks.suspect(inside)
+            elif has_passed:
+                picks.put_off(inside)
             yield one
         while crossings.are_waiting:  # those that the last results have called for
             yield from of(iter(crossings))

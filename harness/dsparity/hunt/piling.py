@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dsparity.analysis.picking import Picks
 from dsparity.catalogue import crossings
 from dsparity.catalogue.families import built_in
+from dsparity.hunt import drawing
 from dsparity.schemas.scenario import Scenario
 from dsparity.training.features.registry import FEATURES
 
@@ -26,7 +27,7 @@ _HABITS = {
     and trait.change.keys() <= {"model", "loop_options", "resume"}
     and trait.change.get("model", {}).keys() <= {"options"}
     and not (trait.model or trait.ranks or trait.gpu_branches)
-} - {"mostly-frozen"}  # which would leave the others' layers without gradients
+} - {*drawing.NEVER, "mostly-frozen"}  # which would leave the others' layers without gradients
 
 
 def piles(picks: Picks, crossing: Callable[[Scenario], Cross | None]) -> Iterator[Scenario]:
@@ -35,7 +36,7 @@ def piles(picks: Picks, crossing: Callable[[Scenario], Cross | None]) -> Iterato
     while not picks.has_time_for_all():
         alike, chances = defaultdict[Hashable, list[str]](list), picks.chances
         for name in chances:
-            if name not in used and (setting := _setting(name)):
+            if name not in used and (setting := _setting(name)) and picks.has_time_for(name):
                 alike[setting].append(name)
         groups = [names for names in alike.values() if len(names) >= _FEWEST]
         if not groups:

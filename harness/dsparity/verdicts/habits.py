@@ -53,7 +53,9 @@ def situation(
         )
     if config is None:
         return None
-    return Situation(config, version, device, {*_fields(workload, ""), *_of_sizes(workload, config, ranks)})
+    habits = {*_fields(workload, ""), *_of_sizes(workload, config, ranks)}
+    in_effect = {key: one for key, one in config.items() if not (key == "compile" and "never-compiled" in habits)}
+    return Situation(in_effect, version, device, habits)
 
 
 def _fields(section: Mapping[str, Any], prefix: str) -> Iterator[str]:
@@ -74,6 +76,7 @@ def _of_sizes(workload: Mapping[str, Any], config: Mapping[str, Any], ranks: int
     bucket = zero.get("reduce_bucket_size", _LARGE_BUCKET)
     habits = {
         "odd-sizes": any(size % ranks for size in workload.get("model", {}).get("shape") or ()),
+        "one-rank": ranks == 1,
         "odd-accumulation": workload.get("accumulation", 1) % 2,
         "small-buckets": bucket < _SMALL_BUCKET,
         "large-buckets": bucket >= _LARGE_BUCKET,

@@ -135,9 +135,9 @@ FEATURES = (
         awkward_option(
             "tiny-group",
             "that parameter in a group of its own",
-            *(f"{place} one-element" for place in ("stage1", "stage2 bf16 cpu-optimizer", "stage3")),
-            *(f"stage{stage} one-element tiny-group {more}" for stage in (2, 3) for more in ("universal", "export")),
-            needs="one-element",
+            *(f"{place} groups one-element" for place in ("stage1", "stage2 bf16 cpu-optimizer", "stage3")),
+            *(f"stage{n} groups one-element tiny-group {more}" for n in (2, 3) for more in ("universal", "export")),
+            needs="groups one-element",
             any_model=False,
         ),
         expects=TinyGroup,

@@ -12,7 +12,7 @@ from dsparity.capture.internals import Internals
 from dsparity.schemas.errors import HarnessError
 from dsparity.schemas.scenario import Device
 from dsparity.schemas.training import BYTES, Offload, Training
-from dsparity.schemas.trait import AWKWARD, ZERO, Trait, recent_setting, setting, zero
+from dsparity.schemas.trait import AWKWARD, KNOWN_DEFECT, ZERO, Trait, recent_setting, setting, zero
 from dsparity.schemas.verdict import Claim, Effect
 from dsparity.training.features.expectations import Invariant
 from dsparity.training.features.hooks import Hooks
@@ -183,6 +183,7 @@ FEATURES = (
         hooks=Offloading,
         config=_config,
         requires_tools=_require_tools,
+        clashes={"pipelined-swapping resume|universal|grown|reshaped|reloading|rolled-back": KNOWN_DEFECT},
         exempt=lambda training: [Invariant.STATE_IN_MEMORY] if training.offload_optimizer == "nvme" else [],
     ),
 )
