@@ -52,3 +52,9 @@ def test_figures_are_recorded_only_for_scenarios_that_meet_their_defects():
         assert file.parent.name in names
         met = (expected_defects.names(catalogue()[scenario], PINNED, device) for device in ("cpu", "emulated"))
         assert any(set(names) <= set(own) for own in met), scenario
+
+
+@pytest.mark.slow
+def test_a_defect_of_the_compilers_cache_shows_alike_whatever_an_earlier_run_left_there(target):
+    records = [judged("training/stage1-resume-autotp-deepcompile", target) for _ in range(2)]
+    assert [one.status for one in records] == ["known", "known"], [one.reason for one in records]

@@ -27,12 +27,14 @@ def configure(launch: Launch) -> None:
 
 
 def _configure_inductor(launch: Launch) -> None:
-    """Kernels are cached by their source, and shared. Graphs are cached for one DeepSpeed and one workload only.
+    """Kernels are cached by their source, and shared. Graphs are cached for one DeepSpeed, workload and rank.
 
-    torch's key for a graph knows nothing of DeepSpeed's passes, so a shared entry could mask a changed one.
+    torch's key for a graph knows nothing of DeepSpeed's passes, so a shared entry could mask a changed one. A user's
+    ranks do share their graphs, and a later launch finds those of whichever wrote last. So a resume takes rank 0's.
     """
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_dir("inductor"))
     os.environ["TRITON_CACHE_DIR"] = str(cache_dir("triton"))
     workload = hashlib.sha256(f"{launch.workload.model_dump_json()} {launch.placement.ranks}".encode()).hexdigest()
-    torch.compiler.config.cache_key_tag = f"{launch.tree.revision.digest}-{workload[:16]}"
+    owner = "0" if launch.segment and launch.segment.first else os.environ["RANK"]
+    torch.compiler.config.cache_key_tag = f"{launch.tree.revision.digest}-{workload[:16]}-{owner}"
     torch._inductor.config.compile_threads = 1  # a pool of workers for each rank would outlast the job
