@@ -89,6 +89,14 @@ def test_a_status_of_format_1_becomes_the_evidence_for_it(stored, cause, tmp_pat
     assert holds(record.model_dump(mode="json"), stored) and record.stopped_by == cause
 
 
+def test_records_whose_ids_are_too_long_for_a_file_are_kept_apart(tmp_path):
+    record = RecordFolder(folder=next((STORED / "format-2").rglob("*.records"))).records()[0]
+    records, ids = RecordFolder(folder=tmp_path), [record.id + "--with-groups" * 30 + end for end in ("-a", "-b")]
+    for one in ids:
+        records.put(record.replace(id=one))
+    assert [records.get(one).id for one in ids] == ids
+
+
 def test_a_released_series_goes_on(tmp_path, launcher):
     """Its newest release is measured again, by today's rule, as if on the machine that stored the others."""
     released = unpacked("written-by-746e377.tar.gz", tmp_path)

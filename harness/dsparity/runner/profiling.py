@@ -10,7 +10,7 @@ from dsparity.runner.blame import blame
 from dsparity.runner.jobs import Jobs
 from dsparity.runner.launcher import Target
 from dsparity.schemas.scenario import Scenario
-from dsparity.storage.files import write_whole
+from dsparity.storage.files import file_name, write_whole
 
 #: An amount by phase and function.
 Shares = Counter[tuple[str, str]]
@@ -31,7 +31,7 @@ def keep_traces(scenario: Scenario, target: Target, out: Path) -> None:
     with target.launcher.parent.folder() as folder:
         _run("traces", scenario, target, folder)
         for file in folder.glob("rank*.*"):
-            write_whole(out / f"{scenario.id.replace('/', '.')}-{file.name}", file.read_bytes())
+            write_whole(out / file_name(scenario.id, f"-{file.name}"), file.read_bytes())
 
 
 def _run(entry: str, scenario: Scenario, target: Target, folder: Path) -> Any:

@@ -16,6 +16,7 @@ import platformdirs
 from dsparity.schemas.errors import UsageError
 
 MOST_RESULT_BYTES = 16_000_000
+_LONGEST_NAME = 255
 
 
 def cache_dir(part: str) -> Path:
@@ -56,6 +57,14 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
+
+
+def file_name(scenario_id: str, ending: str) -> str:
+    """An id with many traits can be too long for a file system. It is then cut, and ends in its digest."""
+    if len(name := scenario_id.replace("/", ".") + ending) <= _LONGEST_NAME:
+        return name
+    tail = f"-{hashlib.sha256(scenario_id.encode()).hexdigest()[:12]}{ending}"
+    return name[: _LONGEST_NAME - len(tail)] + tail
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

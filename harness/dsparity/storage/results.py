@@ -13,7 +13,7 @@ from dsparity.schemas.record import FORMAT, Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.schemas.settings import Settings
 from dsparity.storage import migrations
-from dsparity.storage.files import read_json, write_whole
+from dsparity.storage.files import file_name, read_json, write_whole
 from dsparity.storage.series import Series
 from dsparity.verdicts.derivation import derived
 
@@ -28,7 +28,7 @@ class RecordFolder(Data):
         return cls(folder=results.absolute() / series.machine / f"{commit[:8]}-{series.name}.records")
 
     def path(self, scenario_id: str) -> Path:
-        return self.folder / f"{scenario_id.replace('/', '.')}.record"
+        return self.folder / file_name(scenario_id, ".record")
 
     def stamp(self, scenario_id: str) -> str:
         """Changes whenever the record does, even if a copy keeps its date."""

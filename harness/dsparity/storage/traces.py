@@ -10,7 +10,7 @@ from dsparity.schemas.lines import Lines
 from dsparity.schemas.record import Record
 from dsparity.schemas.scenario import Scenario
 from dsparity.storage import leases
-from dsparity.storage.files import cache_dir, write_whole
+from dsparity.storage.files import cache_dir, file_name, write_whole
 
 _OF_IMPORT, _LINES = "import.json", TypeAdapter(Lines)
 
@@ -51,4 +51,4 @@ class Traces:
             write_whole(file, text)
 
     def _file(self, scenario: Scenario, timed: bool) -> Path:
-        return self._folder / f"{scenario.id.replace('/', '.')}{'.timed' if timed else ''}.json"
+        return self._folder / file_name(scenario.id, ".timed.json" if timed else ".json")
