@@ -28,8 +28,9 @@ _OF_REAL_RUNS = (
     *(f"stage{stage} {more}" for stage in (1, 3) for more in ("checked-values self-taught", "evaluation")),
     *("stage3 viewed-weight sliced-table attention", "stage3 checkpointing", "stage3 bf16 scalar one-element"),
     *("stage2 bf16 clipping groups resume", "stage3 clipping groups resume", "stage3 sometimes-unused"),
-    *("stage1 fp16 overflow", "stage3 fp16 overflow"),
 )
+#: On more ranks, these give one a new graph and the others none, which DeepCompile does not survive.
+_OF_ONE_RANK = ("stage3 ragged", "stage1 fp16 overflow", "stage3 fp16 overflow")
 
 
 def scenarios() -> Iterator[Scenario]:
@@ -49,7 +50,8 @@ def scenarios() -> Iterator[Scenario]:
         base = _deepcompiled(3, precision, model)
         yield variant(base, f"offload-{target}", f"with the pass that offloads {target}", **fields)
     yield from map(_of_a_real_run, _OF_REAL_RUNS)
-    yield from on_ranks(_of_a_real_run("stage3 ragged"), 1)  # where dynamic shapes get past a defect
+    for names in _OF_ONE_RANK:
+        yield from on_ranks(_of_a_real_run(names), 1)
 
 
 def _of_a_real_run(names: str) -> Scenario:

@@ -17,6 +17,8 @@ from dsparity.versions import marks, toolchain
 from dsparity.versions.tree import Tree
 
 _OFFLOADS = ("offload_opt_states", "offload_parameters", "offload_activation")
+#: The step at which DeepCompile compiles again, with the passes that its profile guides.
+_GUIDED_STEP = 6
 #: DeepCompile's offload passes move nothing while memory is ample. These settings tell them that it is not.
 _FULL_GPU: dict[str | None, dict[str, str]] = {
     "offload_opt_states": {"DS_DC_OFFLOAD_OPT_BUDGET_GB": "0.000001"},
@@ -54,7 +56,8 @@ class ZeroPasses(Hooks):
     def evidence(self) -> Iterator[Claim]:
         stage, offload = self.training.stage, self.training.deepcompile_offload
         ran = [one.__name__ for one in internals.find("latest_passes") or ()] if internals.find("pass_times") else []
-        word = "offload" if offload else "prefetch" if stage == 3 else f"z{stage}"
+        is_guided = stage == 3 and self.rank.segment.last >= _GUIDED_STEP
+        word = "offload" if offload else "prefetch" if is_guided else f"z{stage}"
         yield Claim.of(f"DeepCompile's {word} pass ran", any(word in name for name in ran), ran or "no pass")
         if offload and offload in _FULL_GPU:
             counts = internals.find(offload)()
