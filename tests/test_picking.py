@@ -82,10 +82,17 @@ def test_a_change_to_a_pass_of_deepcompile_picks_a_training_that_it_compiles(edi
     assert re.search(word, first(edit(file, "gm.graph", "gm.other"), 1)[0].id)
 
 
-def test_a_change_to_a_file_that_the_pinned_release_lacks_goes_by_its_folder():
-    changed = {"compile/init_z1.py": statements.of_source(b"def init_z1(engine):\n    engine.step()\n")}
-    picked = first(Difference(changed, changed, ()), 10)
-    assert any(re.search("deepcompile-stage[12]", one.id) for one in picked)
+@pytest.mark.parametrize(
+    ("source", "word"),
+    [
+        (b"def init_z1(schedule):\n    schedule.append((0, [zero_1_and_2_compile.add_z2_reduce]))\n", "compile-stage2"),
+        (b"def init_z1_and_2(engine):\n    engine.step()\n", "compile-stage[12]"),
+        (b"def unheard_of(engine):\n    engine.step()\n", "schedule/"),
+    ],
+)
+def test_a_file_that_the_pinned_release_lacks_goes_by_where_its_code_went_or_by_its_folder(source, word):
+    changed = {"compile/init_z1.py": statements.of_source(source)}
+    assert any(re.search(word, one.id) for one in first(Difference(changed, changed, ())))
 
 
 def test_a_change_to_a_file_that_no_training_runs_does_not_go_by_its_folder(edit):

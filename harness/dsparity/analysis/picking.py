@@ -70,7 +70,9 @@ class Picks:
         self._running_seconds = np.array([_seconds(one, known) for one in candidates])
 
         found = relevance.of(difference, known)
-        naming = np.hstack([_naming(difference, candidates, tests), _naming_a_kernel(difference, candidates)])
+        naming = np.hstack(
+            [_naming(difference, candidates, tests), kernels := _naming_a_kernel(difference, candidates)]
+        )
         direct, around = (
             _members(known, list(map(known.members, own)), candidates) for own in (found.direct, found.around)
         )
@@ -81,7 +83,7 @@ class Picks:
             [unmapped, direct, naming, around * np.hstack([direct, naming]).any(axis=1, keepdims=True)]
         )
         running, is_own = _members(known, found.running, candidates) > 0, [one.family != UPSTREAM for one in candidates]
-        self._enters, self._running = _members(known, found.entering, candidates) > 0, running
+        self._enters, self._running = np.hstack([_members(known, found.entering, candidates), kernels]) > 0, running
         self._has_failed = np.zeros(len(candidates), dtype=bool)
         #: For each candidate, whether it runs each rare statement.
         self._runs_rare = running[:, running[is_own].sum(axis=0) <= _RARE * sum(is_own)]

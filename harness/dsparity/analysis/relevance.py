@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from dsparity.analysis.difference import Difference, is_of_training
 from dsparity.catalogue import reach
 from dsparity.catalogue.reach import ReachMap
+from dsparity.versions.statements import Statement
 
 #: Beside a changed statement, the worth of: the rest of its function; the functions that it calls; its file; all else.
 BESIDE, _CALLED, _IN_ITS_FILE, _ELSEWHERE = 0.5, 1.0, 0.1, 0.03
@@ -30,8 +31,8 @@ class Relevance:
 def of(difference: Difference, known: ReachMap) -> Relevance:
     found = Relevance({}, {}, [], [])
     for file in sorted({*difference.files, *difference.users}):
-        functions = known.functions.get(file, {})
         edited = [one for side in (difference.base, difference.head) for one in side.get(file, ())]
+        functions = known.functions.get(file) or _moved(edited, _akin(file, known), known)
         changed = [*edited, *difference.users.get(file, ())]
         names = {one.function for one in changed} & functions.keys()
         for name in sorted(names):
@@ -42,7 +43,7 @@ def of(difference: Difference, known: ReachMap) -> Relevance:
             found.running.extend(map(known.members, sorted(exact)) if exact else found.entering[-1:])
         if file in difference.files and not any(one.function in functions for one in edited):
             _spread(found.direct, _groups(known, _akin(file, known)), BESIDE)
-        _spread(found.around, _groups(known, [file] if names else []), _IN_ITS_FILE)
+        _spread(found.around, _groups(known, [file] if names and file in known.functions else []), _IN_ITS_FILE)
     _spread(found.around, _called(difference, known), _CALLED)
     _spread(found.around, set(range(len(known.groups))), _ELSEWHERE)
     return found
@@ -77,6 +78,16 @@ def _akin(file: str, known: ReachMap) -> list[str]:
         return [one for one in known.functions if is_of_training(file) and PurePosixPath(one).parent == path.parent]
     names = {path.stem, *path.parts[2:-1]}
     return [other for other in known.functions if names & {PurePosixPath(other).stem, *PurePosixPath(other).parts}]
+
+
+def _moved(edited: Iterable[Statement], files: Iterable[str], known: ReachMap) -> dict[str, dict[str, int]]:
+    """For a file that the map lacks: each function there that alone has a changed statement, or its function's name."""
+    there, found = [pair for file in files for pair in known.functions[file].items()], {}
+    for one in edited:
+        having = [own for _, own in there if reach.key_of(one) in own]
+        if len(alike := [own for name, own in there if name == one.function] or having) == 1:
+            found[one.function] = alike[0]
+    return found
 
 
 def _union(known: ReachMap, groups: set[int]) -> int:
