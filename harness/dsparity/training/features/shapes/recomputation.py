@@ -104,7 +104,7 @@ FEATURES = (
         ),
         refusals=dict.fromkeys(
             (
-                "stage2|stage3 reused reentrant-checkpointing|deepspeed-checkpointing",
+                "stage2|stage3 reused|shared-matrix reentrant-checkpointing|deepspeed-checkpointing",
                 "stage2|stage3 reentrant-checkpointing|deepspeed-checkpointing two-forwards|two-backwards",
             ),
             "*has already been reduced*",
@@ -141,7 +141,7 @@ FEATURES = (
             "TiledMLP",
             axis="recompute",
             excluded=RECENT,
-            tried_with=("stage0", *EVERYWHERE, *ACCUMULATING[1:3]),
+            tried_with=("stage0", *EVERYWHERE, *ACCUMULATING[1:3], "stage2 frozen-embedding"),
         ),
         hooks=TiledMlp,
         requires=needs_name("runtime/sequence_parallel/ulysses_sp.py", "TiledMLP"),
