@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from dsparity.processes.leftovers import temporary_folder
@@ -29,7 +30,7 @@ from trials.gpu import RELEASES
 _MOST_PARAMETERS = 200_000_000
 #: How many scenarios one part takes: of the quick suite, and of those that need a GPU, most of which compile.
 _QUICK_AT_ONCE, _GPU_ONLY_AT_ONCE = 9, 4
-#: Of the other scenarios, one in so many is tried, and those that meet NCCL's or a GPU's own ways.
+#: Of the other scenarios, one in so many of each family is tried, and those that meet NCCL's or a GPU's own ways.
 _SAMPLE = 40
 _BY_DEVICE = (
     *("training/stage0-sparse", "training/stage3-nested-output-leaf-modules", "training/stage2-unused-on-one-rank"),
@@ -62,7 +63,8 @@ def parts() -> Iterator[Part]:
     yield Part("asv", [[*asv_run, "--bench", re.escape(_TRACKED)], ["asv", "publish"]], [_TRACKED] * len(RELEASES))
     anywhere = [one for one in select("full") if not (one.quick or one.is_slow or _needs_a_gpu(one))]
     plain = [one for one in anywhere if one.id not in _BY_DEVICE and not _may_be_skipped(one)]
-    yield from _runs("standard", [*select(None, _BY_DEVICE), *plain[::_SAMPLE]], _QUICK_AT_ONCE)
+    sample = [one for _, own in groupby(plain, key=lambda one: one.family) for one in list(own)[::_SAMPLE]]
+    yield from _runs("standard", [*select(None, _BY_DEVICE), *sample], _QUICK_AT_ONCE)
     gpu_only = [one for one in select("full") if _needs_a_gpu(one) and not one.quick and _fits(one)]
     for family in dict.fromkeys(one.family for one in gpu_only):
         yield from _runs(family, [one for one in gpu_only if one.family == family], _GPU_ONLY_AT_ONCE)
