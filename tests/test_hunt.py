@@ -152,7 +152,16 @@ def test_a_kept_finding_reads_back_with_its_numbers(tmp_path):
 
 @pytest.mark.parametrize(
     ("traits", "words"),
-    [('["stage9"]', "no trait is called 'stage9'"), ('["stage1", "stage2"]', "exclude"), ('["zero-init"]', "needs")],
+    [
+        ('["stage9"]', "no trait is called 'stage9'"),
+        ('["stage1", "stage2"]', "exclude"),
+        ('["zero-init"]', "needs"),
+        ('["stage2", "overlap", "no-overlap"]', "both set zero_optimization.overlap_comm"),
+        *(
+            (f'["stage1", "accumulation", "pipeline", "{trait}"]', f"{trait} cannot act inside a pipeline")
+            for trait in ("zero-grad", "two-forwards", "edit-gradients", "discarded-gradients", "steps-counted")
+        ),
+    ],
 )
 def test_a_kept_training_that_makes_no_sense_is_refused(tmp_path, traits, words):
     (tmp_path / "dsparity.toml").write_text(f"[trainings.mine]\ntraits = {traits}\n")

@@ -1,6 +1,7 @@
 """A training as `hunt` draws it and a project file keeps it: traits, and the numbers that they leave open."""
 
 import hashlib
+from itertools import combinations
 
 from pydantic import Field, JsonValue, PositiveInt
 
@@ -48,6 +49,11 @@ class Draw(Data):
         axes = [trait.axis for trait in traits if trait.axis]
         if twice := next((axis for axis in axes if axes.count(axis) > 1), None):
             raise UsageError(f"{' and '.join(one.name for one in traits if one.axis == twice)} exclude each other")
+        settings = {trait.name: trait.change["settings"] for trait in traits if "settings" in trait.change}
+        for one, other in combinations(settings, 2):
+            for key in sorted(settings[one].keys() & settings[other].keys()):
+                if settings[one][key] != settings[other][key]:
+                    raise UsageError(f"{one} and {other} exclude each other: both set {key}")
         named = {*self.traits, *(name for name in _DEFAULTS if TRAITS[name].axis not in axes)}
         if lacking := next((trait for trait in traits if not trait.fits(named)), None):
             raise UsageError(f"{lacking.name} needs {lacking.needs.replace(' ', ' and ').replace('|', ' or ')}")

@@ -16,7 +16,7 @@ from dsparity.schemas.base import Data
 from dsparity.schemas.mesh import Mesh
 from dsparity.schemas.models import Llama
 from dsparity.schemas.training import Optimizer, Training
-from dsparity.training.features.hooks import Hooks
+from dsparity.training.features.hooks import Hooks, overrides
 from dsparity.training.features.loop.leaks import OpenFiles
 from dsparity.training.features.registry import Features
 from dsparity.training.models import blocks, llama
@@ -59,7 +59,7 @@ def _plan(features: Features, ranks: int) -> SimpleNamespace:
             SimpleNamespace(
                 ranks=count,
                 config=own.config(count),
-                hooks=[one for one in own.hooks if _overrides(one, Hooks) - _WATCHING and one is not OpenFiles],
+                hooks=[one for one in own.hooks if overrides(one, Hooks) - _WATCHING and one is not OpenFiles],
                 segment=segment.replace(training=None),
                 last=features.course.early if segment.last == training.steps else segment.last,
                 mesh=own.mesh.sizes,
@@ -77,7 +77,7 @@ def _plan(features: Features, ranks: int) -> SimpleNamespace:
         moments=algorithm.moments,
         groups=[(names, {"lr": lr, "weight_decay": decay}) for (lr, decay), names in groups.items()],
         rates=_rates(features, ["", *(names[0] for names in groups.values())]) if judged else [],
-        expectations=[type(one) for one in features.expectations if _overrides(type(one), Expectations) & _FOLLOWED],
+        expectations=[type(one) for one in features.expectations if overrides(type(one), Expectations) & _FOLLOWED],
         compares_updates=judged and not is_llama,
         tolerance=(0.02 if is_llama else 0.2) if rounds else 0.002,
     )
@@ -101,11 +101,6 @@ def _rates(features: Features, names: Iterable[str]) -> list[list[dict[str, Any]
     at = functools.partial(optimizer_of, features.expectations, features.training.optimizer)
     scheduled = features.training.schedule or features.training.has("rates-by-hand")
     return [[moved(at(name, done)) for done in range(features.course.early)] for name in names if scheduled]
-
-
-def _overrides(kind: type, base: type) -> set[str]:
-    names = [name for name in vars(base) if not name.startswith("_")]
-    return {name for name in names if getattr(kind, name) is not getattr(base, name)}
 
 
 def _scope(training: Training) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Collection, Iterator
-from itertools import combinations
 from random import Random
 
 from dsparity.catalogue.draws import Draw
@@ -98,11 +97,6 @@ def varied(draw: Draw, random: Random, device: Device, changes: int = 3) -> Draw
 def is_valid(draw: Draw) -> bool:
     names = set(draw.traits)
     if any(all(names & words for words in clash) for clash in _FORBIDDEN):
-        return False
-    settings = [TRAITS[name].change.get("settings", {}) for name in names]
-    if any(
-        one[key] != other[key] for one, other in combinations(filter(None, settings), 2) for key in one.keys() & other
-    ):
         return False
     for name in names.intersection(_CHOOSY):
         partners = TRAITS[name].only_with or _WITH_A_PIPELINE

@@ -41,6 +41,11 @@ def plain_forward(model: Callable[..., Result], batch: Batch) -> tuple[Tensor, R
     return loss, (loss.detach().clone(), output.detach())
 
 
+def overrides(kind: type, base: type) -> set[str]:
+    names = [name for name in vars(base) if not name.startswith("_")]
+    return {name for name in names if getattr(kind, name) is not getattr(base, name)}
+
+
 @dataclass
 class RankState:
     """What one rank has of a training. The engine's loop fills it in as it goes, and the features share it."""

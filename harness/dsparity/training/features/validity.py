@@ -1,15 +1,15 @@
 """Whether the parts of a training fit together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from dsparity.schemas.models import Llama
 from dsparity.schemas.training import Training
 from dsparity.training.features.loop import frameworks
-from dsparity.training.features.parallelism import resharding
+from dsparity.training.features.parallelism import pipeline, resharding
 from dsparity.training.features.spec import Feature
 
 
-def objections(training: Training, features: Iterable[Feature]) -> Iterator[str]:
+def objections(training: Training, features: Sequence[Feature]) -> Iterator[str]:
     """Each reason why it cannot be run."""
     stage, precision = training.stage, training.precision
     if stage == 0:
@@ -33,6 +33,8 @@ def objections(training: Training, features: Iterable[Feature]) -> Iterator[str]
         yield "AutoTP and AutoEP need the built-in Llama or a `transformers` architecture"
     if training.sequence and not isinstance(training.model, Llama):
         yield "sequence parallelism needs the built-in Llama"
+    if training.pipeline:
+        yield from (f"{one.name} cannot act inside a pipeline's `train_batch`" for one in pipeline.skipped(features))
     for option in ("scheduler-object", "optimizer-function"):
         if training.has(option) and training.optimizer.source != "torch":
             yield f"{option} needs an optimizer that the script passes in"

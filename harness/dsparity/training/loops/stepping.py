@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dsparity.parity.expectations import Batch
-from dsparity.training.features.hooks import BuildModel, Hooks, RankState, Result, Step, plain_forward
+from dsparity.training.features.hooks import BuildModel, Hooks, RankState, Result, Step, overrides, plain_forward
 
 
 def engine_arguments(
@@ -51,7 +51,7 @@ def fed(hooks: Sequence[Hooks], batch: Batch) -> Batch:
 def compose_step(engine: Any, hooks: Sequence[Hooks], at_update: Callable[[], None] = lambda: None) -> Step:
     def active(name: str) -> list[Callable[..., Any]]:
         """Only those that do something, since a step's calls are timed and counted."""
-        return [getattr(one, name) for one in hooks if getattr(type(one), name) is not getattr(Hooks, name)]
+        return [getattr(one, name) for one in hooks if name in overrides(type(one), Hooks)]
 
     def wrapped(name: str, inner: Callable[..., Any]) -> Any:
         return functools.reduce(lambda inner, wrap: wrap(inner), active(name), inner)

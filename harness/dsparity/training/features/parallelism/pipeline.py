@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from dsparity.parity.expectations import Batch
@@ -11,7 +11,7 @@ from dsparity.schemas.mesh import Layout
 from dsparity.schemas.trait import Trait, awkward_option
 from dsparity.schemas.verdict import Claim
 from dsparity.training.features.expectations import Expects, Invariant
-from dsparity.training.features.hooks import BuildModel, Hooks, Result, Step
+from dsparity.training.features.hooks import BuildModel, Hooks, Result, Step, overrides
 from dsparity.training.features.spec import Feature
 
 if TYPE_CHECKING:
@@ -71,6 +71,16 @@ class PipelineTraffic(Expects):
 
     def traffic_proofs(self, traffic: Traffic) -> Iterator[Claim]:
         yield Claim.of("activations and their gradients pass between the stages", traffic.elements("send") > 0, traffic)
+
+
+def skipped(features: Iterable[Feature]) -> Iterator[Trait]:
+    """Those that act within the engine's usual step, whose place `train_batch` takes. It does its own evaluation."""
+    lost = {"before_step", "forward", "backward", "micro_batch", "before_update", "step"}
+    for one in features:
+        if one.hooks is Pipeline:
+            lost.remove("step")  # later ones wrap it
+        elif one.trait and one.hooks and one.trait.name != "evaluation" and lost & overrides(one.hooks, Hooks):
+            yield one.trait
 
 
 def _tied_ends(embedding: nn.Embedding) -> list[Any]:
