@@ -129,6 +129,13 @@ def test_a_hang_fails_with_every_ranks_stack_and_is_tried_again_under_a_longer_d
     ]
 
 
+def test_ranks_that_wait_for_each_other_fail_before_the_deadline(with_fault):
+    record = with_fault("deadlock", timeout=600)
+    assert record.reason.startswith("hang: rank 0 and rank 1 wait for each other")
+    assert (record.status, record.faults[0].symptom) == ("fail", "out-of-step")
+    assert record.detail.count("in faulty_backward") == 2
+
+
 @pytest.mark.parametrize("fault", [("signalled", 9), "out_of_memory", ("raises", NO_HEADER)])
 def test_the_machines_faults_are_not_deepspeeds(with_fault, fault):
     record = with_fault(fault)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from dsparity.processes import process
 from dsparity.processes.cluster import STORE_VARIABLE
 from dsparity.schemas.provenance import Placement
 
@@ -76,7 +77,10 @@ def join(placement: Placement, *, bind: bool = False) -> Group:
         world_size=placement.ranks,
         device_id=device if bind and device.type == "cuda" else None,
     )
-    return Group(rank, placement.ranks, device, dist.new_group(backend="gloo"))
+    side = dist.new_group(backend="gloo")
+    if placement.backend != "nccl" and STORE_VARIABLE not in os.environ:
+        process.wait_for_peers_alone()
+    return Group(rank, placement.ranks, device, side)
 
 
 def _store(placement: Placement) -> dist.Store:

@@ -18,6 +18,7 @@ from types import FrameType
 
 import psutil
 
+from dsparity.processes import deadlock
 from dsparity.processes.job import RAISED_BY, Failure, Process, class_name
 from dsparity.storage.files import write_whole
 
@@ -33,7 +34,7 @@ NEWS = "news"
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_job_folder: Path | None = None
+_stem: Path | None = None
 
 
 def die_with_parent(how: signal.Signals) -> None:
@@ -78,8 +79,8 @@ def fork(body: Callable[[], object], on_orphan: signal.Signals) -> int:
 
 def run(process: Process, stem: Path) -> None:
     """Call the entry, leaving its output in `stem`.log and its result in `stem`.value or `stem`.failure."""
-    global _job_folder
-    _job_folder = stem.parent
+    global _stem
+    _stem = stem
     os.setpgid(0, 0)  # so that a signal to its group, as libraries send, reaches none of ours
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -107,10 +108,10 @@ def run(process: Process, stem: Path) -> None:
 @contextlib.contextmanager
 def pause(reason: str) -> Iterator[None]:
     """Stop the job's clock for work that is not the job's own, such as building a native op."""
-    if _job_folder is None:
+    if _stem is None:
         yield
         return
-    marker = _job_folder / f"{os.getpid()}.pause"
+    marker = _stem.with_name(f"{os.getpid()}.pause")
     write_whole(marker, reason)
     try:
         yield
@@ -120,8 +121,14 @@ def pause(reason: str) -> Iterator[None]:
 
 def tell(news: str) -> None:
     """Show the user how far the job has come."""
-    if _job_folder is not None:
-        write_whole(_job_folder / NEWS, news)
+    if _stem is not None:
+        write_whole(_stem.with_name(NEWS), news)
+
+
+def wait_for_peers_alone() -> None:
+    """From here on, the job ends early if all of its processes stand still in collectives."""
+    if _stem is not None:
+        deadlock.answer_at(_stem)
 
 
 def _describe(name: str, error: BaseException) -> Failure:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from dsparity.processes import process, shortage
+from dsparity.processes import deadlock, process, shortage
 from dsparity.processes.job import SERVING, Failure, Job, Outcome, class_name
 from dsparity.schemas.errors import HarnessError
 
@@ -65,7 +65,7 @@ class Supervisor:
 
     def _follow(self, client: socket.socket, notify: Callable[[str], None]) -> Outcome:
         spent = paused = 0.0
-        told = None
+        told, lookout = None, deadlock.Lookout()
         while self._running:
             start = time.monotonic()
             cancelled = self._wait(client, _IDLE_POLL_SECONDS if told == SERVING else _POLL_SECONDS)
@@ -80,6 +80,8 @@ class Supervisor:
                 spent += time.monotonic() - start
             else:
                 paused += time.monotonic() - start
+            if lookout.sees_one({self._pids[index]: self._stem(index) for index in self._running}):
+                return self._stuck(deadlock.MESSAGE)
             if self._running and spent > self._job.timeout:
                 return self._stuck(f"did not finish in {self._job.timeout:g} s")
             if paused > _LONGEST_PAUSE_SECONDS and reason != SERVING:

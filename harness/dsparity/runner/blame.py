@@ -3,6 +3,7 @@
 import re
 import signal
 
+from dsparity.processes import deadlock
 from dsparity.processes.job import Failure, class_name
 from dsparity.processes.parent import IMPORT
 from dsparity.processes.process import UNREPORTED
@@ -73,7 +74,7 @@ def blame(failure: Failure, *, without_deepspeed: bool = False) -> Stopped:
     }[failure.cause]
     if failure.cause == "exception" and (place := failure.places.get("deepspeed")):
         reason = f"{reason.rstrip(': ')} (at {place})"
-    if _MISMATCH in failure.detail:
+    if _is_out_of_step(failure):
         reason += ": the ranks are out of step, with collectives that do not pair up"
     for lack, cause in LACKS.items():
         if class_name(lack) in failure.classes:
@@ -101,7 +102,7 @@ def blame(failure: Failure, *, without_deepspeed: bool = False) -> Stopped:
 
 def _fault(failure: Failure, message: str) -> Fault:
     if failure.cause == "hang":
-        return Fault(kind="hang", message=message, symptom="out-of-step" if _MISMATCH in failure.detail else "deadline")
+        return Fault(kind="hang", message=message, symptom="out-of-step" if _is_out_of_step(failure) else "deadline")
     number = failure.processes[0].removeprefix("rank ")
     return Fault(
         kind="crash",
@@ -113,6 +114,10 @@ def _fault(failure: Failure, message: str) -> Fault:
         raised_in=failure.functions.get("deepspeed"),
         raised_at=failure.places.get("deepspeed"),
     )
+
+
+def _is_out_of_step(failure: Failure) -> bool:
+    return _MISMATCH in failure.detail or failure.message == deadlock.MESSAGE
 
 
 def _is_ours(failure: Failure) -> bool:

@@ -116,5 +116,10 @@ def bare_assertion(engine: Any) -> None:
     in_backward(engine, action, rank=0)
 
 
+def deadlock(engine: Any) -> None:
+    unmet = torch.distributed.new_group()
+    in_backward(engine, lambda: torch.distributed.barrier(unmet), rank=1)
+
+
 def hang(engine: Any) -> None:
     in_backward(engine, lambda: time.sleep(3600), rank=1)
