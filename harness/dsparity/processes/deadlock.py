@@ -5,6 +5,7 @@ A rank that waits for anything else, such as a disk, a lock or a busy core, may 
 
 import faulthandler
 import os
+import re
 import signal
 import time
 from collections.abc import Mapping
@@ -16,7 +17,9 @@ MESSAGE = "wait for each other"
 
 #: Libraries take SIGUSR1 and SIGUSR2.
 _TELL_STACKS = signal.SIGRTMIN + 7
-_SUFFIX, _OF_COLLECTIVES = ".stacks", "/torch/distributed/distributed_c10d.py"
+_SUFFIX = ".stacks"
+#: An operator sleeps only for a collective, as DeepCompile's do.
+_IN_A_COLLECTIVE = re.compile(r'/torch/distributed/distributed_c10d\.py"|call first\):\n.*/torch/_ops\.py"')
 _SECONDS_BETWEEN_LOOKS, _SECONDS_TO_ANSWER, _LOOKS = 1.0, 0.1, 3
 #: Gloo polls its sockets while it waits.
 _IDLE_SHARE = 0.05
@@ -43,7 +46,7 @@ class Lookout:
         used, self._used = self._used, sum(sum(one.cpu_times()[:2]) for one in files)
         is_idle = self._used - used < _IDLE_SHARE * seconds * len(files)
         stacks = _stacks(files) if is_idle and all(map(Path.exists, files.values())) else []
-        is_stuck = bool(stacks) and all(_OF_COLLECTIVES in one for one in stacks)
+        is_stuck = bool(stacks) and all(map(_IN_A_COLLECTIVE.search, stacks))
         self._times_seen = self._times_seen + 1 if is_stuck and stacks == self._stacks else int(is_stuck)
         self._looked, self._stacks = time.monotonic(), stacks
         return self._times_seen >= _LOOKS
