@@ -113,6 +113,8 @@ def test_a_verdict_that_is_lost_does_not_pass_among_others(base, head):
     found = comparison_of((PASS, PASS), (base, head))
     assert (found.exit_code, found.mended) == (2, ())
     assert found.why_no_verdict == "zero/case1 was judged on BASE, but not on HEAD: why"
+    told = [(one.scenarios, one.lines) for section in outline.sections(found) for one in section.entries]
+    assert (("zero/case1",), ("why",)) in told
 
 
 def test_a_listed_defect_whose_figures_no_longer_fit_is_a_finding():

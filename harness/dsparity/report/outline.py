@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dsparity.analysis.causes import by_cause
 from dsparity.analysis.changes import Change, Growth
-from dsparity.analysis.comparison import Comparison
+from dsparity.analysis.comparison import Comparison, lost_verdict
 from dsparity.defects.defect import listed
 from dsparity.report import units
 from dsparity.schemas.lines import LinesRun
@@ -110,9 +110,14 @@ def sections(comparison: Comparison) -> list[Section]:
     skipped = [("skip", head) for base, head in pairs if base.status == head.status == "skip"]
     lacking = [("skip on HEAD", head) for base, head in pairs if head.is_skipped_by_machine and base.status != "skip"]
     errors = [(f"error on {side}", record) for side, record in comparison.errors]
+    unjudged = [
+        ("unjudged on HEAD", head)
+        for base, head in pairs
+        if head.status == "unjudged" and (head.is_users or lost_verdict(base, head))
+    ]
     found = [
         Section("Worse", _entries(comparison.findings, repeats), alarming=True),
-        Section("Not compared", _by_reason(errors) + unreached, alarming=True),
+        Section("Not compared", _by_reason(errors + unjudged) + unreached, alarming=True),
         Section("Inconclusive", unsure, advice=ADVICE),
         Section("Acknowledged", accepted),
         Section("Fixed or cheaper", _entries(comparison.mended)),
@@ -181,7 +186,7 @@ def summary(comparison: Comparison) -> str:
     if comparison.measured_nothing:
         lead = "nothing was judged"
     elif comparison.why_no_verdict:
-        lead = f"a check of yours has no verdict, {lead}"
+        lead = f"a verdict is missing, {lead}"
     total = units.counted(len(comparison.scenarios) + len(comparison.unmeasured))
     told = ", ".join([lead, *(f"{count} {what}" for what, count in counts.items() if count)])
     count = len(comparison.passed_on_head)
