@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from dsparity.runner.measure import measure
 from dsparity.schemas.fault import Fault
 from dsparity.schemas.settings import Settings
 from dsparity.selection import catalogue
@@ -127,6 +128,11 @@ def test_a_hang_fails_with_every_ranks_stack_and_is_tried_again_under_a_longer_d
         record,
         None,
     ]
+
+
+def test_collectives_end_in_order_as_on_gpus(faulty):
+    record = measure(catalogue()["zero/stage0-fp32-mlp"], faulty("waits_for_the_last"), timed=False, metered=False)
+    assert record.status == "pass", record.reason
 
 
 def test_ranks_that_wait_for_each_other_fail_before_the_deadline(with_fault):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dsparity.devices import emulated
+from dsparity.devices import emulated, gloo
 from dsparity.devices.loading import load_deepspeed
 from dsparity.devices.watching import Watch
 from dsparity.meters import dispatcher, lines, memory, nccl_log, timing, traffic
@@ -64,6 +64,8 @@ def _run(launch: Launch) -> dict[str, Any]:
 def join(launch: Launch) -> Group:
     if launch.placement.device == "emulated":
         emulated.install()
+    if launch.placement.device == "cpu":
+        gloo.keep_order()
     if launch.pairs_collectives:
         torch.distributed.set_debug_level(torch.distributed.DebugLevel.DETAIL)
     return groups.join(launch.placement, bind=marks.binds_device(launch.tree, launch.placement.ranks))

@@ -49,6 +49,7 @@ def predates_safe_loading(package: Path) -> bool:
 def accommodations(tree: Tree, device: Device) -> tuple[str, ...]:
     """What `loading.load` changes in DeepSpeed's surroundings."""
     made = ["the shared-memory comm op is off, so that gloo carries every collective", "fp16 is declared supported"]
+    made.append("gloo ends collectives in order, as NCCL does")
     loading = ["torch.load takes any object, as it did in this DeepSpeed's time"]
     emulated = ["the GPU is emulated: the CPU's kernels stand in for CUDA's, and gloo for NCCL"]
     by_device = {"cpu": made, "emulated": emulated, "cuda": []}[device]

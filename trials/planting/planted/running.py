@@ -116,6 +116,17 @@ def bare_assertion(engine: Any) -> None:
     in_backward(engine, action, rank=0)
 
 
+def waits_for_the_last(engine: Any) -> None:
+    """No fault on NCCL."""
+
+    def action() -> None:
+        large, small = (torch.distributed.all_reduce(torch.ones(size), async_op=True) for size in (2**22, 1))
+        small.wait()
+        assert large.is_completed()
+
+    in_backward(engine, action)
+
+
 def deadlock(engine: Any) -> None:
     unmet = torch.distributed.new_group()
     in_backward(engine, lambda: torch.distributed.barrier(unmet), rank=1)
