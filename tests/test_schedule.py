@@ -16,6 +16,7 @@ from trials import planting
 SCHEDULER = "compile/list_schedule.py"
 PROFILER = "compile/profilers/graph_profile.py"
 PREFETCH = "compile/passes/prefetch.py"
+GATHERS = "compile/passes/zero3_compile.py"
 PERSISTENCE = "compile/passes/selective_gather.py"
 
 #: The file, an expression in it, what it becomes, the scenario that must notice, and how.
@@ -49,6 +50,41 @@ BROKEN_RULES = {
         "sorted(fallback_ags, key=lambda one: (one.free_acc_mem, one.free_cost))",
         "fallback-smaller-first",
         "equally many further bytes",
+    ),
+    "releases-at-the-first-use": (
+        GATHERS,
+        "len(users)",
+        "min(len(users), 1)",
+        "gathers-shared",
+        "reads a weight after its release",
+    ),
+    "releases-a-tuple": (
+        GATHERS,
+        "secondary_user.target == _operator.getitem",
+        "False",
+        "gathers-normalized",
+        "a release is given a tuple",
+    ),
+    "takes-a-view-for-a-use": (
+        "compile/util.py",
+        "return_info.alias_info is not None",
+        "False",
+        "gathers-viewed",
+        "reads a weight after its release",
+    ),
+    "gathers-in-another-dtype": (
+        GATHERS,
+        "param_manager.params[pn.name].dtype",
+        "torch.bfloat16",
+        "gathers-cast",
+        "the graph raises|the results change",
+    ),
+    "counts-a-use-too-many": (
+        GATHERS,
+        "[graph_id, ds_id, n_users]",
+        "[graph_id, ds_id, n_users + 1]",
+        "gathers-unused",
+        "a weight is never released",
     ),
     "backfills-ones": (
         PROFILER,
@@ -140,7 +176,7 @@ def fast_free_schedule(graph, *arguments, **options):
         return graph
     graph = _sound_schedule(graph, *arguments, **options)
     nodes = {node.name: node for node in graph.nodes}
-    wait, use, release = nodes["wait_allgather_ds_param_p0"], nodes["use_u0"], nodes.get("release_ds_param_p0_u0")
+    wait, use, release = map(nodes.get, ("wait_allgather_ds_param_p0", "use_u0", "release_ds_param_p0_u0"))
     if planted("wait-before-gather"):
         wait.args[0].prepend(wait)
     if planted("use-before-wait"):
@@ -181,6 +217,11 @@ def test_a_chain_holds_one_parameter_at_a_time(target):
 def test_a_long_chain_overflows_the_stack(target):
     record = untimed("schedule/chain-1000", target)
     assert (record.status, record.reason.partition(":")[0]) == ("known", "scheduler-recurses-too-deep")
+
+
+def test_a_weight_that_is_split_is_released_too_early(target):
+    record = untimed("schedule/gathers-split", target)
+    assert (record.status, record.reason.partition(":")[0]) == ("known", "deepcompile-frees-split-weights")
 
 
 @pytest.mark.parametrize("variant", sorted({"random-100", *(rule[3] for rule in BROKEN_RULES.values())}))

@@ -24,7 +24,7 @@ _OFFLOAD_PASSES = {
 #: What real models and loops do to a graph, as traits of the training family.
 _OF_REAL_RUNS = (
     *("stage1 accumulation", "stage2 accumulation tiny-buckets", "stage3 accumulation odd-sizes"),
-    *("stage3 frozen tied", "stage3 autocast", "stage3 ragged"),
+    *("stage3 frozen tied", "stage3 autocast", "stage3 ragged", "stage3 split-weight"),
     *(f"stage{stage} {more}" for stage in (1, 3) for more in ("checked-values self-taught", "evaluation")),
     *("stage3 viewed-weight sliced-table attention", "stage3 checkpointing", "stage3 bf16 scalar one-element"),
     *("stage2 bf16 clipping groups resume", "stage3 clipping groups resume", "stage3 sometimes-unused"),

@@ -18,6 +18,15 @@ _RULES = {
     "fallback-less-to-come-first": "where none is releasable, the fewest further bytes win",
     "fallback-smaller-first": "where none is releasable and the further bytes tie, the smaller goes first",
 }
+_LAYERS = {
+    "plain": "Linears, convolutions and attention",
+    "viewed": "views of weights",
+    "normalized": "norms, whose operators have several results",
+    "cast": "weights that are cast",
+    "shared": "weights that are used twice",
+    "unused": "weights that the forward pass does not read",
+    "split": "weights that are cut into pieces",
+}
 _GAPS = {"operators": "operator profile", "memory": "memory profile alone"}
 
 
@@ -28,6 +37,11 @@ def scenarios() -> Iterator[Scenario]:
         yield scenario.replace(large=size == 1000)
     for rule, description in _RULES.items():
         yield _scenario(rule, f"fast_free_schedule: {description}", "scheduler:Contest", rule=rule)
+
+    for kind, layers in _LAYERS.items():
+        description = f"Gathers and releases are placed around {layers}"
+        workload = Probe(name="schedule.gathering:Gathers", arguments={"kind": kind}, has_steps=False)
+        yield Scenario(id=f"schedule/gathers-{kind}", description=description, workload=workload, ranks=1)
 
     yield _scenario("backfill", "A half-profiled graph is filled with zeros, marked and scheduled", "profiles:Backfill")
     for gap, profile in _GAPS.items():

@@ -56,7 +56,7 @@ class Fault(Data):
     #: - a race: unordered; reused, where freed memory may be handed out while a stream still uses it
     #: - a crash or hang: exception, exit, deadline, out-of-step
     #: - DeepCompile's passes: graph-raises, node-lost, node-gained, disorder, rule-broken, backfill, acted-on-gap,
-    #:   disagreement, reused
+    #:   disagreement, reused, not-gathered
     symptom: str = ""
     #: The rank or replica that it names.
     rank: int | None = None

@@ -106,6 +106,7 @@ class Blocks(Data):
         width = self.sizes[1]
         sizes = dict.fromkeys(_ONE_LINEAR_LAYER, linear := width * (width + 1))
         sizes |= {"attention": 4 * linear + 21 * width + 8, "recurrent": 6 * linear, "kept-in-fp32": width**2}
+        sizes |= {"split-weight": 2 * width**2}
         sizes |= dict.fromkeys(("resampling", "unused-output"), 2 * linear)
         sizes |= dict.fromkeys(("parametrized", "vector-input"), linear + width)
         sizes |= dict.fromkeys(("sliced-table", "sparse"), self.length * width)

@@ -23,6 +23,7 @@ _SMALL_BUCKET, _LARGE_BUCKET = 1_500, 50_000
 _CONFIGS_OF_PROBES: dict[str, dict[str, Any]] = {
     "construction": {"zero_optimization.stage": 3},
     "life.building": {"zero_optimization.stage": 3},
+    "schedule.gathering": {"zero_optimization.stage": 3, "compile.deepcompile": True},
     "schedule.scheduler": {"zero_optimization.stage": 3, "compile.deepcompile": True},
 }
 

@@ -124,6 +124,12 @@ class Viewing(nn.Linear):
         return input @ weight_BWW + self.bias.reshape(1, 1, -1).narrow(2, 0, self.out_features)
 
 
+class Splitting(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        gate_WW, up_WW = self.weight.chunk(2)
+        return F.linear(input, gate_WW).sigmoid() * F.linear(input, up_WW)
+
+
 class Table(nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
         return self.weight[: len(input)]
@@ -225,6 +231,8 @@ def unusual_layers(spec: Blocks) -> nn.Sequential:
         layers.add_module("checked", Checking(nn.Linear(width, width)))
     if "viewed-weight" in options:
         layers.add_module("viewed", Around(Viewing(width, width)))
+    if "split-weight" in options:
+        layers.add_module("split", Around(Splitting(width, 2 * width, bias=False)))
     if "sliced-table" in options:
         layers.add_module("table", Positioned(Table(spec.length, width)))
     if "sparse" in options:

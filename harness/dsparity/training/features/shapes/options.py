@@ -106,6 +106,7 @@ FEATURES = (
                     "vector-input": "a Linear that is given one vector",
                     "sliced-table": "a layer that returns a slice of its weight",
                     "viewed-weight": "a layer that uses views of its weights",
+                    "split-weight": "a layer that cuts its weight into pieces",
                     "checked-values": "a layer that branches on its output's values",
                     "gradient-hook": "a hook that masks a weight's gradient",
                 }.items()

@@ -1,17 +1,17 @@
 """A plan as an FX graph of gather, wait, use and release nodes, and the reading of such a graph."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Interpreter, Node
+from torch.fx import Graph, Node
 
 from dsparity.parity.dtypes import FP32_ROUNDOFF
 from dsparity.parity.rule import Checker, Triple
 from dsparity.training.models import seeding
+from dsparity.training.probes.schedule.machine import Machine
 from dsparity.training.probes.schedule.plans import WIDTH, Plan
 from dsparity.training.probes.schedule.private_names import internals
 
@@ -123,37 +123,7 @@ def _disorders(plan: Plan, original: Graph, scheduled: Graph) -> Iterator[tuple[
                     yield "disorder", f"the schedule has {later} before {earlier}"
 
 
-class _Machine(Interpreter):
-    """Runs the `dc` operators on one buffer a parameter, which holds NaN until its wait and after its last release."""
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(torch.nn.Module(), graph=graph)
-        self._operators = {
-            internals.operator(name): getattr(self, f"_{name}") for name in ("gather", "wait", "release")
-        }
-        self._shards: dict[int, Tensor] = {}
-        self._buffers: dict[int, Tensor] = {}
-        self._releases: Counter[int] = Counter()
-
-    def call_function(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return self._operators.get(target, target)(*args, **kwargs)
-
-    def _gather(self, shard: Tensor, _: int, parameter: int) -> Tensor:
-        self._shards[parameter], self._buffers[parameter] = shard, torch.full_like(shard, torch.nan)
-        return self._buffers[parameter]
-
-    def _wait(self, buffer: Tensor, _: int, parameter: int) -> Tensor:
-        self._buffers[parameter].copy_(self._shards[parameter])
-        return buffer
-
-    def _release(self, result: Tensor, _: int, parameter: int, users: int) -> Tensor:
-        self._releases[parameter] += 1
-        if self._releases[parameter] == users:
-            self._buffers[parameter].fill_(torch.nan)
-        return result
-
-
 def _outputs(plan: Plan, graph: Graph, seed: int, dtype: torch.dtype) -> Tensor:
     random = seeding.generator(seed, "schedule")
     shapes = [*((parameter.rows, WIDTH) for parameter in plan.parameters), (WIDTH,)]
-    return torch.stack(_Machine(graph).run(*(torch.randn(shape, generator=random).to(dtype) for shape in shapes)))
+    return torch.stack(Machine(graph).run(*(torch.randn(shape, generator=random).to(dtype) for shape in shapes)))

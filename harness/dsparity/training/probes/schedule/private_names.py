@@ -6,6 +6,8 @@ internals = Internals(
     __name__,
     dc_handle="deepspeed.compile.util:dc_handle",
     dc_schemas="ops/csrc/compile/init.cpp",
+    dc_stage3="ops/csrc/compile/z3.cpp",
+    add_gather_and_release="deepspeed.compile.passes.zero3_compile:add_gather_and_release",
     fast_free_schedule="deepspeed.compile.list_schedule:fast_free_schedule",
     backfill_profile="deepspeed.compile.profilers.graph_profile:_backfill_missing_profile_metadata",
     is_profile_incomplete="deepspeed.compile.profilers.graph_profile:is_profile_incomplete",
