@@ -18,14 +18,11 @@ from dsparity.versions import specs
 
 #: The kinds of finding that each label calls for. Ranks that are out of step may abort or hang.
 _KINDS = {"numbers": "parity", "hang": "crash", "crash": "crash", "memory": "memory", "traffic": "traffic"}
-#: Races that the stream check was built on, though they are in the half that was set aside.
-_RACES = ("be60451f", "dac1525b", "f897b673")
 _SECONDS_BETWEEN_LOOKS = 2
 
 
 class Commits(StrEnum):
-    blind = "blind"
-    spent = "spent"
+    fixes = "fixes"
     quiet = "quiet"
 
 
@@ -37,12 +34,8 @@ def _rows(name: str) -> list[dict[str, str]]:
 def _listed(commits: Commits) -> list[dict[str, str]]:
     if commits is Commits.quiet:
         return _rows("quiet")
-    fixes = _rows("fixes")
-    aside = [one for one in fixes if one["needs"] == "gpu" and one["commit"] >= "8" and one["commit"][:8] not in _RACES]
-    if commits is Commits.blind:
-        return aside
-    spent = [*_rows("blind"), *(one for one in fixes if one not in aside)]
-    return Random(0).sample(spent, len(spent))  # so that the first few are a fair sample
+    fixes = [*_rows("blind"), *_rows("fixes")]
+    return Random(0).sample(fixes, len(fixes))  # so that the first few are a fair sample
 
 
 def _findings(file: Path) -> list[dict[str, Any]]:

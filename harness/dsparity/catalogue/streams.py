@@ -36,6 +36,7 @@ _BY_STAGE = {
         *(*_REDUCTIONS, "no-overlap", "everything-kept", "persistence", "sequential-gathers", "free-running"),
         *("checkpointing", "bf16 zero-init hpz", "offload-states deepspeed-adam", "bf16 cpu-both accumulation"),
         *(*_BESIDE, "edit-together", "reordered everything-kept", "unused", "bf16 cpu-optimizer deepspeed-adam"),
+        "cpu-both unpinned-weights",
         *(f"cpu-optimizer {more}" for more in _OFFLOADS),
         *(f"cpu-optimizer deepspeed-adam partial-offload {more}" for more in _PARTLY_OFFLOADED),
     ),

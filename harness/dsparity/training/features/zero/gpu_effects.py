@@ -61,7 +61,7 @@ class GpuEffects(Hooks):
                 option=f"zero_optimization.{name}.pin_memory",
                 statement=f"`{name}` keeps its tensors in {'pinned' if pins else 'pageable'} memory",
                 shown=any(one.is_pinned() for one in tensors) == pins,
-                required=is_plain and pins and bool(tensors) and self._is_plain_loop,
+                required=is_plain and bool(tensors) and self._is_plain_loop,
             )
 
 

@@ -167,6 +167,9 @@ FEATURES = (
             ),
             setting("unpinned", "cpu-optimizer|cpu-both", {"zero_optimization.offload_optimizer.pin_memory": False}),
             setting(
+                "unpinned-weights", "cpu-both", {"zero_optimization.offload_param.pin_memory": False}, excluded=AWKWARD
+            ),
+            setting(
                 "partial-offload",
                 "",
                 {"zero_optimization.offload_optimizer.ratio": 0.5, **zero(sub_group_size=4096)},
