@@ -10,6 +10,6 @@ The tables are model-labelled, by the commits' messages alone.
 | picks.tsv | scenarios that show a fix, which the standard suite keeps |
 | quiet.tsv | commits that fix nothing |
 
-Those of blind.tsv were scored by dsparity at 829c075. The fixes from 8 to f that need a GPU were scored at 92d074e, less
-three races that the stream check was built on, and two faults of the scheduler that had records already.
+Those of blind.tsv were scored by dsparity at 829c075. The fixes from 8 to f that need a GPU were scored at 92d074e,
+less three races that the stream check was built on, and two faults of the scheduler that had records already.
 """
