@@ -135,8 +135,9 @@ def test_collectives_end_in_order_as_on_gpus(faulty):
     assert record.status == "pass", record.reason
 
 
-def test_ranks_that_wait_for_each_other_fail_before_the_deadline(with_fault):
-    record = with_fault("deadlock", timeout=600)
+@pytest.mark.parametrize("is_async", [False, True])
+def test_ranks_that_wait_for_each_other_fail_before_the_deadline(with_fault, is_async):
+    record = with_fault(("deadlock", is_async), timeout=600)
     assert record.reason.startswith("hang: rank 0 and rank 1 wait for each other")
     assert (record.status, record.faults[0].symptom) == ("fail", "out-of-step")
     assert record.detail.count("in faulty_backward") == 2

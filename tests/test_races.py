@@ -3,6 +3,7 @@
 import pytest
 
 from dsparity.analysis.changes import compare_records
+from dsparity.catalogue.draws import Draw
 from dsparity.configs.setup import Setup
 from dsparity.runner import races
 from dsparity.runner.launcher import emulating, open_target
@@ -83,6 +84,12 @@ def test_check_also_tries_a_configs_code_for_gpus(racing):
     assert any("on an emulated GPU" in note for note in sound.notes)
     assert broken.status == "fail" and broken.reason.startswith("on an emulated GPU: step 1: race: ")
     assert "--device" not in broken.reproduce["native"]
+
+
+def test_a_users_training_fails_for_an_option_that_does_nothing_only_on_gpus(racing):
+    scenario = Draw(traits=("stage3", "cpu-both", "unpinned-weights")).scenario("project/mine")
+    record = measure(scenario, racing(), timed=False, metered=False)
+    assert (record.status, record.defects) == ("fail", ("offloaded-weights-are-always-pinned",)), record.reason
 
 
 @pytest.mark.parametrize("name", ["streams/stage3-bf16-accumulation", "streams/stage3-free-running"])

@@ -58,6 +58,13 @@ BROKEN_RULES = {
         "gathers-shared",
         "reads a weight after its release",
     ),
+    "leaves-weights-in-shards": (
+        GATHERS,
+        "len(pn.users) == 0",
+        "len(pn.users) <= 1",
+        "gathers-plain",
+        "reads a weight that is never gathered",
+    ),
     "releases-a-tuple": (
         GATHERS,
         "secondary_user.target == _operator.getitem",

@@ -27,7 +27,7 @@ DEFAULTS: dict[str, Any] = {
     f"{ZERO}.reduce_scatter": True,
     f"{ZERO}.offload_optimizer.device": "none",
     f"{ZERO}.offload_param.device": "none",
-    f"{ZERO}.offload_param.pin_memory": True,
+    f"{ZERO}.offload_param.pin_memory": True,  # older releases have False, but only a stated wish can be ignored
     f"{ZERO}.stage3_param_persistence_threshold": 100_000,
     f"{ZERO}.zero_hpz_partition_size": 1,
 }

@@ -83,6 +83,7 @@ def run(process: Process, stem: Path) -> None:
     _stem = stem
     os.setpgid(0, 0)  # so that a signal to its group, as libraries send, reaches none of ours
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    deadlock.hold_questions()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.chdir(stem.parent)
     os.environ.update(process.env)

@@ -29,6 +29,7 @@ def joined(record: Record, emulated: Record) -> Record:
     notes = (*record.evidence.notes, *(one for one in emulated.evidence.notes if one not in record.evidence.notes))
     evidence = record.evidence.replace(
         also_emulated=True,
+        absent=tuple(dict.fromkeys((*record.evidence.absent, *emulated.evidence.absent))),
         doubt=record.evidence.doubt or (doubt and f"{LABEL}: {doubt}"),
         notes=notes if stop else (*notes, f"DeepSpeed's code for GPUs was judged too, {LABEL}"),
     )

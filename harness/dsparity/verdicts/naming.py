@@ -18,6 +18,8 @@ def named(record: Record, faults: Sequence[Fault], defects: Sequence[Defect]) ->
     situation = situation_of(record)
     if situation is None or not faults or record.evidence.culprit:
         return []
+    if record.evidence.also_emulated:  # which it is only if the CPU's run has no fault
+        situation = dataclasses.replace(situation, device="emulated")
     found = matching.named(situation, faults, defects)
     rest = [fault for fault in faults if not any(match.resembles(fault) for match in found)]
     if situation.device == "cpu":  # a check has its code for GPUs tried on the emulated one

@@ -127,9 +127,15 @@ def waits_for_the_last(engine: Any) -> None:
     in_backward(engine, action)
 
 
-def deadlock(engine: Any) -> None:
+def deadlock(engine: Any, is_async: bool) -> None:
+    from deepspeed.utils import instrument_w_nvtx
+
+    def action() -> None:
+        if handle := torch.distributed.barrier(unmet, async_op=is_async):
+            instrument_w_nvtx(handle.wait)()  # as stage 3 does
+
     unmet = torch.distributed.new_group()
-    in_backward(engine, lambda: torch.distributed.barrier(unmet), rank=1)
+    in_backward(engine, action, rank=1)
 
 
 def hang(engine: Any) -> None:

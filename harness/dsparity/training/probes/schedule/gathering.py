@@ -28,7 +28,7 @@ class Gathers(ProbeWork):
     def __init__(self, context: Context, kind: str) -> None:
         self._runtime, self._stacks = Runtime(context), layers.stacks(kind, _STACKS, context.seed)
         #: Otherwise a release only empties the tensor, and its views keep the memory.
-        self._frees_views = "resize_bytes" in internals.source(context.tree.package, "dc_stage3")
+        self._frees_views = "storage()" in internals.source(context.tree.package, "dc_stage3")
         self._random = seeding.generator(context.seed, "gathers")
 
     def check(self, checker: Checker) -> list[Claim]:
@@ -41,7 +41,7 @@ class Gathers(ProbeWork):
                 gathers += sum(node.target == internals.operator("gather") for node in compiled.nodes)
                 for symptom, words in dict.fromkeys(_faults(graph, Machine(compiled, self._frees_views), inputs)):
                     where = ", then ".join(stack)
-                    checker.fault(symptom, f"in the {name} pass of {where}, {words}", "path", expected=where)
+                    checker.fault(symptom, f"in the {name} pass of {where}, {words}", "path", seen=words)
         return [Claim.of("the pass adds gathers", gathers > 0, "none")]
 
 
@@ -82,6 +82,7 @@ def _compiled(graph: Graph, inputs: Sequence[Tensor]) -> Graph:
 def _faults(graph: Graph, machine: Machine, inputs: Sequence[Tensor]) -> Iterator[tuple[str, str]]:
     inputs = [one.detach() for one in inputs]
     wanted = Machine(graph).run(*inputs)
+    machine.take_as_shards(inputs[:-1])
     try:
         found = machine.run(*inputs)
     except RuntimeError as error:

@@ -1,6 +1,7 @@
 """Runs a graph that has the `dc` operators, in one process."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -29,6 +30,10 @@ class Machine(Interpreter):
         self.held: set[int] = set()
         #: What the native op would not survive: each a symptom and its words.
         self.faults: list[tuple[str, str]] = []
+
+    def take_as_shards(self, weights: Iterable[Tensor]) -> None:
+        """Only a gather may then read them."""
+        self._barred |= dict.fromkeys(map(_address, weights), "a weight that is never gathered")
 
     def call_function(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if target not in self._operators and isinstance(target, torch._ops.OpOverload) and not target.is_view:
