@@ -74,6 +74,7 @@ def test_wrong_training_fails(with_fault, fault, name, reason):
         ("latest_not_moved", "stage0-resume-untagged", "step 4: "),
         ("trained_weights_excluded", "stage0-resume-frozen-excluded-mostly-frozen", "step 4: "),
         ("buffers_not_exported", "stage2-bf16-odd-sizes-tied-frozen-buffers-export-script", "blocks.0.gain is missing"),
+        ("export_script_raises", "stage2-bf16-odd-sizes-tied-frozen-buffers-export-script", "raised KeyError"),
         ("first_rank_modifies", "stage3-modified-on-one-rank", "step 1: "),
         ("every_rank_loads_the_same", "stage0-data-loader", "the replicas see each sample once"),
         ("monitor_sums_the_losses", "stage2-accumulation-logged", "the monitor has the step's mean loss"),

@@ -30,6 +30,10 @@ def trained_weights_excluded(engine: Any) -> None:
     engine.module_state_dict = lambda exclude_frozen_parameters: {} if exclude_frozen_parameters else state()
 
 
+def export_script_raises(engine: Any) -> None:
+    engine._copy_recovery_script = lambda folder: Path(folder, "zero_to_fp32.py").write_text("raise KeyError")
+
+
 def buffers_not_exported(engine: Any) -> None:
     engine._get_buffer_names = list
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from dsparity.capture.internals import Internals
+from dsparity.processes.job import RAISED_BY
 from dsparity.schemas.errors import Unsupported
 from dsparity.schemas.training import Training
 from dsparity.schemas.trait import KNOWN_DEFECT, ZERO, awkward_option, loop_option, zero
@@ -68,7 +69,11 @@ class ExportScript(Hooks):
         sys.argv[1:] = [str(folder), str(folder / "out"), "--safe_serialization", "--max_shard_size", "30KB"]
         # Under the name of the file that it is a copy of, so that `compare` knows what reaches that file.
         script = compile((folder / "zero_to_fp32.py").read_bytes(), zero_to_fp32.__file__, "exec", dont_inherit=True)
-        exec(script, {"__name__": "__main__", "__file__": str(folder / "zero_to_fp32.py")})
+        try:
+            exec(script, {"__name__": "__main__", "__file__": str(folder / "zero_to_fp32.py")})
+        except Exception as error:
+            error.add_note(f"{RAISED_BY}deepspeed")  # whose frames are those of `__main__` here
+            raise
         found = {name: one for file in (folder / "out").glob("*.safetensors") for name, one in load_file(file).items()}
         first_names = {id(one): name for name, one in rank.parameters.items()}
         state = rank.model.state_dict(keep_vars=True).items()
