@@ -22,9 +22,6 @@ def named(record: Record, faults: Sequence[Fault], defects: Sequence[Defect]) ->
         situation = dataclasses.replace(situation, device="emulated")
     found = matching.named(situation, faults, defects)
     rest = [fault for fault in faults if not any(match.resembles(fault) for match in found)]
-    if situation.device == "cpu":  # a check has its code for GPUs tried on the emulated one
-        races = [fault for fault in rest if fault.kind == "race"]
-        found += matching.named(dataclasses.replace(situation, device="emulated"), races, defects)
     if "model.kind=user" in (situation.habits or ()):  # its habits are not known, but an exception's words tell
         raised = [fault for fault in rest if fault.symptom == "exception"]
         found += matching.named(dataclasses.replace(situation, habits=None), raised, defects)
