@@ -64,6 +64,26 @@ class TestDevice(DistributedTest):
             pytest.skip("needs a GPU")
         trained(2)
 
+class TestAsTheirHarnessHasIt(DistributedTest):
+    def test_bf16(self):
+        from deepspeed.git_version_info import torch_info
+        if tuple(map(int, torch_info["nccl_version"].split("."))) < (2, 10) or float(torch_info["cuda_version"]) < 11:
+            pytest.skip("no bf16")
+        assert deepspeed.accelerator.is_current_accelerator_supported()
+
+    @pytest.fixture
+    def given(self):
+        return torch.randn(1)
+
+    def test_fixture(self, given):
+        gathered = [None, None]
+        torch.distributed.all_gather_object(gathered, (given.item(), torch.randn(1).item()))
+        assert [first == second for first, second in zip(*gathered)] == [True, False]
+
+    def test_hub(self):
+        import transformers
+        transformers.AutoConfig.from_pretrained("nobody/no-such-model")
+
 class TestHuge(TestNames):
     world_size = 8
 
@@ -134,6 +154,7 @@ def listed(targets):
 def test_those_that_start_a_few_ranks_are_listed_with_their_ranks_and_cases(listed):
     assert {name.removeprefix("upstream/"): one.ranks for name, one in listed.items()} == {
         **{"training-it-runs": 2, "training-it-runs-2": 2, "names-greeting": 1, "names-never": 1},
+        **{f"as-their-harness-has-it-{name}": 2 for name in ("bf16", "fixture", "hub")},
         **{"importing-it": 1, "names-each": 1, "device-it-runs": 2},
         **{"training-sharing": 3, "training-sharing-2": 3, "training-sharing-3": 3},
     }
@@ -189,6 +210,23 @@ def test_one_that_wants_a_gpu_is_compared_on_the_emulated_one_unless_the_user_ch
         return found.head.is_emulated, [(one.direction, one.kind) for one in found.changes]
 
     assert (changes(None), changes("cpu")) == ((True, [("worse", "parity")]), (False, []))
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "status"),
+    [("bf16", "cpu", "pass"), ("bf16", "emulated", "pass"), ("fixture", "cpu", "pass"), ("hub", "cpu", "skip")],
+)
+def test_none_fails_or_is_skipped_for_the_way_that_it_is_run(listed, targets, name, device, status):
+    scenario = listed[f"upstream/as-their-harness-has-it-{name}"].replace(gpu_branches=device == "emulated")
+    record = measure(scenario, targets["sound"].with_settings(device=None))
+    assert record.status == status, record.reason
+
+
+def test_those_of_the_one_bit_optimizers_need_cuda(tmp_path):
+    for folder in ("onebit", "zero"):
+        (tmp_path / "unit" / folder).mkdir(parents=True)
+        (tmp_path / "unit" / folder / "test_it.py").write_text(IMPORTING)
+    assert [one.cuda_only for one, _ in upstream.scenarios(tmp_path)] == [True, False]
 
 
 def test_the_tests_are_those_of_the_older_commit_on_whichever_side(targets):

@@ -21,6 +21,8 @@ SECONDS = 20.0
 #: The folders and marks of tests that train nothing, or need a network, a cluster, a disk of their own or hours.
 _LEFT_OUT = {"inference", "launcher", "autotuning", "elasticity", "monitor", "hybrid_engine", "rollout", "nvme", "aio"}
 _LEFT_OUT |= {"nightly", "evaluation", "seq_inference", "stable_diffusion"}
+#: The folder of the 1-bit optimizers' tests. They have no backend for another device, and crash there.
+_OF_CUDA = "onebit"
 #: Of one test, so many of its parametrised cases are run, each on ranks of its own.
 _MOST_CASES = 3
 _MOST_RANKS, _USUAL_RANKS = 4, 2
@@ -70,6 +72,7 @@ def scenarios(folder: Path) -> Iterator[tuple[Scenario, Test]]:
                 workload=Probe(name="upstream:OwnTest", arguments=arguments, compiles=test.compiles, has_steps=False),
                 ranks=test.ranks,
                 gpu_branches=own in emulated,
+                cuda_only=_OF_CUDA in test.file.parts,
             )
             yield scenario, test
 

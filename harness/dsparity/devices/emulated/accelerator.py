@@ -11,8 +11,8 @@ import torch
 from dsparity.devices import extension
 from dsparity.devices.emulated import NAME, runtime
 
-#: DeepSpeed's functions that let a feature run only on a device that is named `cuda`.
-_GATES = ("is_deepcompile_supported", "_validate_superoffload_accelerator")
+#: DeepSpeed's functions that let a feature run only on a device whose name they know.
+_GATES = ("is_deepcompile_supported", "_validate_superoffload_accelerator", "is_current_accelerator_supported")
 
 
 class _Torch(ModuleType):

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
+from deepspeed.git_version_info import torch_info
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from dsparity.parity.rule import Checker
 from dsparity.processes.job import RAISED_BY
@@ -33,6 +35,8 @@ _ENVIRONMENT = {
 _HELD = "{} held its own checks"
 #: So many cases are tried for one that is not skipped.
 _MOST_CASES = 48
+#: The versions of CUDA and NCCL that other devices pass for. They compute in bf16, whose tests ask for these.
+_FOR_BF16 = ("11.0", (2, 10))
 
 
 class Failed(Exception):
@@ -61,6 +65,7 @@ class OwnTest(ProbeWork):
             return path
 
         pytest.TempPathFactory.mktemp = shared_folder  # type: ignore[assignment,method-assign]
+        torch_info.update(_build_info(group.device.type))
         lend_process_group()
         judging = Judging(group)
         without = [word for name in _WITHOUT for word in ("-p", f"no:{name}")]
@@ -83,17 +88,23 @@ class OwnTest(ProbeWork):
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         """A case that is skipped gives way to the next."""
         for item in itertools.takewhile(lambda _: not (self._passed or self._error), session.items):
-            for seed in (random.seed, np.random.seed, torch.manual_seed):  # their ranks are not seeded, and so differ
-                seed((self._context.seed + self._context.group.rank) % 2**32)
+            _seed(self._context.seed)  # their harness makes a test's fixtures once, for all ranks
             item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        """Their ranks are not seeded, and so differ."""
+        _seed(self._context.seed + self._context.group.rank)
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         error = call.excinfo.value if call.excinfo else None
         if call.when == "call":  # pytest's report of it would take longer than most tests
             call.excinfo = None
         is_skip = isinstance(error, pytest.skip.Exception | pytest.xfail.Exception)
-        if error and (is_skip or call.when == "setup" or item.get_closest_marker("xfail")):
+        if error and isinstance(error.__cause__, LocalEntryNotFoundError):
+            self._skipped = f"{item.name} is skipped: it needs a model that is not in Hugging Face's cache"
+        elif error and (is_skip or call.when == "setup" or item.get_closest_marker("xfail")):
             self._skipped = f"{item.name} is skipped: {str(error) or type(error).__name__}"
         elif call.when == "call":
             self._passed, self._error = ("", self._as_deepspeeds(error, item.name)) if error else (item.name, None)
@@ -117,6 +128,18 @@ class OwnTest(ProbeWork):
         error.add_note(f"in {name}")
         error.add_note(f"{RAISED_BY}deepspeed")
         return error
+
+
+def _build_info(device: str) -> dict[str, str]:
+    """What DeepSpeed's setup.py would have written. Tests choose by it what to skip, and a checkout lacks it."""
+    cuda, nccl = (str(torch.version.cuda), torch.cuda.nccl.version()[:2]) if device == "cuda" else _FOR_BF16
+    version = ".".join(torch.__version__.split(".")[:2])
+    return {"version": version, "cuda_version": cuda, "nccl_version": ".".join(map(str, nccl))}
+
+
+def _seed(number: int) -> None:
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(number % 2**32)
 
 
 def _parameters(item: pytest.Item) -> dict[str, Any]:
