@@ -74,6 +74,17 @@ def test_bad_input_gets_one_line_and_exit_2(tmp_path, config, words, said):
     assert (done.returncode, done.stderr.count("\n"), said in done.stderr) == (2, 1, True), done.stderr
 
 
+@pytest.mark.parametrize("offload", ["none", "cpu"])
+@pytest.mark.parametrize("accumulation", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("weights", ["fp32", "bf16", "fp16"])
+def test_every_dtype_of_accumulation_that_stage_1_fails_to_reduce_is_listed(weights, accumulation, offload):
+    config = {name: {"enabled": name == weights} for name in ("bf16", "fp16")}
+    config["data_types"] = {"grad_accum_dtype": accumulation}
+    config["zero_optimization"] = {"stage": 1, "offload_optimizer": {"device": offload}}
+    is_sound = weights == accumulation or (weights, accumulation, offload) == ("bf16", "fp32", "none")
+    assert ("stage1-drops-the-reduced-gradient" in certain(config, "0.19.7")) != is_sound
+
+
 def test_a_defect_of_cpus_is_not_held_against_a_release():
     [crash] = (one for one in audit(ACCUMULATING, "0.18.8").defects if one.name == CPU_CRASH)
     assert (crash.applies, crash.condition, certain(ACCUMULATING, "0.18.8")) == ("if", "you train on CPUs", [])

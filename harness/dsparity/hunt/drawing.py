@@ -52,7 +52,7 @@ _UNFIT = (
     "adagrad|amsgrad rewrite-weights|offload-states|edit-shards",
 )
 #: Each takes the loop or the model over, so that the harness follows it only with its own partners.
-_CHOOSY = ("trainer", "accelerate", "ulysses-hf", "zenflow", "pipeline", "experts", "output-backward")
+_CHOOSY = ("trainer", "accelerate", "ulysses-hf", "zenflow", "pipeline", "experts", "output-backward", "own-cast")
 _WITH_A_PIPELINE = (
     *("clipping", "resume", "odd-sizes", "frozen", "deepspeed-adam", "sgd", "warmup", "tiny-buckets"),
     *("tied", "checkpointing", "evaluation", "logged"),

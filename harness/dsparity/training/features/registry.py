@@ -29,7 +29,7 @@ _MODULES = (
         "parallelism.autotp",
         "parallelism.resharding",
     ),
-    *("precision.dtypes", "precision.loss_scale", "precision.overflow"),
+    *("precision.dtypes", "precision.own_cast", "precision.loss_scale", "precision.overflow"),
     *("optimization.optimizers", "optimization.schedules", "optimization.clipping"),
     *("zero.stages", "zero.options", "zero.effects", "zero.gpu_effects", "zero.init", "zero.quantized"),
     *("checkpoints.export", "checkpoints.habits"),

@@ -27,6 +27,8 @@ def objections(training: Training, features: Sequence[Feature]) -> Iterator[str]
         yield from (f"{name} needs ZeRO stage 3, not stage {stage}" for name, on in only_there.items() if on)
     if stage == 0 and training.offload_optimizer:
         yield "optimizer offload needs ZeRO stage 1, 2 or 3"
+    if training.has("own-cast") and training.zero_init:
+        yield "own-cast cannot go with zero.Init, which takes the weights' dtype from the config"
     if training.has("superoffload") and not training.offload_optimizer:
         yield "SuperOffload needs optimizer offload"
     if resharding.is_resharded(training) and not resharding.suits(training.model):
