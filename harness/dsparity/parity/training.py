@@ -169,8 +169,7 @@ class TrainingJudge:
             unread = [name for name in names if not self._updates.shows_gradient(name)]
             names = [name for name in names if name not in unread]
             factors = {factor: feature for feature in self._features for factor in feature.gradient_factors()}
-            for rank, view in enumerate(after.ranks if together else ()):
-                self._check_readings(step, rank, view, runs, (1.0, *factors))
+            self._check_readings(step, after.ranks if together else (), runs, (1.0, *factors))
             factor = self._best_factor((1.0, *factors), names, before, after, reference) if factors else 1.0
             if factor != 1:
                 factors[factor].saw_gradient_factor()
@@ -269,23 +268,34 @@ class TrainingJudge:
         floating = {name: buffer for name, buffer in held.items() if buffer.is_floating_point()}
         self._compare("buffer", floating, runs, lambda run: run.buffers[0], self._roundoff, step)
 
-    def _check_readings(self, step: int, rank: int, view: RankView, runs: _Runs, factors: Sequence[float]) -> None:
+    def _check_readings(self, step: int, views: Sequence[RankView], runs: _Runs, factors: Sequence[float]) -> None:
         """What the engine's accessors told the training loop."""
+        floor, reached = self._gradient_roundoff, runs.reference.reached
 
-        def labelled(gradients: dict[str, Tensor]) -> dict[str, Tensor]:
-            reached = runs.reference.reached
-            return {f"{name} on rank {rank}": value for name, value in gradients.items() if name in reached}
+        def labelled(rank: int, read: Replayed | RankView) -> dict[str, Tensor]:
+            return {f"{name} on rank {rank}": value for name, value in read.gradients.items() if name in reached}
 
-        def norm_of(run: Replayed) -> dict[str, Tensor]:
-            return {f"rank {rank}": norm_of_all(self._edited(run.gradients))}
+        @functools.cache  # the ranks share them, and a redraw replays the whole step
+        def norms(factor: float, seed: int | None) -> tuple[Tensor, Tensor]:
+            scaled = runs.scaled(factor)
+            both = (scaled.reference, scaled.yardstick) if seed is None else scaled.again(seed)
+            exact, rounded = (norm_of_all(self._edited(run.gradients)) for run in both)
+            return exact, rounded
 
-        floor = self._gradient_roundoff
-        self._compare("gradient read", labelled(view.gradients), runs, lambda run: labelled(run.gradients), floor, step)
-        if view.gradient_norm is not None:
-            norm = {f"rank {rank}": torch.tensor(view.gradient_norm, dtype=torch.double)}
-            exact, reported = norm_of(runs.reference)[f"rank {rank}"].item(), view.gradient_norm
-            runs = runs.scaled(min(factors, key=lambda factor: abs(factor * exact - reported)))
-            self._compare("gradient norm", norm, runs, norm_of, floor + FLOOR * FP32_ROUNDOFF, step)
+        def check_norm(name: str, reported: float) -> None:
+            factor = min(factors, key=lambda factor: abs(factor * norms(1.0, None)[0].item() - reported))
+            self._checker.compare(
+                "gradient norm",
+                {name: Triple(torch.tensor(reported, dtype=torch.double), *norms(factor, None))},
+                floor + FLOOR * FP32_ROUNDOFF,
+                step=step,
+                redraw=lambda seed: {name: norms(factor, seed)},
+            )
+
+        for rank, view in enumerate(views):
+            self._compare("gradient read", labelled(rank, view), runs, functools.partial(labelled, rank), floor, step)
+            if view.gradient_norm is not None:
+                check_norm(f"rank {rank}", view.gradient_norm)
 
     def _best_factor(
         self, factors: Sequence[float], names: list[str], before: Snapshot, after: Snapshot, reference: Replayed
