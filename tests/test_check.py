@@ -104,7 +104,9 @@ def test_an_fp16_check_has_a_step_that_overflows(target, faulty, model_file, mon
 def test_an_fp16_check_finds_ranks_that_keep_an_overflow_to_themselves(launcher, new, old):
     config = {"zero_optimization": {"stage": 1}, "fp16": {"enabled": True}, "gradient_clipping": 0}
     with open_release(launcher, "0.17.6") as target:
-        assert "out of step" in check(target, config).scenarios[0].reason
+        for is_dealt in (False, True):  # round robin lays the first gradient across both shards
+            zero = {"zero_optimization": {"stage": 1, "round_robin_gradients": is_dealt}}
+            assert "out of step" in check(target, config | zero).scenarios[0].reason
     assert [one.status for one in check(new, config, base=old).scenarios] == ["pass", "pass"]
 
 

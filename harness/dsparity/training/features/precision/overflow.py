@@ -25,11 +25,13 @@ class Overflowing(Hooks):
 
     def start(self) -> None:
         def spoil(gradient: Tensor) -> Tensor | None:
-            """Only one, so that the ranks which hold no part of it must be told."""
-            if self._spoilt or self.engine.global_steps + 1 != _overflowing_step(self.training):
+            """Only one element, so that the other ranks must be told. A whole tensor may reach into every shard."""
+            if self._spoilt or self.engine.global_steps + 1 != _overflowing_step(self.training) or not gradient.numel():
                 return None
-            self._spoilt = True
-            return gradient * math.inf
+            self._spoilt, spoilt = True, gradient.clone()
+            values = spoilt._values() if spoilt.is_sparse else spoilt
+            values[(0,) * values.dim()] = math.inf
+            return spoilt
 
         for parameter in self.rank.parameters.values() if self.rank.judged and self.rank.group.rank == 0 else ():
             if parameter.requires_grad:
