@@ -85,6 +85,12 @@ def test_every_dtype_of_accumulation_that_stage_1_fails_to_reduce_is_listed(weig
     assert ("stage1-drops-the-reduced-gradient" in certain(config, "0.19.7")) != is_sound
 
 
+@pytest.mark.parametrize(("offload", "has_it"), [("none", True), ("cpu", False)])
+def test_an_option_that_offload_overrides_is_not_held_against_it(offload, has_it):
+    zero = {"stage": 2, "contiguous_gradients": False, "offload_optimizer": {"device": offload}}
+    assert ("scattered-gradients-are-not-reduced" in certain({"zero_optimization": zero}, "0.19.7")) == has_it
+
+
 def test_a_defect_of_cpus_is_not_held_against_a_release():
     [crash] = (one for one in audit(ACCUMULATING, "0.18.8").defects if one.name == CPU_CRASH)
     assert (crash.applies, crash.condition, certain(ACCUMULATING, "0.18.8")) == ("if", "you train on CPUs", [])

@@ -17,15 +17,19 @@ from dsparity.schemas.record import Record
 from dsparity.schemas.settings import Settings
 from dsparity.versions import specs
 
+_TORCH_ADAM = {"optimizer.type": "AdamW", "optimizer.params.torch_adam": True, "zero_force_ds_cpu_optimizer": False}
 #: One of each list is drawn. None needs a native op.
 _CHOICES: tuple[list[dict[str, Any]], ...] = (
     [{"zero_optimization.stage": stage} for stage in (0, 1, 1, 2, 2, 3)],
     [{}, {"bf16.enabled": True}, {"fp16.enabled": True, "fp16.initial_scale_power": 8}],
     [{"gradient_accumulation_steps": steps} for steps in (1, 4)],
     [{"gradient_clipping": limit} for limit in (0, 1)],
+    [{}, {"zero_optimization.offload_optimizer.device": "cpu", **_TORCH_ADAM}],
+    [{}, {}, {}, *({"data_types.grad_accum_dtype": dtype} for dtype in ("fp32", "fp32", "bf16"))],
+    [{}, {}, {}, *({"communication_data_type": dtype} for dtype in ("fp32", "bf16"))],
     [
         *({}, {}, {"zero_optimization.overlap_comm": True}, {"zero_optimization.contiguous_gradients": False}),
-        *({"data_types.grad_accum_dtype": "fp32"}, {"communication_data_type": "fp32"}),
+        *({"zero_optimization.reduce_scatter": False}, {"zero_optimization.round_robin_gradients": True}),
         {"scheduler.type": "WarmupLR", "scheduler.params.warmup_num_steps": 4},
     ],
 )
