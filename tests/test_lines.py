@@ -16,6 +16,7 @@ from dsparity.analysis.contrast import contrast
 from dsparity.analysis.difference import Difference
 from dsparity.report import junit, markdown
 from dsparity.runner.launcher import open_target
+from dsparity.runner.measure import lines_of_import
 from dsparity.selection import select
 from dsparity.versions import statements, tree
 
@@ -68,7 +69,8 @@ def test_compare_names_the_changed_lines_that_no_rank_ran(launcher, target, tmp_
     with open_target(launcher, tree.of_directory(root)) as changed:
         found = [contrast(select(None, [CHEAP])[0], target, changed)]
         edit = Difference.between(target.tree.package, changed.tree.package)
-        comparison = Comparison.of(found).replace(lines=lines_run([found[0].lines], edit, changed))
+        lines = lines_run([found[0].lines], edit, lambda: lines_of_import(launcher, changed.tree))
+        comparison = Comparison.of(found).replace(lines=lines)
 
     [missed] = comparison.lines.missed
     assert (missed.file, missed.function, len(missed.lines)) == ("runtime/engine.py", "DeepSpeedEngine.get_type", 2)

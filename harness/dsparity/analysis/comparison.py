@@ -20,7 +20,6 @@ from dsparity.catalogue.crossings import WITH
 from dsparity.catalogue.upstream import FAMILY as UPSTREAM
 from dsparity.runner import scheduling
 from dsparity.runner.launcher import Target, emulating
-from dsparity.runner.measure import lines_of_import
 from dsparity.schemas.lines import Lines, LinesRun, add
 from dsparity.schemas.record import Document, Record
 from dsparity.schemas.scenario import Scenario
@@ -259,10 +258,11 @@ def compare(
     return Comparison.among(scenarios, found)
 
 
-def lines_run(found: Iterable[Lines], difference: Difference, head: Target) -> LinesRun:
+def lines_run(found: Iterable[Lines], difference: Difference, of_import: Callable[[], Lines]) -> LinesRun:
+    """`of_import` takes seconds, so it is asked only if it may matter."""
     ran = Lines()
     for one in found:
         add(ran, one)
     if difference.lines_run(ran).missed:
-        add(ran, lines_of_import(head.launcher, head.tree))
+        add(ran, of_import())
     return difference.lines_run(ran)

@@ -53,6 +53,9 @@ class Gate:
     def run(self, base: Target, head: Target, reuse: Reuse | None, watcher: Watcher) -> Iterator[None]:
         """Yields whenever there is a further result."""
         difference = Difference.between(base.tree.package, head.tree.package)
+        of_import = functools.cache(lambda: lines_of_import(head.launcher, head.tree))
+        if self._deadline is not None and difference.touches_imports:  # so that the screening can stop tracing
+            add(self._ran, of_import())
         for one in self._contrasts(base, head, difference, reuse, watcher):
             if self._crossings and one.head.id in self._crossings and _says_nothing(one):
                 self._dropped.add(one.head.id)
@@ -69,7 +72,7 @@ class Gate:
                 old, new = (stack.enter_context(emulating(one)) if is_emulated else one for one in (base, head))
                 self._regressions += _hunted(old, new, difference.first_lines, left, self._book, watcher)
         ran = [self._ran, self._book.lines, *(one.lines for one in self._regressions)]
-        self._lines = lines_run(ran, difference, head)
+        self._lines = lines_run(ran, difference, of_import)
 
     def _contrasts(
         self, base: Target, head: Target, difference: Difference, reuse: Reuse | None, watcher: Watcher
@@ -99,7 +102,6 @@ class Gate:
         if self._explores:
             crossings.pile()
 
-        add(self._ran, lines_of_import(head.launcher, head.tree) if difference.touches_imports else {})
         self._screening = screening = Screening(head, passed, difference, self._ran)
         of = functools.partial(of, screening=screening, reached=picks.enters_the_change)
         for one in of(crossings.between_picks()):
