@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from commands import CHECKOUT, dsparity, eventually, run
+from dsparity.analysis.comparison import compare
 from dsparity.catalogue.training import of_traits
 from dsparity.doctor import gpu
 from dsparity.meters import nccl_log, traffic
@@ -171,6 +172,13 @@ def test_an_nvcc_that_deepspeed_refuses_is_a_skip_that_says_what_to_install(targ
     outcome = target.parent.run([Process(name="rank 0", entry="jobs:build_with_another_cuda")], 60)
     stopped = blame(outcome.failure)
     assert (stopped.stop.cause, stopped.settled, "pip install" in stopped.reason) == ("machine", False, True)
+
+
+def test_code_that_asks_for_cuda_by_name_has_no_verdict_without_it_and_a_comparison_says_so(target, faulty):
+    sides = (one.with_settings(device="cpu") for one in (target, faulty("names_cuda")))
+    found = compare([catalogue()[CHEAP]], *sides, timed=False)
+    assert (found.scenarios[0].status, found.findings, found.exit_code) == ("skip", (), 2)
+    assert "needs a CUDA GPU" in found.why_no_verdict and 'device="cuda"' in found.why_no_verdict
 
 
 @pytest.mark.parametrize("name", ["training/stage3-resume-serial-loading", "training/stage2-resume-local-storage"])

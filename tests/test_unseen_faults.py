@@ -34,6 +34,7 @@ def test_a_fault_behind_a_standing_crash_is_found_and_can_be_run_again(target, f
         ("training/stage2-accumulation-tied", "stage2-loses-micro-batches", {"stage": 1}),
         ("training/stage3-empty", "stage3-refuses-empty-weights", {"stage": 2}),
         ("training/stage2-discarded-gradients", "zero-grad-keeps-gradients", {"loop_options": ()}),
+        ("training/stage2-muon", "muon-is-called-untested", {"settings": {"zero_allow_untested_optimizer": True}}),
     ],
 )
 def test_the_workaround_is_the_listed_one_or_else_the_least_change(name, defect, change):

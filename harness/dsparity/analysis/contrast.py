@@ -38,7 +38,7 @@ from dsparity.verdicts.derivation import derived
 _LAUNCHES_IF_IN_DOUBT = 3
 #: These nearly repeat, so a change in one counts only if a second measurement shows it too.
 _SEEN_TWICE = (*MEMORY_MARGINS, *WORK_MARGINS)
-_OF_THE_DEVICE = re.compile(r"\b(cpu|cuda|gpus?|nccl|accelerator|get_accelerator)\b", re.IGNORECASE)
+_OF_THE_DEVICE = re.compile(r"\b(cpu|cuda|gpus?|nccl|accelerator|get_accelerator|device string)\b", re.IGNORECASE)
 
 
 class Contrast(Data):

@@ -15,6 +15,8 @@ from dsparity.training.features.registry import Features
 
 #: Joins a scenario's id to a defect's name, in the id of the result.
 WITHOUT = "--without-"
+#: A key that only lifts a refusal, so that the training is the same with it.
+_ALLOWANCE = "zero_allow_untested_optimizer"
 
 
 def without(scenario: Scenario, name: str) -> Scenario | None:
@@ -40,6 +42,8 @@ def without(scenario: Scenario, name: str) -> Scenario | None:
 
 def _changes(training: Training, one: Defect) -> Iterator[tuple[str, Training]]:
     yield from ((f"without {words}", rest) for words, rest in drops(training) if rest and rest.stage == training.stage)
+    if _ALLOWANCE in one.workaround_config:
+        yield f"with `{_ALLOWANCE}`", training.replace(settings=training.settings | {_ALLOWANCE: True})
     if isinstance(stage := one.workaround_config.get("zero_optimization.stage"), int):
         try:
             yield f"at stage {stage}", Features(training.replace(stage=stage)).training

@@ -37,6 +37,7 @@ _DAMAGED_LIBRARY = re.compile(r"Error: (/.*\.so): (file too short|invalid ELF he
 #: How gloo refuses a message that is longer than the collective that receives it.
 _MISMATCH = "op.preamble.length <= op.nbytes"
 _NOT_EMULATED = re.compile(r"the emulated device has no|from the '\w*(emulated|PrivateUse1)' backend")
+_NO_CUDA = re.compile(r"Torch not compiled with CUDA enabled|Found no NVIDIA driver|No CUDA GPUs are available")
 _NOT_ON_CPU = "This op had not been implemented on CPU backend"
 #: Sent from outside: by the kernel's out-of-memory killer, a scheduler or a user.
 _OUTSIDE_SIGNALS = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}
@@ -85,6 +86,8 @@ def blame(failure: Failure, *, without_deepspeed: bool = False) -> Stopped:
         return Stopped("machine", f"needs the nvcc of torch's CUDA: {NVCC_ADVICE}", settled=False)
     if _NOT_EMULATED.search(failure.message):
         return Stopped("machine", f"needs a CUDA GPU, since the emulated one lacks something: {failure.message[:300]}")
+    if _NO_CUDA.search(failure.message) and "deepspeed" in failure.packages:
+        return Stopped("machine", f"needs a CUDA GPU, which the code asks for by name: {reason}")
     if failure.shortage:
         return Stopped("error", f"{failure.shortage} ({who}: {failure.message})", detail=failure.detail)
     if without_deepspeed:

@@ -77,6 +77,10 @@ def crash(engine: Any) -> None:
     after(engine, "step", lambda: 1 / (1 - engine.global_rank))
 
 
+def names_cuda(engine: Any) -> None:
+    torch.zeros(1, device="cuda")
+
+
 def raises(engine: Any, text: str, rank: int | None = None, step: int = 0) -> None:
     def action() -> None:
         if engine.global_steps == step:
