@@ -15,6 +15,7 @@ from dsparity.runner.launcher import open_target
 from dsparity.runner.measure import measure
 from dsparity.selection import catalogue, select
 from dsparity.versions import specs, statements
+from measuring import open_release
 
 STOPPED, DEFECT = "training/stage0-scalar-clipping", "clipping-refuses-scalars"
 BF16 = "training/stage2-bf16-export"
@@ -40,6 +41,14 @@ def test_a_fault_behind_a_standing_crash_is_found_and_can_be_run_again(target, f
 def test_the_workaround_is_the_listed_one_or_else_the_least_change(name, defect, change):
     scenario = catalogue().get(name) or catalogue()["training/stage2-accumulation"]
     assert workarounds.without(scenario, defect).workload == scenario.workload.replace(**change)
+
+
+@pytest.mark.slow
+def test_autoep_is_judged_on_a_release_that_loses_the_parameters_it_is_given(launcher):
+    with open_release(launcher, "0.19.3") as old:
+        found = contrasts([catalogue()["training/stage3-clipping-autoep"]], old, old, timed=False, past_defects=True)
+        stopped, past = (one.head for one in found)
+    assert (stopped.defects, past.status) == (("autoep-trains-the-replaced-layers",), "pass")
 
 
 def test_what_judged_nothing_makes_its_likes_less_likely():

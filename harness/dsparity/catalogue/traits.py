@@ -39,9 +39,13 @@ def compose(names: str, **fields: Any) -> Training:
     traits = [TRAITS[name] for name in sorted(set(names.split()))]
     model = next((trait.model for trait in traits if trait.model), Blocks())
     # Torch's optimizer needs no native build, so most traits are cheap to try on any release.
-    composed = Training(model=model, optimizer=Optimizer(source="torch")).model_dump()
-    for trait in traits:
-        composed = _overlay(composed, trait.change)
+    return with_traits(Training(model=model, optimizer=Optimizer(source="torch")), names, **fields)
+
+
+def with_traits(training: Training, names: str, **fields: Any) -> Training:
+    composed = training.model_dump()
+    for name in sorted(set(names.split())):
+        composed = _overlay(composed, TRAITS[name].change)
     return Training.model_validate(composed | fields)
 
 

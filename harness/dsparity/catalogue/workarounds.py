@@ -1,7 +1,9 @@
 """A scenario with a known defect's workaround applied, so that the rest of it can be judged."""
 
+import contextlib
 from collections.abc import Iterator
 
+from dsparity.catalogue.traits import with_traits
 from dsparity.defects import defect, matching
 from dsparity.defects.defect import Defect
 from dsparity.defects.matching import Situation
@@ -41,14 +43,15 @@ def without(scenario: Scenario, name: str) -> Scenario | None:
 
 
 def _changes(training: Training, one: Defect) -> Iterator[tuple[str, Training]]:
+    if one.workaround_traits:
+        with contextlib.suppress(UsageError):
+            yield f"with {one.workaround_traits}", Features(with_traits(training, one.workaround_traits)).training
     yield from ((f"without {words}", rest) for words, rest in drops(training) if rest and rest.stage == training.stage)
     if _ALLOWANCE in one.workaround_config:
         yield f"with `{_ALLOWANCE}`", training.replace(settings=training.settings | {_ALLOWANCE: True})
     if isinstance(stage := one.workaround_config.get("zero_optimization.stage"), int):
-        try:
+        with contextlib.suppress(UsageError):
             yield f"at stage {stage}", Features(training.replace(stage=stage)).training
-        except UsageError:
-            return
 
 
 def _follows(one: Defect, situation: Situation) -> bool:

@@ -32,6 +32,8 @@ class Defect(Data):
     workaround: str
     #: The workaround as a change of the config, by dotted key, where it is one.
     workaround_config: dict[str, Value] = Field(default_factory=dict)
+    #: Or as traits that a scenario can take on.
+    workaround_traits: str = ""
     effect: Effect
     severity: Severity = "high"
     #: When it first does its harm, where that is neither at once nor plain from its trigger.

@@ -15,7 +15,7 @@ from dsparity.training.features.registry import Features
 #: These take minutes to compile or build, only ever show a known defect, or do not run DeepSpeed.
 NEVER = {"autosp", "lion", "many-tensors", "overlapped-step", "growing-scale", "fsdp2", "client-state-kept"}
 #: These change nothing that another trait could meet.
-NEVER |= {"adam-defaults", "muon-defaults", "command-line"}
+NEVER |= {"adam-defaults", "muon-defaults", "command-line", "lazy-parameters"}
 #: What the harness itself cannot put together.
 _UNFIT = (
     "running-statistics two-forwards|no-grad-forward|abandoned-forward|ragged|universal|grown",

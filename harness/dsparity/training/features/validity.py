@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dsparity.schemas.models import Llama
 from dsparity.schemas.training import Training
 from dsparity.training.features.loop import frameworks
+from dsparity.training.features.optimization import groups
 from dsparity.training.features.parallelism import pipeline, resharding
 from dsparity.training.features.spec import Feature
 
@@ -40,6 +41,10 @@ def objections(training: Training, features: Sequence[Feature]) -> Iterator[str]
     for option in ("scheduler-object", "optimizer-function"):
         if training.has(option) and training.optimizer.source != "torch":
             yield f"{option} needs an optimizer that the script passes in"
+    if training.has("lazy-parameters") and (
+        training.optimizer.source == "torch" or sum(one in groups.FEATURES for one in features) > 1
+    ):
+        yield "lazy-parameters needs an optimizer from the config, and all trainable parameters in one group"
     if training.loop == "fsdp2" and (stage != 3 or precision.compute == "fp16" or training.optimizer.source != "torch"):
         yield "FSDP2 stands for stage 3, in fp32 or bf16, with torch's optimizer"
     if training.loop in frameworks.LOOPS:

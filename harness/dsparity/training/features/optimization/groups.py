@@ -39,6 +39,16 @@ class LeftOut(Hooks):
                 parameter.requires_grad_()
 
 
+class LazyParameters(Hooks):
+    def initialize(self, arguments: dict[str, Any]) -> None:
+        """The engine runs through it only once it has replaced the model's layers."""
+
+        def trainable() -> Iterator[Any]:
+            yield from (one for one in arguments["model"].parameters() if one.requires_grad)
+
+        arguments["model_parameters"] = trainable()
+
+
 class ReversedGroups(Hooks):
     def initialize(self, arguments: dict[str, Any]) -> None:
         for group in _groups(arguments):
@@ -145,5 +155,14 @@ FEATURES = (
     Feature(
         loop_option("groups", "three parameter groups", tried_with=("stage2", "stage3"), any_model=False),
         expects=ThreeGroups,
+    ),
+    Feature(
+        awkward_option(
+            "lazy-parameters",
+            "parameters given as a generator",
+            *("stage2 deepspeed-adam autoep", "stage3 deepspeed-adam autoep", "stage1 deepspeed-adam autotp"),
+            needs="deepspeed-adam",
+        ),
+        hooks=LazyParameters,
     ),
 )
