@@ -42,11 +42,7 @@ class LeftOut(Hooks):
 class LazyParameters(Hooks):
     def initialize(self, arguments: dict[str, Any]) -> None:
         """The engine runs through it only once it has replaced the model's layers."""
-
-        def trainable() -> Iterator[Any]:
-            yield from (one for one in arguments["model"].parameters() if one.requires_grad)
-
-        arguments["model_parameters"] = trainable()
+        arguments["model_parameters"] = (one for one in arguments["model"].parameters() if one.requires_grad)
 
 
 class ReversedGroups(Hooks):
